@@ -1,0 +1,192 @@
+//! A job cut into chunks.
+
+use super::{Job, JobError, Kind};
+use crate::topology::NodeId;
+use crate::units::Bytes;
+use std::fmt;
+use std::sync::Arc;
+
+/// Pieces are whole elements of the widest type, so that any type can be reduced.
+const ELEMENT_BYTES: u64 = 8;
+
+/// A position in [`Layout::chunks`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ChunkId(pub u32);
+
+impl ChunkId {
+    /// This id as an array index.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for ChunkId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The sources or the destinations of a chunk.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Party {
+    /// Every rank of the chunk's group.
+    All,
+    One(NodeId),
+    Several(Arc<[NodeId]>),
+}
+
+impl Party {
+    /// The party of exactly these NPUs.
+    pub fn of(npus: &[NodeId]) -> Self {
+        match npus {
+            [npu] => Self::One(*npu),
+            _ => Self::Several(npus.into()),
+        }
+    }
+
+    /// Its NPUs, given the ranks of the chunk's group.
+    #[inline]
+    pub fn npus<'a>(&'a self, group: &'a [NodeId]) -> &'a [NodeId] {
+        match self {
+            Self::All => group,
+            Self::One(npu) => std::slice::from_ref(npu),
+            Self::Several(npus) => npus,
+        }
+    }
+}
+
+/// Data that every destination must end with: the reduction over all the sources.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Chunk {
+    pub bytes: Bytes,
+    pub group: u32,
+    pub sources: Party,
+    pub destinations: Party,
+    /// Where a custom chunk lies in its sources' buffers. Zero for the other kinds.
+    pub source_offset: Bytes,
+    /// Where a custom chunk lies in its destinations' buffers. Zero for the other kinds.
+    pub destination_offset: Bytes,
+}
+
+impl Job {
+    /// What must move, uncut: one entry for each share that `--chunks` cuts.
+    pub fn shares(&self) -> Vec<Chunk> {
+        let mut shares = self.custom.clone();
+        for (group, ranks) in (0..).zip(&self.groups) {
+            let bytes = self.share_bytes(ranks.len());
+            let mut add = |sources, destinations| {
+                let (source_offset, destination_offset) = (Bytes(0), Bytes(0));
+                shares.push(Chunk { bytes, group, sources, destinations, source_offset, destination_offset });
+            };
+            let root = ranks[self.root as usize];
+            let each = || ranks.iter().map(|&npu| Party::One(npu));
+            let others = |npu| each().filter(move |other| *other != Party::One(npu));
+            match self.kind {
+                Kind::AllGather => each().for_each(|rank| add(rank, Party::All)),
+                Kind::ReduceScatter => each().for_each(|rank| add(Party::All, rank)),
+                Kind::AllReduce => each().for_each(|_| add(Party::All, Party::All)),
+                Kind::AllToAll => {
+                    for &from in ranks {
+                        others(from).for_each(|to| add(Party::One(from), to));
+                    }
+                }
+                Kind::Broadcast => add(Party::One(root), Party::All),
+                Kind::Reduce => add(Party::All, Party::One(root)),
+                Kind::Gather => others(root).for_each(|rank| add(rank, Party::One(root))),
+                Kind::Scatter => others(root).for_each(|rank| add(Party::One(root), rank)),
+                Kind::Custom => {}
+            }
+        }
+        shares
+    }
+
+    /// The length of [`Self::shares`], without building it.
+    pub fn share_count(&self) -> u64 {
+        let per_group = |ranks: u64| match self.kind {
+            Kind::AllGather | Kind::ReduceScatter | Kind::AllReduce => ranks,
+            Kind::AllToAll => ranks * (ranks - 1),
+            Kind::Broadcast | Kind::Reduce => 1,
+            Kind::Gather | Kind::Scatter => ranks - 1,
+            Kind::Custom => 0,
+        };
+        self.custom.len() as u64 + self.groups.iter().map(|ranks| per_group(ranks.len() as u64)).sum::<u64>()
+    }
+
+    /// The bytes of one share in a group of `ranks`.
+    pub fn share_bytes(&self, ranks: usize) -> Bytes {
+        match self.kind {
+            Kind::Broadcast | Kind::Reduce => self.size,
+            _ => Bytes(self.size.0.div_ceil(ranks as u64)),
+        }
+    }
+}
+
+/// A job and the chunks that it is cut into.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Layout {
+    pub job: Job,
+    pub chunks: Vec<Chunk>,
+}
+
+impl Layout {
+    /// Checks chunks that come from outside. Whether they add up to the job is the verifier's question.
+    pub fn new(job: Job, chunks: Vec<Chunk>) -> Result<Self, JobError> {
+        job.check_chunks(&chunks)?;
+        Ok(Self { job, chunks })
+    }
+
+    /// Cuts every share into one piece per weight, in proportion to the weights.
+    pub fn cut(job: &Job, weights: &[u32]) -> Self {
+        let total: u128 = weights.iter().map(|&weight| u128::from(weight)).sum();
+        let mut chunks = Vec::new();
+        for share in job.shares() {
+            let mut done = Bytes(0);
+            for &weight in weights {
+                let exact = (u128::from(share.bytes.0) * u128::from(weight)).div_ceil(total) as u64;
+                let mut piece = Chunk { bytes: Bytes(exact.next_multiple_of(ELEMENT_BYTES)), ..share.clone() };
+                // A custom chunk has neighbours in its buffers, so it is never padded.
+                if job.kind == Kind::Custom {
+                    piece.bytes = piece.bytes.min(share.bytes - done);
+                    piece.source_offset += done;
+                    piece.destination_offset += done;
+                    done += piece.bytes;
+                }
+                if piece.bytes > Bytes(0) {
+                    chunks.push(piece);
+                }
+            }
+        }
+        Self { job: job.clone(), chunks }
+    }
+
+    #[inline]
+    pub fn chunk(&self, id: ChunkId) -> &Chunk {
+        &self.chunks[id.index()]
+    }
+
+    /// Every chunk's id.
+    pub fn ids(&self) -> impl DoubleEndedIterator<Item = ChunkId> + ExactSizeIterator + use<> {
+        (0..self.chunks.len() as u32).map(ChunkId)
+    }
+
+    /// The NPUs that start with a part of the chunk.
+    #[inline]
+    pub fn sources(&self, id: ChunkId) -> &[NodeId] {
+        let chunk = self.chunk(id);
+        chunk.sources.npus(&self.job.groups[chunk.group as usize])
+    }
+
+    /// The NPUs that must end with the whole chunk.
+    #[inline]
+    pub fn destinations(&self, id: ChunkId) -> &[NodeId] {
+        let chunk = self.chunk(id);
+        chunk.destinations.npus(&self.job.groups[chunk.group as usize])
+    }
+
+    /// The size of a message that carries `chunks`.
+    #[inline]
+    pub fn bytes(&self, chunks: &[ChunkId]) -> Bytes {
+        chunks.iter().map(|&id| self.chunk(id).bytes).sum()
+    }
+}

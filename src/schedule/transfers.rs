@@ -1,0 +1,176 @@
+//! Transfers in flat arrays, with no allocation per transfer.
+
+use crate::collective::ChunkId;
+use crate::topology::{LinkId, NodeId, Topology};
+use crate::units::{Bytes, Picos};
+
+/// What a message does to the receiver's value when it arrives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Op {
+    /// Replaces it.
+    Copy,
+    /// Merges into it.
+    Reduce,
+}
+
+impl Op {
+    /// The name used in files.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Copy => "copy",
+            Self::Reduce => "reduce",
+        }
+    }
+}
+
+/// A message's use of one link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hop {
+    pub link: LinkId,
+    pub start: Picos,
+}
+
+/// One message from an NPU to an NPU. Neither list is empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Transfer<'a> {
+    pub op: Op,
+    pub chunks: &'a [ChunkId],
+    pub hops: &'a [Hop],
+}
+
+impl Transfer<'_> {
+    /// When the sender's value is read.
+    #[inline]
+    pub fn start(&self) -> Picos {
+        self.hops[0].start
+    }
+
+    #[inline]
+    pub fn sender(&self, topology: &Topology) -> NodeId {
+        topology.link(self.hops[0].link).from
+    }
+
+    #[inline]
+    pub fn receiver(&self, topology: &Topology) -> NodeId {
+        topology.link(self.hops[self.hops.len() - 1].link).to
+    }
+
+    /// When the last of its `bytes` reaches the receiver.
+    #[inline]
+    pub fn arrival(&self, topology: &Topology, bytes: Bytes) -> Picos {
+        let last = self.hops[self.hops.len() - 1];
+        let link = topology.link(last.link);
+        last.start + link.latency + link.bandwidth.wire_time(bytes)
+    }
+}
+
+/// Where one transfer's entries end in the shared arrays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Head {
+    op: Op,
+    chunks_end: u32,
+    hops_end: u32,
+}
+
+/// A list of transfers.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Transfers {
+    heads: Vec<Head>,
+    chunks: Vec<ChunkId>,
+    hops: Vec<Hop>,
+}
+
+impl Transfers {
+    /// The most hops, and the most chunk entries, in one list. Whoever fills one checks it first.
+    pub const LIMIT: usize = u32::MAX as usize;
+
+    #[inline]
+    pub fn push(&mut self, op: Op, chunks: &[ChunkId], hops: &[Hop]) {
+        debug_assert!(!chunks.is_empty() && !hops.is_empty());
+        self.chunks.extend_from_slice(chunks);
+        self.hops.extend_from_slice(hops);
+        self.heads.push(Head { op, chunks_end: self.chunks.len() as u32, hops_end: self.hops.len() as u32 });
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.heads.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.heads.is_empty()
+    }
+
+    pub fn clear(&mut self) {
+        self.heads.clear();
+        self.chunks.clear();
+        self.hops.clear();
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> Transfer<'_> {
+        let head = self.heads[index];
+        let first_chunk = index.checked_sub(1).map_or(0, |before| self.heads[before].chunks_end);
+        Transfer {
+            op: head.op,
+            chunks: &self.chunks[first_chunk as usize..head.chunks_end as usize],
+            hops: &self.hops[self.hop_range(index)],
+        }
+    }
+
+    #[inline]
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = Transfer<'_>> + ExactSizeIterator {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// Every transfer's hops, one after the other.
+    pub fn hops(&self) -> &[Hop] {
+        &self.hops
+    }
+
+    pub fn hops_mut(&mut self) -> &mut [Hop] {
+        &mut self.hops
+    }
+
+    /// Where one transfer's hops lie in [`Self::hops`].
+    #[inline]
+    pub fn hop_range(&self, index: usize) -> std::ops::Range<usize> {
+        let first = index.checked_sub(1).map_or(0, |before| self.heads[before].hops_end);
+        first as usize..self.heads[index].hops_end as usize
+    }
+
+    /// The transfers' positions by start time, ties as listed.
+    pub fn start_order(&self) -> Vec<u32> {
+        let mut keys: Vec<_> = self.iter().map(|transfer| transfer.start()).zip(0..).collect();
+        keys.sort_unstable();
+        keys.into_iter().map(|(_, index)| index).collect()
+    }
+
+    pub fn is_in_start_order(&self) -> bool {
+        self.iter().is_sorted_by_key(|transfer| transfer.start())
+    }
+
+    /// The same transfers in start order.
+    pub fn sorted(self) -> Self {
+        if self.is_in_start_order() {
+            return self;
+        }
+        self.start_order().into_iter().map(|index| self.get(index as usize)).collect()
+    }
+}
+
+impl<'a> Extend<Transfer<'a>> for Transfers {
+    fn extend<I: IntoIterator<Item = Transfer<'a>>>(&mut self, transfers: I) {
+        for transfer in transfers {
+            self.push(transfer.op, transfer.chunks, transfer.hops);
+        }
+    }
+}
+
+impl<'a> FromIterator<Transfer<'a>> for Transfers {
+    fn from_iter<I: IntoIterator<Item = Transfer<'a>>>(transfers: I) -> Self {
+        let mut list = Self::default();
+        list.extend(transfers);
+        list
+    }
+}
