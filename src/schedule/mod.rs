@@ -1,5 +1,6 @@
 //! Schedules: who sends what over which links, and when.
 
+pub mod file;
 mod transfers;
 
 pub use transfers::{Hop, Op, Transfer, Transfers};

@@ -1,0 +1,133 @@
+//! Output files, written whole or not at all.
+
+use super::output;
+use anyhow::{Context, bail};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+/// Linux gives up after as many.
+const MAX_SYMLINKS: usize = 40;
+
+/// A path that was found writable. Open it before long work, so that a typo costs no wait.
+pub struct OutputFile {
+    path: PathBuf,
+    target: Target,
+}
+
+enum Target {
+    Stdout,
+    /// A device, a pipe or an inherited descriptor, which a rename would destroy or miss.
+    Stream,
+    /// An ordinary file, with symlinks followed so that they survive the rename.
+    File(PathBuf),
+}
+
+impl OutputFile {
+    /// Checks `path` and leaves nothing behind. `-` is standard output.
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let target = find_target(path).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { path: path.to_owned(), target })
+    }
+
+    /// Whether the file takes over standard output, so that a report must stay off it.
+    pub fn is_stdout(&self) -> bool {
+        matches!(self.target, Target::Stdout)
+    }
+
+    pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+        let written = match &self.target {
+            Target::Stdout => return output::print_data(write),
+            Target::Stream => {
+                output::unless_closed(File::options().append(true).open(&self.path).and_then(|out| fill(&out, write)))
+            }
+            Target::File(path) => replace(path, write),
+        };
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}
+
+fn find_target(path: &Path) -> anyhow::Result<Target> {
+    if path == "-" {
+        return Ok(Target::Stdout);
+    }
+    let mut path = path.to_owned();
+    for _ in 0..MAX_SYMLINKS {
+        if ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1"].iter().any(|name| path == Path::new(name)) {
+            return Ok(Target::Stdout);
+        }
+        if path.starts_with("/dev/fd") || path.starts_with("/proc/self/fd") {
+            fs::metadata(&path)?;
+            return Ok(Target::Stream);
+        }
+        match fs::read_link(&path) {
+            Ok(next) => path = folder(&path).join(next),
+            Err(_) => return check(path),
+        }
+    }
+    bail!("its symbolic links form a loop; give another path")
+}
+
+fn check(path: PathBuf) -> anyhow::Result<Target> {
+    if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
+        bail!("it names a folder; add a file name");
+    }
+    match fs::metadata(&path) {
+        Ok(found) if !found.is_file() => return Ok(Target::Stream),
+        // A rename would replace a file that its owner has made read-only.
+        Ok(_) => drop(File::options().append(true).open(&path)?),
+        Err(_) if !folder(&path).is_dir() => {
+            bail!("the folder {} does not exist; create it or give another path", folder(&path).display())
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+        Err(error) => return Err(error.into()),
+    }
+    if let Err(error) = draft(&path) {
+        bail!("no file can be made in {} ({}); give another path", folder(&path).display(), error.kind());
+    }
+    Ok(Target::File(path))
+}
+
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let draft = draft(path)?;
+    if let Ok(old) = fs::metadata(path) {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    fill(draft.as_file(), write)?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+/// A temporary file beside `path`. It gets the permissions of any new file, not tempfile's private ones.
+fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new().prefix(".tacos-").make_in(folder(path), |name| File::create_new(name))
+}
+
+fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(file);
+    write(&mut out).and_then(|()| out.flush())
+}
+
+fn folder(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failed_write_keeps_the_old_file_and_leaves_no_draft() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("kept.json");
+        fs::write(&path, "old").unwrap();
+        let written = OutputFile::open(&path).unwrap().write(|out| {
+            out.write_all(&[b'x'; 100_000])?;
+            Err(io::ErrorKind::StorageFull.into())
+        });
+        assert!(written.is_err());
+        assert_eq!(fs::read_to_string(&path).unwrap(), "old");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,15 @@
+//! The schedule file: JSON that holds a fabric, a collective and the transfers.
+
+mod json;
+mod micros;
+mod read;
+mod transfers;
+mod write;
+
+pub use json::Fault;
+pub use micros::Micros;
+pub use read::parse;
+pub use write::{topology_json, write};
+
+const FORMAT: &str = "tacos-schedule";
+const VERSION: u64 = 1;

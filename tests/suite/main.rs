@@ -1,0 +1,96 @@
+//! Every integration test, in one binary to save link time, and the helpers that they share.
+
+#![allow(dead_code, reason = "the commands are not all registered yet")]
+
+mod schedule_file;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+/// A file of the repository.
+pub fn repo_path(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// Runs `tacos` in an empty folder. `line` is split at white space.
+pub fn tacos(line: &str) -> Run {
+    Sandbox::new().run(line)
+}
+
+/// A temporary folder to run `tacos` in, so that files go by their bare names.
+pub struct Sandbox(tempfile::TempDir);
+
+impl Sandbox {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> &Self {
+        std::fs::write(self.path(name), contents).unwrap();
+        self
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The command for `line`, split at white space, for tests that set up more than arguments.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_tacos"));
+        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
+        command
+    }
+
+    pub fn run(&self, line: &str) -> Run {
+        self.command(line).output().unwrap().into()
+    }
+
+    pub fn run_with_stdin(&self, line: &str, stdin: impl Into<Vec<u8>>) -> Run {
+        assert_cmd::Command::from_std(self.command(line)).write_stdin(stdin).output().unwrap().into()
+    }
+}
+
+/// What one run of `tacos` left behind.
+#[derive(Debug)]
+pub struct Run {
+    pub status: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl From<Output> for Run {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+impl Run {
+    /// Asserts success and returns standard output.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert_eq!(self.status, Some(0), "{}", self.stderr);
+        self.stdout
+    }
+
+    /// Asserts success and parses standard output.
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok()).unwrap()
+    }
+
+    /// Asserts the exit status, and that standard error holds each phrase.
+    #[track_caller]
+    pub fn fails(self, status: i32, phrases: &[&str]) -> Self {
+        assert_eq!(self.status, Some(status), "expected {phrases:?} in: {}", self.stderr);
+        for phrase in phrases {
+            assert!(self.stderr.contains(phrase), "no {phrase:?} in: {}", self.stderr);
+        }
+        self
+    }
+}
