@@ -6,6 +6,8 @@
 #[doc(hidden)]
 pub mod collective;
 #[doc(hidden)]
+pub mod input;
+#[doc(hidden)]
 pub mod schedule;
 #[doc(hidden)]
 pub mod topology;

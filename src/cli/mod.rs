@@ -2,6 +2,7 @@
 
 #![allow(dead_code, unreachable_code, unused_variables, reason = "the commands are not all registered yet")]
 
+mod inputs;
 mod output;
 mod output_file;
 

@@ -1,5 +1,10 @@
 //! Bytes, bandwidth and time.
 
+mod display;
+mod parse;
+
+pub use parse::{QuantityError, QuantityProblem};
+
 use std::iter::Sum;
 use std::ops::{Add, AddAssign, Mul, Sub};
 

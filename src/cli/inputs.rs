@@ -1,0 +1,180 @@
+//! The arguments that name a fabric and a collective, shared by the commands.
+
+use super::output;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use std::io::{self, IsTerminal};
+use std::path::Path;
+use tacos::collective::{self, Chunking, Collective, CollectiveFile, Job, JobError, Kind};
+use tacos::input::{Preset, Source, names, ranges};
+use tacos::topology::{self, Fault, Faults, NodeId, Topology};
+use tacos::units::Bytes;
+
+/// Reads the topology in a file, on standard input (`-`) or in a preset, and prints the reader's notes.
+pub fn load_topology(arg: &str) -> Result<Topology> {
+    let source = find(arg, topology::PRESETS)?.ok_or_else(|| not_found("topology", arg, topology::PRESETS, &[]))?;
+    let (topology, notes) = topology::read(&source)?;
+    notes.into_iter().for_each(output::note);
+    Ok(topology)
+}
+
+/// The file or else the preset that `arg` names.
+fn find(arg: &str, presets: &[Preset]) -> Result<Option<Source>> {
+    let path = Path::new(arg);
+    let piped = arg == "-";
+    if piped && io::stdin().is_terminal() {
+        output::note("reading standard input; end it with Ctrl-D");
+    }
+    let exists = piped || !matches!(path.try_exists(), Ok(false));
+    Ok(match Preset::find(presets, arg) {
+        // A folder of results is often named after its fabric.
+        Some(preset) if !exists || path.is_dir() => Some(preset.source()),
+        _ => exists.then(|| Source::read(path)).transpose()?,
+    })
+}
+
+fn not_found(what: &str, arg: &str, presets: &[Preset], others: &[&'static str]) -> anyhow::Error {
+    let with_extension = format!("{arg}.toml");
+    let stem = Path::new(arg).file_stem().and_then(|stem| stem.to_str()).unwrap_or(arg);
+    let choices = presets.iter().map(|preset| preset.name).chain(others.iter().copied());
+    let guess =
+        if Path::new(&with_extension).is_file() { Some(&*with_extension) } else { names::nearest(stem, choices) };
+    let guess = guess.map_or_else(|| "Check the path;".to_owned(), |guess| format!("Did you mean {guess:?}?"));
+    anyhow!("there is no {what} file or preset {arg:?}. {guess} `tacos topo` lists the presets")
+}
+
+/// Parts of the fabric that have failed or slowed.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Faults")]
+pub struct FaultArgs {
+    /// Remove the links between two NPUs or switches, such as 0-1; '0>1' removes one direction
+    #[arg(long, value_name = "A-B")]
+    fail_link: Vec<String>,
+    /// Remove NPUs and their links, such as 5 or 0-3,8; the others keep their numbers
+    #[arg(long, value_name = "NPUS", allow_negative_numbers = true)]
+    fail_npu: Vec<String>,
+    /// Leave a link a share of its bandwidth; 0-1=0.5 halves it
+    #[arg(long, value_name = "A-B=SHARE")]
+    slow_link: Vec<String>,
+}
+
+impl FaultArgs {
+    pub fn is_empty(&self) -> bool {
+        self.fail_link.is_empty() && self.fail_npu.is_empty() && self.slow_link.is_empty()
+    }
+
+    pub fn apply(&self, topology: Topology) -> Result<Topology> {
+        if self.is_empty() {
+            return Ok(topology);
+        }
+        let mut faults = Faults::new(&topology);
+        let links = self.fail_link.iter().map(|text| ("--fail-link", text, Fault::Link(text)));
+        let npus = self.fail_npu.iter().map(|text| ("--fail-npu", text, Fault::Npu(text)));
+        let slow = self.slow_link.iter().map(|text| ("--slow-link", text, Fault::Slow(text)));
+        for (flag, text, fault) in links.chain(npus).chain(slow) {
+            faults.add(fault).with_context(|| format!("{flag} {text}"))?;
+        }
+        faults.finish().context("--fail-npu")
+    }
+}
+
+/// A collective file and the flags that override it.
+#[derive(Debug, clap::Args)]
+pub struct CollectiveArgs {
+    /// A collective file, a preset, or a kind such as all-reduce [default: a 1 GiB all-gather]
+    #[arg(id = "collective_file", value_name = "COLLECTIVE")]
+    pub file: Option<String>,
+    /// all-gather, reduce-scatter, all-reduce, all-to-all, broadcast, reduce, gather or scatter
+    #[arg(long = "collective", id = "collective_kind", value_name = "KIND", help_heading = "Collective")]
+    kind: Option<Kind>,
+    /// The larger buffer of one rank, as nccl-tests counts it, such as 12MiB or 1GB
+    #[arg(long, value_name = "BYTES", allow_hyphen_values = true, help_heading = "Collective")]
+    size: Option<Bytes>,
+    /// Into how many pieces each rank's share is cut
+    #[arg(long, value_name = "N|auto", allow_negative_numbers = true, help_heading = "Collective")]
+    chunks: Option<Chunking>,
+    /// The root of a broadcast, reduce, gather or scatter, as a position among the ranks
+    #[arg(long, value_name = "RANK", allow_negative_numbers = true, value_parser = rank, help_heading = "Collective")]
+    root: Option<u32>,
+    /// The NPUs that take part, in rank order, such as 0-3,8 [default: all healthy NPUs]
+    #[arg(long, value_name = "NPUS", allow_hyphen_values = true, help_heading = "Collective")]
+    ranks: Option<String>,
+    /// Keep NPUs outside a group from forwarding its data
+    #[arg(long, help_heading = "Collective")]
+    no_relay: bool,
+}
+
+fn rank(text: &str) -> Result<u32, &'static str> {
+    text.trim().parse().map_err(|_| "a rank is a whole number from 0 up")
+}
+
+impl CollectiveArgs {
+    /// The collective that the file and the flags ask for, checked against `topology`.
+    pub fn load(&self, topology: &Topology) -> Result<Collective> {
+        let (mut collective, file) = self.base()?;
+        self.override_in(&mut collective)?;
+        if collective.kind != Kind::Custom && self.size.is_none() && file.as_ref().is_some_and(|file| !file.has_size) {
+            output::note(format_args!(
+                "the collective gives no size, so it is {}; set `size` or --size",
+                collective.size
+            ));
+        }
+        match Job::new(&collective, topology) {
+            Ok(_) => Ok(collective),
+            Err(error) => Err(match (self.flag_behind(&error), file) {
+                (Some(flag), _) => anyhow!("{flag}: {error}"),
+                (None, Some(file)) => file.locate(&error).into(),
+                (None, None) => error.into(),
+            }),
+        }
+    }
+
+    /// The collective before the flags, and its file if it has one.
+    fn base(&self) -> Result<(Collective, Option<CollectiveFile>)> {
+        let mut collective = Collective::default();
+        let Some(arg) = &self.file else { return Ok((collective, None)) };
+        match (find(arg, collective::PRESETS), arg.parse()) {
+            (Ok(Some(source)), _) => {
+                let file = CollectiveFile::read(&source)?;
+                return Ok((file.collective.clone(), Some(file)));
+            }
+            (Ok(None), Ok(kind)) => collective.kind = kind,
+            (Err(_), Ok(kind)) if Path::new(arg).is_dir() => collective.kind = kind,
+            (Err(error), _) => return Err(error),
+            (Ok(None), Err(_)) => {
+                let kinds: Vec<_> = Kind::ALL.iter().map(|kind| kind.name()).collect();
+                bail!(not_found("collective", arg, collective::PRESETS, &kinds));
+            }
+        }
+        Ok((collective, None))
+    }
+
+    fn override_in(&self, collective: &mut Collective) -> Result<()> {
+        let kind = self.kind.unwrap_or(collective.kind);
+        let rooted = "choose broadcast, reduce, gather or scatter with --collective";
+        ensure!(kind.has_root() || self.root.is_none(), "--root: {kind} has no root; remove it, or {rooted}");
+        ensure!(
+            kind != Kind::Custom || self.size.is_none(),
+            "--size: each chunk of a custom collective has its own; remove it"
+        );
+        collective.kind = kind;
+        collective.size = self.size.unwrap_or(collective.size);
+        collective.chunks = self.chunks.unwrap_or(collective.chunks);
+        collective.root = if kind.has_root() { self.root.unwrap_or(collective.root) } else { 0 };
+        collective.relay &= !self.no_relay;
+        if let Some(ranks) = &self.ranks {
+            collective.groups = vec![ranges::parse(ranks).context("--ranks")?.into_iter().map(NodeId).collect()];
+        }
+        Ok(())
+    }
+
+    /// The flag that caused `error`, unless the file did.
+    fn flag_behind(&self, error: &JobError) -> Option<&'static str> {
+        match error {
+            JobError::UnknownNpu { .. } | JobError::FailedNpu { .. } | JobError::RepeatedRank { .. } => {
+                self.ranks.as_ref().map(|_| "--ranks")
+            }
+            JobError::Root { .. } => self.root.map(|_| "--root"),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Where custom chunks lie in their NPUs' buffers.
+
+use super::{Chunk, Party};
+use crate::topology::NodeId;
+use crate::units::Bytes;
+use rustc_hash::FxHashMap;
+
+/// Where a chunk ends in a buffer, and which chunk that is.
+type End = (Bytes, usize);
+
+/// How far each NPU's buffer is filled.
+#[derive(Default)]
+pub(super) struct Buffers {
+    listed: FxHashMap<NodeId, End>,
+    /// The last chunk that lies in every buffer.
+    everywhere: End,
+    /// The last chunk in any buffer.
+    anywhere: End,
+}
+
+/// The NPUs of a party, or `None` for all: a single group is not known until the fabric and the flags are.
+pub(super) fn holders<'a>(party: &'a Party, group: u32, groups: &'a [Vec<NodeId>]) -> Option<&'a [NodeId]> {
+    match party {
+        Party::All => groups.get(group as usize).filter(|_| groups.len() > 1).map(Vec::as_slice),
+        listed => Some(listed.npus(&[])),
+    }
+}
+
+impl Buffers {
+    /// The end of the last chunk in the buffers of `npus`.
+    pub fn end(&self, npus: Option<&[NodeId]>) -> End {
+        let Some(npus) = npus else { return self.anywhere };
+        npus.iter().filter_map(|npu| self.listed.get(npu).copied()).fold(self.everywhere, End::max)
+    }
+
+    pub fn fill(&mut self, npus: Option<&[NodeId]>, end: End) {
+        self.anywhere = self.anywhere.max(end);
+        if npus.is_none() {
+            self.everywhere = self.everywhere.max(end);
+        }
+        for &npu in npus.unwrap_or_default() {
+            let filled = self.listed.entry(npu).or_default();
+            *filled = end.max(*filled);
+        }
+    }
+}
+
+/// Two chunks that would be written to the same bytes of some destination, in the order listed.
+pub(super) fn overlap(chunks: &[Chunk], groups: &[Vec<NodeId>]) -> Option<(usize, usize)> {
+    let mut by_offset: Vec<_> = chunks.iter().enumerate().collect();
+    by_offset.sort_by_key(|(_, chunk)| chunk.destination_offset);
+    let mut buffers = Buffers::default();
+    by_offset.into_iter().find_map(|(index, chunk)| {
+        let npus = holders(&chunk.destinations, chunk.group, groups);
+        let (end, other) = buffers.end(npus);
+        buffers.fill(npus, (chunk.destination_offset + chunk.bytes, index));
+        (end > chunk.destination_offset).then_some((index.min(other), index.max(other)))
+    })
+}

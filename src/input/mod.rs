@@ -1,0 +1,14 @@
+//! What every reader shares: decoded text, errors that point into it, forgiving names, and TOML.
+
+mod error;
+pub mod names;
+mod preset;
+pub mod ranges;
+mod source;
+pub mod toml;
+
+pub use error::{InputError, Note, Span};
+pub use names::UnknownName;
+pub use preset::Preset;
+pub(crate) use preset::presets;
+pub use source::Source;

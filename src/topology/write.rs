@@ -1,0 +1,75 @@
+//! A fabric as a topology file and as a Graphviz graph.
+
+use super::{Link, NodeId, Topology};
+use crate::units::Picos;
+use std::io::{self, Write};
+
+/// The links in order, each with whether the next one is its reverse and is folded into it.
+fn cables(topology: &Topology) -> impl Iterator<Item = (Link, bool)> {
+    let mut links = topology.links().iter().copied().peekable();
+    std::iter::from_fn(move || {
+        let link = links.next()?;
+        Some((link, links.next_if_eq(&Link { from: link.to, to: link.from, ..link }).is_some()))
+    })
+}
+
+/// Writes the graph form of the topology file. It reads back as the same fabric, link ids included.
+pub fn write_toml(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
+    let quoted = |text: &str| toml::Value::from(text).to_string();
+    if !topology.name().is_empty() {
+        writeln!(out, "name = {}", quoted(topology.name()))?;
+    }
+    writeln!(out, "npus = {}", topology.npus())?;
+    let switches: Vec<_> = topology.switches().iter().map(|name| quoted(name)).collect();
+    let failed: Vec<_> = topology.failed_npus().iter().map(NodeId::to_string).collect();
+    for (key, list) in [("switches", &switches), ("failed_npus", &failed)] {
+        if !list.is_empty() {
+            writeln!(out, "{key} = [{}]", list.join(", "))?;
+        }
+    }
+    writeln!(out, "link_model = \"{}\"", topology.link_model().name())?;
+    if topology.startup() > Picos::ZERO {
+        writeln!(out, "startup = \"{}\"", topology.startup().exact())?;
+    }
+    let Some(usual) = topology.link_classes().first().copied() else { return Ok(()) };
+    writeln!(out, "bandwidth = \"{}\"\nlatency = \"{}\"\nlink = [", usual.bandwidth.exact(), usual.latency.exact())?;
+    let end = |node: NodeId| match node.0.checked_sub(topology.npus()) {
+        Some(switch) => switches[switch as usize].clone(),
+        None => node.to_string(),
+    };
+    for (link, duplex) in cables(topology) {
+        write!(out, "  {{ from = {}, to = {}", end(link.from), end(link.to))?;
+        if link.bandwidth != usual.bandwidth {
+            write!(out, ", bandwidth = \"{}\"", link.bandwidth.exact())?;
+        }
+        if link.latency != usual.latency {
+            write!(out, ", latency = \"{}\"", link.latency.exact())?;
+        }
+        writeln!(out, "{} }},", if duplex { "" } else { ", duplex = false" })?;
+    }
+    writeln!(out, "]")
+}
+
+/// Writes a DOT graph: NPUs are circles, switches boxes, and a duplex link is one edge with two heads.
+pub fn write_dot(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "digraph topology {{\n  label={};", dot_string(topology.name()))?;
+    writeln!(out, "  node [shape=circle];\n  edge [fontsize=9];")?;
+    for node in (0..topology.nodes() as u32).map(NodeId) {
+        match node {
+            _ if topology.is_failed(node) => writeln!(out, "  {node} [style=dashed, xlabel=\"failed\"];")?,
+            _ if topology.is_npu(node) => writeln!(out, "  {node};")?,
+            _ => writeln!(out, "  {node} [shape=box, label={}];", dot_string(&topology.label(node)))?,
+        }
+    }
+    for (Link { from, to, bandwidth, latency }, duplex) in cables(topology) {
+        let heads = if duplex { ", dir=both" } else { "" };
+        writeln!(out, "  {from} -> {to} [label=\"{bandwidth}\\n{latency}\"{heads}];")?;
+    }
+    writeln!(out, "}}")
+}
+
+/// Graphviz expands backslash escapes and HTML entities even within quotes.
+fn dot_string(text: &str) -> String {
+    let text = text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
+    format!("\"{}\"", text.replace(char::is_control, " "))
+}
