@@ -2,14 +2,57 @@
 //!
 //! The items listed here are the stable API. The hidden modules serve the `tacos` binary and
 //! may change in any release.
+//!
+//! ```
+//! use tacos::{Bandwidth, Bytes, Collective, Kind, NodeId, Options, Picos, Topology};
+//!
+//! // A ring of four NPUs, link by link.
+//! let speed = Bandwidth::new(50e9).ok_or("not a speed")?;
+//! let mut ring = Topology::builder(4);
+//! for npu in 0..4 {
+//!     ring.duplex(NodeId(npu), NodeId((npu + 1) % 4), speed, Picos::from_micros(0.5));
+//! }
+//!
+//! let collective = Collective::new(Kind::AllGather, Bytes(1 << 30));
+//! let solution = tacos::synthesize(&ring.build()?, &collective, &Options::default())?;
+//! assert!(solution.report.efficiency() > 0.99);
+//! tacos::verify(&solution.schedule)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
+mod calendar;
+mod memory;
+
+#[doc(hidden)]
+pub mod bound;
 #[doc(hidden)]
 pub mod collective;
 #[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
 pub mod schedule;
+#[doc(hidden)]
+pub mod sim;
+#[doc(hidden)]
+pub mod synth;
 #[doc(hidden)]
 pub mod topology;
 #[doc(hidden)]
 pub mod units;
+#[doc(hidden)]
+pub mod verify;
+
+#[doc(inline)]
+pub use {
+    bound::Bound,
+    collective::{Chunking, Collective, JobError, Kind},
+    report::Report,
+    schedule::Schedule,
+    sim::{SimError, simulate},
+    synth::{Effort, Options, Search, Solution, Stop, SynthError, synthesize},
+    topology::{Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError},
+    units::{Bandwidth, Bytes, Picos},
+    verify::{Violation, verify},
+};

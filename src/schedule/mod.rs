@@ -1,9 +1,13 @@
 //! Schedules: who sends what over which links, and when.
 
+mod deps;
 pub mod file;
 mod transfers;
+mod wire;
 
+pub use deps::{Dependencies, Hazard, Wait};
 pub use transfers::{Hop, Op, Transfer, Transfers};
+pub use wire::WireTimes;
 
 use crate::collective::Layout;
 use crate::topology::Topology;

@@ -1,6 +1,7 @@
 //! Transfers in flat arrays, with no allocation per transfer.
 
-use crate::collective::ChunkId;
+use super::WireTimes;
+use crate::collective::{ChunkId, Layout};
 use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::{Bytes, Picos};
 
@@ -137,6 +138,16 @@ impl Transfers {
     pub fn hop_range(&self, index: usize) -> std::ops::Range<usize> {
         let first = index.checked_sub(1).map_or(0, |before| self.heads[before].hops_end);
         first as usize..self.heads[index].hops_end as usize
+    }
+
+    /// When each transfer has fully arrived.
+    pub fn arrivals(&self, topology: &Topology, layout: &Layout) -> Vec<Picos> {
+        let mut wire = WireTimes::new(topology);
+        let arrival = |transfer: Transfer<'_>| {
+            let last = transfer.hops[transfer.hops.len() - 1];
+            last.start + topology.link(last.link).latency + wire.of(last.link, layout.bytes(transfer.chunks))
+        };
+        self.iter().map(arrival).collect()
     }
 
     /// The transfers' positions by start time, ties as listed.

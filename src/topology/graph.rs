@@ -364,4 +364,9 @@ impl Topology {
             Some(switch) => self.parts.switches[switch as usize].clone(),
         }
     }
+
+    /// A link's ends, such as `0->nv`.
+    pub fn link_label(&self, id: LinkId) -> String {
+        format!("{}->{}", self.label(self.link(id).from), self.label(self.link(id).to))
+    }
 }

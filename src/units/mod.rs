@@ -61,6 +61,8 @@ saturating_arithmetic!(Bytes);
 impl Picos {
     /// No time at all.
     pub const ZERO: Self = Self(0);
+    /// Later than any event.
+    pub const NEVER: Self = Self(u64::MAX);
     /// The longest time that tacos handles, about 11 days. A saturated sum lies above it.
     pub const LIMIT: Self = Self(1_000_000 * PICOS_PER_SECOND);
 

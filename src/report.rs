@@ -1,0 +1,41 @@
+//! A schedule's figures beside its bound.
+
+use crate::bound::{Bound, lower_bound};
+use crate::schedule::Schedule;
+use crate::sim::Usage;
+use crate::units::Picos;
+
+/// How fast a schedule is, and how fast one could be.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The simulated time.
+    pub time: Picos,
+    /// The time that no schedule can beat.
+    pub bound: Bound,
+    #[doc(hidden)]
+    pub usage: Usage,
+    /// The size over the time, in bytes per second; zero if nothing moves.
+    pub algbw: f64,
+    /// nccl-tests' bus bandwidth for the largest group, in bytes per second.
+    pub busbw: f64,
+}
+
+impl Report {
+    /// Measures a verified schedule.
+    pub fn of(schedule: &Schedule) -> Self {
+        Self::new(schedule, lower_bound(&schedule.topology, &schedule.layout.job), Usage::of(schedule))
+    }
+
+    pub(crate) fn new(schedule: &Schedule, bound: Bound, usage: Usage) -> Self {
+        let (job, time) = (&schedule.layout.job, schedule.time);
+        let algbw = if time == Picos::ZERO { 0.0 } else { job.size.0 as f64 / time.seconds() };
+        let ranks = job.groups.iter().map(Vec::len).max().unwrap_or(1);
+        Self { time, bound, usage, algbw, busbw: algbw * job.kind.bus_factor(ranks) }
+    }
+
+    /// The bound over the time: 1 is optimal.
+    pub fn efficiency(&self) -> f64 {
+        if self.time == Picos::ZERO { 1.0 } else { self.bound.time.0 as f64 / self.time.0 as f64 }
+    }
+}

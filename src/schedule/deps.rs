@@ -1,0 +1,141 @@
+//! The order that the written times impose on the data. Whatever retimes or executes a schedule keeps it.
+
+use super::{Op, Transfers};
+use crate::collective::Layout;
+use crate::topology::Topology;
+use crate::units::Picos;
+
+/// What a transfer waits for in another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Hazard {
+    /// It sends what the other brings, so it starts once the other has arrived.
+    Data,
+    /// It changes a value that the other reads, so it arrives after the other has started.
+    Read,
+    /// Both write one value and one is a copy, so it arrives after the other has arrived.
+    Write,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Wait {
+    /// The other transfer's position in the list.
+    pub on: u32,
+    pub hazard: Hazard,
+}
+
+/// Each transfer's waits. Those that follow from others may be left out.
+#[derive(Debug)]
+pub struct Dependencies {
+    starts: Vec<usize>,
+    waits: Vec<Wait>,
+}
+
+/// The recent history of one chunk at one NPU. Reductions commute, so they do not wait for each other.
+#[derive(Clone, Default)]
+struct Cell {
+    /// The arrivals since the last read, or if there are none, those that the last read saw.
+    writers: Vec<u32>,
+    /// The last run of reads, unless a copy has come since.
+    readers: Vec<u32>,
+    /// The first of `writers`, if it is a copy.
+    copy: Option<u32>,
+    unread: bool,
+}
+
+impl Cell {
+    fn read(&mut self, transfer: u32, wait: &mut impl FnMut(u32, Hazard)) {
+        if std::mem::take(&mut self.unread) {
+            self.readers.clear();
+        }
+        self.writers.iter().for_each(|&on| wait(on, Hazard::Data));
+        self.readers.push(transfer);
+    }
+
+    fn write(&mut self, transfer: u32, op: Op, wait: &mut impl FnMut(u32, Hazard)) {
+        if !std::mem::replace(&mut self.unread, true) {
+            self.writers.clear();
+            self.copy = None;
+        }
+        self.readers.iter().for_each(|&on| wait(on, Hazard::Read));
+        match op {
+            Op::Reduce => self.copy.into_iter().for_each(|on| wait(on, Hazard::Write)),
+            Op::Copy => {
+                self.writers.drain(..).for_each(|on| wait(on, Hazard::Write));
+                self.readers.clear();
+                self.copy = Some(transfer);
+            }
+        }
+        self.writers.push(transfer);
+    }
+
+    fn reset(&mut self) {
+        self.writers.clear();
+        self.readers.clear();
+        (self.copy, self.unread) = (None, false);
+    }
+}
+
+/// Arrivals sort before the reads of their instant.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Touch {
+    Write(Op),
+    Read,
+}
+
+impl Dependencies {
+    pub fn derive(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Self {
+        let (chunk_starts, carriers) = group(layout.chunks.len(), || {
+            let each = transfers.iter().enumerate();
+            each.flat_map(|(index, transfer)| transfer.chunks.iter().map(move |chunk| (chunk.index(), index as u32)))
+        });
+        let mut cells = vec![Cell::default(); topology.nodes()];
+        let mut events: Vec<(Picos, Touch, u32, u32)> = Vec::new();
+        let mut found = Vec::new();
+        let arrivals = transfers.arrivals(topology, layout);
+        for range in chunk_starts.windows(2) {
+            for &index in &carriers[range[0]..range[1]] {
+                let transfer = transfers.get(index as usize);
+                events.push((transfer.start(), Touch::Read, index, transfer.sender(topology).0));
+                events.push((
+                    arrivals[index as usize],
+                    Touch::Write(transfer.op),
+                    index,
+                    transfer.receiver(topology).0,
+                ));
+            }
+            events.sort_unstable();
+            for &(_, touch, index, npu) in &events {
+                let mut wait = |on, hazard| found.push((index, Wait { on, hazard }));
+                match touch {
+                    Touch::Read => cells[npu as usize].read(index, &mut wait),
+                    Touch::Write(op) => cells[npu as usize].write(index, op, &mut wait),
+                }
+            }
+            events.drain(..).for_each(|(.., npu)| cells[npu as usize].reset());
+        }
+        let (starts, waits) = group(transfers.len(), || found.iter().map(|&(index, wait)| (index as usize, wait)));
+        Self { starts, waits }
+    }
+
+    /// What one transfer waits for. Two transfers that share several chunks repeat a wait.
+    #[inline]
+    pub fn of(&self, transfer: usize) -> &[Wait] {
+        &self.waits[self.starts[transfer]..self.starts[transfer + 1]]
+    }
+}
+
+/// A counting sort: where each key's values start, and the values.
+fn group<T: Copy, I: Iterator<Item = (usize, T)>>(keys: usize, pairs: impl Fn() -> I) -> (Vec<usize>, Vec<T>) {
+    let mut starts = vec![0; keys + 2];
+    pairs().for_each(|(key, _)| starts[key + 2] += 1);
+    for key in 2..starts.len() {
+        starts[key] += starts[key - 1];
+    }
+    let mut values = pairs().next().map_or_else(Vec::new, |(_, filler)| vec![filler; starts[keys + 1]]);
+    pairs().for_each(|(key, value)| {
+        values[starts[key + 1]] = value;
+        starts[key + 1] += 1;
+    });
+    starts.pop();
+    (starts, values)
+}

@@ -1,0 +1,36 @@
+//! Why synthesis fails.
+
+use crate::collective::JobError;
+use crate::sim::SimError;
+use crate::topology::NodeId;
+use crate::units::Bytes;
+use crate::verify::Violation;
+
+/// Why no schedule was made. All but `Internal` are faults of the input.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum SynthError {
+    #[error(transparent)]
+    Job(#[from] JobError),
+    #[error(
+        "NPU {to} cannot be reached from NPU {from}{}; add or restore a link, or leave NPU {lost} out with --ranks",
+        if *.relay { "" } else { " without a relay from outside the group" }
+    )]
+    Unreachable { from: NodeId, to: NodeId, lost: NodeId, relay: bool },
+    #[error(
+        "this job has about {transfers:.1e} transfers and needs about {:.1} GiB of memory, but {:.1} GiB is the limit; \
+         lower --chunks or use fewer ranks", gib(*.needed), gib(*.limit)
+    )]
+    TooLarge { transfers: f64, needed: Bytes, limit: Bytes },
+    #[error("{0}")]
+    Unsupported(String),
+    #[error(transparent)]
+    Sim(#[from] SimError),
+    #[error("tacos made an invalid schedule, which is a bug; please report it with the input: {0}")]
+    Internal(#[from] Violation),
+}
+
+fn gib(bytes: Bytes) -> f64 {
+    bytes.0 as f64 / f64::from(1 << 30)
+}

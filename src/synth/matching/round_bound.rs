@@ -1,0 +1,39 @@
+//! The time that the worst-placed NPU needs for its chunks, one per message, with all its links busy.
+//! It holds only for one chunking, so it ends a search but is never reported as the lower bound.
+
+use super::origins;
+use crate::collective::{Kind, Layout};
+use crate::topology::{LinkId, Topology};
+use crate::units::Picos;
+
+pub fn round_bound(topology: &Topology, layout: &Layout) -> Picos {
+    let Some(bytes) = layout.chunks.iter().map(|chunk| chunk.bytes).min() else { return Picos::ZERO };
+    let (kind, ranks) = (layout.job.kind, &layout.job.groups[0]);
+    let mut messages = vec![layout.chunks.len() as u64; topology.nodes()];
+    if kind != Kind::AllReduce || ranks.len() == 1 {
+        origins(layout).iter().for_each(|origin| messages[origin.index()] -= 1);
+    }
+    let mut worst = Picos::ZERO;
+    for &npu in ranks {
+        let sends = matches!(kind, Kind::ReduceScatter | Kind::Reduce);
+        let links = if sends { topology.outgoing(npu) } else { topology.incoming(npu) };
+        let delivered = |id: &LinkId, by: Picos| {
+            let link = topology.link(*id);
+            let wire = link.bandwidth.wire_time(bytes);
+            let after_first = by.0.checked_sub((link.latency + wire).0);
+            after_first.map_or(0, |left| 1 + left / topology.link_model().hold(link.latency, wire).0)
+        };
+        let enough =
+            |by| links.iter().map(|id| u128::from(delivered(id, by))).sum::<u128>() >= messages[npu.index()].into();
+        if enough(worst) {
+            continue;
+        }
+        let mut too_short = worst;
+        worst = Picos::LIMIT;
+        while too_short.0 + 1 < worst.0 {
+            let middle = Picos(too_short.0.midpoint(worst.0));
+            *if enough(middle) { &mut worst } else { &mut too_short } = middle;
+        }
+    }
+    topology.startup() + worst
+}

@@ -1,0 +1,35 @@
+//! A reduction is a broadcast on the transposed fabric, run backwards.
+
+use crate::collective::Layout;
+use crate::schedule::{Hop, Op, Transfers};
+use crate::topology::Topology;
+use crate::units::Picos;
+
+/// Turns copies on the transpose of `topology` into reductions on it. The model is symmetric in time:
+/// a hop that ends `t` before the end starts `t` after the start.
+pub fn reductions(topology: &Topology, layout: &Layout, copies: &Transfers) -> Transfers {
+    let end = last_arrival(topology, layout, copies) + topology.startup();
+    let (mut mirrored, mut hops) = (Transfers::default(), Vec::new());
+    for transfer in copies.iter().rev() {
+        let bytes = layout.bytes(transfer.chunks);
+        hops.clear();
+        hops.extend(transfer.hops.iter().rev().map(|hop| {
+            let link = topology.link(hop.link);
+            Hop { link: hop.link, start: end - (hop.start + link.latency + link.bandwidth.wire_time(bytes)) }
+        }));
+        mirrored.push(Op::Reduce, transfer.chunks, &hops);
+    }
+    mirrored
+}
+
+/// Runs `second` once all of `first` has arrived. The simulator then closes the gaps.
+pub fn sequence(topology: &Topology, layout: &Layout, mut first: Transfers, mut second: Transfers) -> Transfers {
+    let delay = last_arrival(topology, layout, &first) - topology.startup();
+    second.hops_mut().iter_mut().for_each(|hop| hop.start += delay);
+    first.extend(second.iter());
+    first
+}
+
+pub fn last_arrival(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Picos {
+    transfers.arrivals(topology, layout).into_iter().max().unwrap_or_default()
+}

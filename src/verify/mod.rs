@@ -1,0 +1,167 @@
+//! The judge of correctness. It shares no logic with the engines or the simulator.
+//!
+//! A schedule is correct when
+//! - its chunks add up to the collective that it claims to be (`demands`);
+//! - every route runs from an NPU to an NPU through switches alone, no hop starts before its data
+//!   can be there, and no link carries two messages at once (`links`);
+//! - every sender holds what it sends, no source is counted twice, and every destination ends with
+//!   exactly the chunk's sources (`values`);
+//! - its time is its last arrival.
+
+mod demands;
+mod links;
+mod values;
+mod violation;
+
+pub use violation::Violation;
+
+use crate::calendar::Calendar;
+use crate::collective::{ChunkId, Layout};
+use crate::schedule::{Op, Schedule, Transfer};
+use crate::topology::{NodeId, Topology};
+use crate::units::Picos;
+use links::Links;
+use rustc_hash::FxHashSet;
+use std::ops::ControlFlow;
+use values::{Value, Values};
+
+/// Checks a schedule, with its times as written.
+pub fn verify(schedule: &Schedule) -> Result<(), Violation> {
+    let mut verifier = Verifier::new(&schedule.topology, &schedule.layout)?;
+    let outcome = schedule.try_for_each(|index, transfer| match verifier.push(index, transfer) {
+        Ok(()) => ControlFlow::Continue(()),
+        Err(violation) => ControlFlow::Break(violation),
+    });
+    if let ControlFlow::Break(violation) = outcome {
+        return Err(violation);
+    }
+    match verifier.finish()? {
+        actual if actual == schedule.time => Ok(()),
+        actual => Err(Violation::WrongTime { claimed: schedule.time, actual }),
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Arrival {
+    npu: NodeId,
+    chunk: ChunkId,
+    op: Op,
+    value: Value,
+    transfer: usize,
+}
+
+/// Checks transfers as a stream in start order, keeping only the NPUs' values and what is in flight.
+pub(crate) struct Verifier<'a> {
+    topology: &'a Topology,
+    layout: &'a Layout,
+    links: Links<'a>,
+    values: Values<'a>,
+    /// Each (group, NPU), if relays are forbidden.
+    members: Option<FxHashSet<(u32, NodeId)>>,
+    in_flight: Calendar<Arrival>,
+    arriving: Vec<Arrival>,
+    now: Picos,
+    last_arrival: Picos,
+}
+
+impl<'a> Verifier<'a> {
+    pub fn new(topology: &'a Topology, layout: &'a Layout) -> Result<Self, Violation> {
+        demands::check(layout)?;
+        let groups = (0..).zip(&layout.job.groups);
+        let members = groups.flat_map(|(group, ranks)| ranks.iter().map(move |&npu| (group, npu)));
+        Ok(Self {
+            topology,
+            layout,
+            links: Links::new(topology),
+            values: Values::new(topology, layout),
+            members: (!layout.job.relay).then(|| members.collect()),
+            in_flight: Calendar::default(),
+            arriving: Vec::new(),
+            now: Picos::ZERO,
+            last_arrival: Picos::ZERO,
+        })
+    }
+
+    #[inline]
+    pub fn push(&mut self, index: usize, transfer: Transfer<'_>) -> Result<(), Violation> {
+        let at = transfer.start();
+        if at != self.now {
+            if at < self.now {
+                return Err(Violation::OutOfOrder { transfer: index });
+            }
+            self.advance(at)?;
+        }
+        if transfer.chunks.len() > 1 {
+            check_distinct(index, transfer.chunks)?;
+        }
+        let arrival = self.links.carry(index, transfer.hops, self.layout.bytes(transfer.chunks))?;
+        self.last_arrival = self.last_arrival.max(arrival);
+        let (sender, receiver) = (transfer.sender(self.topology), transfer.receiver(self.topology));
+        for &chunk in transfer.chunks {
+            let Some(value) = self.values.read(sender, chunk) else {
+                return Err(Violation::NotHeld { transfer: index, npu: sender, chunk, at });
+            };
+            if let Some(members) = &self.members
+                && !members.contains(&(self.layout.chunk(chunk).group, receiver))
+            {
+                return Err(Violation::ForbiddenRelay { transfer: index, npu: receiver, chunk });
+            }
+            self.in_flight.push(arrival, Arrival { npu: receiver, chunk, op: transfer.op, value, transfer: index });
+        }
+        Ok(())
+    }
+
+    /// Checks what every destination ends with, and returns the last arrival.
+    pub fn finish(mut self) -> Result<Picos, Violation> {
+        self.advance(Picos::NEVER)?;
+        self.layout.ids().try_for_each(|chunk| self.values.check_delivered(chunk))?;
+        Ok(self.last_arrival)
+    }
+
+    /// Lands everything that arrives up to and at `now`: arrivals come before the reads of their instant.
+    fn advance(&mut self, now: Picos) -> Result<(), Violation> {
+        self.now = now;
+        self.links.advance(now)?;
+        while let Some(at) = self.in_flight.pop(now, &mut self.arriving) {
+            self.check_order_is_free(at)?;
+            for &Arrival { npu, chunk, op, value, transfer } in &self.arriving {
+                match op {
+                    Op::Copy => self.values.replace(npu, chunk, value),
+                    Op::Reduce => self.values.merge(npu, chunk, value).map_err(|source| Violation::CountedTwice {
+                        transfer,
+                        npu,
+                        chunk,
+                        origin: source,
+                    })?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Arrivals of one chunk at one NPU at one instant must give the same value in any order.
+    fn check_order_is_free(&mut self, at: Picos) -> Result<(), Violation> {
+        let all_reduce = self.arriving.iter().all(|each| each.op == Op::Reduce);
+        if all_reduce || self.arriving.iter().all(|each| each.op == Op::Copy && each.value == Value::WHOLE) {
+            return Ok(());
+        }
+        self.arriving.sort_unstable_by_key(|each| (each.npu, each.chunk, each.transfer));
+        for pair in self.arriving.windows(2) {
+            let (a, b) = (pair[0], pair[1]);
+            let clash = || a.op != b.op || (a.op == Op::Copy && !self.values.same(a.value, b.value));
+            if (a.npu, a.chunk) == (b.npu, b.chunk) && clash() {
+                return Err(Violation::Race { first: a.transfer, second: b.transfer, npu: a.npu, chunk: a.chunk, at });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check_distinct(transfer: usize, chunks: &[ChunkId]) -> Result<(), Violation> {
+    let mut sorted = chunks.to_vec();
+    sorted.sort_unstable();
+    match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(Violation::RepeatedChunk { transfer, chunk: pair[0] }),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,52 @@
+//! The ways in which a schedule can be wrong.
+
+use crate::collective::ChunkId;
+use crate::topology::{LinkId, NodeId};
+use crate::units::{Bytes, Picos};
+
+/// What is wrong with a schedule. Transfers and hops are numbered from 0, as listed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the fields")]
+pub enum Violation {
+    #[error("group {group} must move {} bytes from {from} to {to}, but its chunks hold {}", .needed.0, .listed.0)]
+    TooFewBytes { group: usize, from: String, to: String, needed: Bytes, listed: Bytes },
+    #[error("transfer {transfer} lists chunk {chunk} twice")]
+    RepeatedChunk { transfer: usize, chunk: ChunkId },
+    #[error("transfer {transfer} starts before the one streamed ahead of it")]
+    OutOfOrder { transfer: usize },
+    #[error("transfer {transfer} uses NPU {npu}, which has failed")]
+    FailedNpu { transfer: usize, npu: NodeId },
+    #[error("transfer {transfer} starts or ends at switch {switch}; only NPUs hold data")]
+    SwitchAtEnd { transfer: usize, switch: String },
+    #[error("transfer {transfer} has a gap in its route: hop {hop} does not start where the hop before it ends")]
+    BrokenRoute { transfer: usize, hop: usize },
+    #[error("transfer {transfer} is routed through NPU {npu}; only switches may lie inside a route")]
+    ThroughNpu { transfer: usize, npu: NodeId },
+    #[error("transfer {transfer} starts hop {hop} too early: at {} us, not {} us or later", .at.micros(), .earliest.micros())]
+    EarlyHop { transfer: usize, hop: usize, at: Picos, earliest: Picos },
+    #[error(
+        "transfers {first} and {second} overlap on link {link} ({ends}): the second starts at {} us, \
+         and the first holds the link until {} us", .at.micros(), .until.micros()
+    )]
+    Overlap { first: usize, second: usize, link: LinkId, ends: String, at: Picos, until: Picos },
+    #[error("transfer {transfer} sends chunk {chunk} at {} us, but NPU {npu} does not hold it yet", .at.micros())]
+    NotHeld { transfer: usize, npu: NodeId, chunk: ChunkId, at: Picos },
+    #[error(
+        "transfer {transfer} takes chunk {chunk} to NPU {npu}, which is outside its group, and relays are forbidden"
+    )]
+    ForbiddenRelay { transfer: usize, npu: NodeId, chunk: ChunkId },
+    #[error("transfer {transfer} counts NPU {origin}'s part of chunk {chunk} twice: NPU {npu} already holds it")]
+    CountedTwice { transfer: usize, npu: NodeId, chunk: ChunkId, origin: NodeId },
+    #[error(
+        "transfers {first} and {second} both bring chunk {chunk} to NPU {npu} at {} us, \
+         and the result depends on which lands first", .at.micros()
+    )]
+    Race { first: usize, second: usize, npu: NodeId, chunk: ChunkId, at: Picos },
+    #[error("NPU {npu} ends without chunk {chunk}")]
+    Missing { npu: NodeId, chunk: ChunkId },
+    #[error("NPU {npu} ends without NPU {origin}'s part of chunk {chunk}")]
+    Incomplete { npu: NodeId, chunk: ChunkId, origin: NodeId },
+    #[error("the schedule claims {} us, but its last arrival is at {} us", .claimed.micros(), .actual.micros())]
+    WrongTime { claimed: Picos, actual: Picos },
+}
