@@ -1,10 +1,17 @@
 //! The command line: one file per command, and one per piece that commands share.
 
-#![allow(dead_code, unreachable_code, unused_variables, reason = "the commands are not all registered yet")]
-
 mod inputs;
 mod output;
 mod output_file;
+mod progress;
+mod results;
+mod schedule_table;
+mod search;
+mod sim;
+mod summary;
+mod synth;
+mod thresholds;
+mod verify;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -19,7 +26,14 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Synthesize, verify and simulate a schedule
+    Synth(synth::Args),
+    /// Check a schedule file
+    Verify(verify::Args),
+    /// Replay a schedule, on its own fabric or a changed one
+    Sim(sim::Args),
+}
 
 /// A check that failed on good input. It exits with 1, and every other error with 2.
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +41,11 @@ enum Command {}
 pub struct CheckFailed(pub String);
 
 pub fn main() -> ExitCode {
-    let outcome: anyhow::Result<()> = match Cli::parse().command {};
+    let outcome = match Cli::parse().command {
+        Command::Synth(args) => synth::run(&args),
+        Command::Verify(args) => verify::run(&args),
+        Command::Sim(args) => sim::run(&args),
+    };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::error(format_args!("{error:#}"));
     ExitCode::from(if error.is::<CheckFailed>() { 1 } else { 2 })

@@ -20,6 +20,13 @@ pub enum Format {
     Csv,
 }
 
+/// How a command without rows reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ReportFormat {
+    Table,
+    Json,
+}
+
 /// Writes text for people to standard output. Styles are dropped unless a terminal wants them.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
     print_to(anstream::stdout().lock(), write)
@@ -66,4 +73,18 @@ pub fn error(message: impl Display) {
 fn tell(style: Style, label: &str, message: impl Display) {
     // With standard error gone there is nobody left to tell.
     let _ = anstream::stderr().write_all(format!("{style}{label}:{style:#} {message}\n").as_bytes());
+}
+
+/// "1 link", "2 links", "3 switches".
+pub fn count(number: impl Display, noun: &str) -> String {
+    match number.to_string() {
+        one if one == "1" => format!("1 {noun}"),
+        many if noun.ends_with("ch") => format!("{many} {noun}es"),
+        many => format!("{many} {noun}s"),
+    }
+}
+
+/// Text from a user's file, made unable to steer a terminal or to break a line.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
 }

@@ -1,7 +1,7 @@
 //! Every integration test, in one binary to save link time, and the helpers that they share.
 
-#![allow(dead_code, reason = "the commands are not all registered yet")]
-
+mod cli;
+mod readme;
 mod schedule_file;
 
 use std::path::{Path, PathBuf};

@@ -1,5 +1,6 @@
 //! The schedule file: old files stay readable, and bad ones are explained.
 
+use crate::Sandbox;
 use tacos::schedule::file;
 
 pub const ALL_REDUCE: &str = include_str!("../fixtures/v1/all-reduce.json");
@@ -32,4 +33,70 @@ fn a_file_cut_off_anywhere_says_so() {
         let fault = file::parse(&ALL_REDUCE[..end]).unwrap_err();
         assert!(fault.message.contains("cut off"), "at {end}: {fault}");
     }
+}
+
+#[test]
+fn transfers_keep_the_order_of_the_file() {
+    let mut file: serde_json::Value = serde_json::from_str(ALL_REDUCE).unwrap();
+    file["transfers"].as_array_mut().unwrap().reverse();
+    let schedule = file::parse(&file.to_string()).unwrap();
+    assert_eq!(schedule.transfers().iter().map(|transfer| transfer.op.name()).collect::<Vec<_>>(), ["copy", "reduce"]);
+    assert_eq!(rewritten(&file.to_string()), ALL_REDUCE);
+}
+
+#[test]
+fn files_saved_on_windows_read_like_clean_ones() {
+    let sandbox = Sandbox::new();
+    for text in [ALL_REDUCE, CUSTOM] {
+        let clean = sandbox.write("s.json", text).run("verify s.json").ok();
+        let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        let utf16 = |bytes: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(bytes).collect::<Vec<_>>();
+        for saved in [marked.clone().into_bytes(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            assert_eq!(sandbox.write("s.json", saved).run("verify s.json").ok(), clean);
+        }
+    }
+}
+
+#[test]
+fn bad_files_exit_2_with_the_line_and_the_fix() {
+    let cases = [
+        ("\"tacos-schedule\"", "\"other\"", 2, "not a schedule file"),
+        ("\"version\": 1,", "\"version\": 2, \"new\": [],", 3, "upgrade tacos"),
+        ("5.500001", "NaN", 4, "give a finite number"),
+        ("5.500001", "\"5 us\"", 4, "bare number"),
+        ("\"npus\": 3", "\"npus\": 4000000000", 5, "more than the limit"),
+        ("\"npus\": 3", "\"npus\": -3", 7, "write a whole number"),
+        ("pipelined", "piplined", 9, "did you mean \"pipelined\"?"),
+        ("startup_us", "startup", 11, "did you mean \"startup_us\"?"),
+        ("\"from\": 0, \"to\": 3", "\"from\": 0, \"to\": 4", 13, "the nodes are 0 to 3"),
+        ("\"from\": 3, \"to\": 2", "\"from\": 2, \"to\": 2", 14, "to itself"),
+        ("1000000000", "0", 13, "link 0: `bytes_per_second` is out of range"),
+        ("1000000000", "1e999", 13, "give a finite one"),
+        ("0.5}", "-0.5}", 13, "is negative"),
+        ("[[2, 0]]", "[]", 18, "`groups` is empty"),
+        ("[[2, 0]]", "[[2, 1]]", 18, "NPU 1 has failed"),
+        ("\"bytes\": 1000", "\"bytes\": 0", 24, "chunk 0: a size of 0 bytes"),
+        ("\"bytes\": 1000", "\"bytes\": 1000, \"group\": 1", 24, "the groups are 0 to 0"),
+        ("\"bytes\": 1000", "\"bytes\": 1000, \"source_offset_bytes\": 8", 24, "only the chunks of a custom"),
+        ("\"sources\": \"all\"", "\"sources\": [9]", 24, "names NPU 9"),
+        ("\"sources\": \"all\"", "\"sources\": \"some\"", 24, "a list of NPUs or \"all\""),
+        ("[0, 1], \"op\": \"copy\"", "[0, 2], \"op\": \"copy\"", 30, "transfer 1: there is no chunk 2"),
+        ("[0, 1]", "[]", 29, "transfer 0: it has no chunks"),
+        ("[{\"link\": 2, \"start_us\": 3.000001}]", "[]", 30, "transfer 1: it has no hops"),
+        ("\"link\": 2", "\"link\": 3", 30, "there is no link 3; give one from 0 to 2"),
+        ("\"op\": \"copy\", ", "", 30, "the key `op` is missing"),
+        ("\"op\": \"copy\"", "\"op\": \"copy\", \"op\": \"copy\"", 30, "given twice"),
+        ("\"copy\"", "\"move\"", 30, "use one of copy, reduce"),
+        ("3.000001}]}", "3.000001}]},", 31, "not valid JSON"),
+        ("\n  ]\n}\n", "", 30, "cut off"),
+    ];
+    let sandbox = Sandbox::new();
+    for (good, bad, line, phrase) in cases {
+        assert!(ALL_REDUCE.contains(good), "{good}");
+        sandbox.write("s.json", ALL_REDUCE.replacen(good, bad, 1));
+        sandbox.run("verify s.json").fails(2, &[&format!("s.json:{line}:"), phrase]);
+    }
+    sandbox.write("s.json", "").run("verify s.json").fails(2, &["s.json", "empty"]);
+    sandbox.write("s.json", "{\"npus\": 3}").run("sim s.json").fails(2, &["not a schedule file"]);
+    sandbox.run("verify missing.json").fails(2, &["missing.json"]);
 }

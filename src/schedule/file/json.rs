@@ -1,5 +1,6 @@
 //! Parses a JSON text piece by piece, so that a fault found late still has a place in the text.
 
+use crate::input::UnknownName;
 use serde::de::{Deserialize, DeserializeSeed};
 use serde_json::value::RawValue;
 use std::fmt::Display;
@@ -89,7 +90,7 @@ fn reword(cause: &str) -> String {
     if let Some(rest) = cause.strip_prefix("unknown field `")
         && let Some((key, known)) = rest.rsplit_once("`, expected ")
     {
-        return unknown("key", key, &known.split('`').skip(1).step_by(2).collect::<Vec<_>>());
+        return UnknownName::new("key", key, &known.split('`').skip(1).step_by(2).collect::<Vec<_>>()).to_string();
     }
     let Some((found, wanted)) = cause.strip_prefix("invalid ").and_then(|rest| rest.rsplit_once(", expected ")) else {
         return cause.to_owned();
@@ -102,14 +103,4 @@ fn reword(cause: &str) -> String {
         other => other,
     };
     format!("found {:.80}; write {wanted}", found.split_once(": ").map_or(found, |(_, value)| value))
-}
-
-/// Says that `name` is none of `known`, and which one is nearest.
-pub(super) fn unknown(what: &str, name: &str, known: &[&str]) -> String {
-    let name = format!("{:.40}", name.escape_debug().to_string());
-    let distances = known.iter().map(|word| (strsim::damerau_levenshtein(&name.to_lowercase(), word), word));
-    match distances.min().filter(|(distance, word)| *distance <= word.len() / 2) {
-        Some((_, nearest)) => format!("unknown {what} `{name}`; did you mean `{nearest}`?"),
-        None => format!("unknown {what} `{name}`; use one of {}", known.join(", ")),
-    }
 }

@@ -8,7 +8,7 @@ mod write;
 
 pub use json::Fault;
 pub use micros::Micros;
-pub use read::parse;
+pub use read::{parse, read};
 pub use write::{topology_json, write};
 
 const FORMAT: &str = "tacos-schedule";

@@ -1,8 +1,10 @@
 //! Reads a schedule file. It checks that every id exists; whether the schedule works is the verifier's question.
 
-use super::json::{Fault, Piece, unknown};
+use super::json::{Fault, Piece};
 use super::{FORMAT, Micros, VERSION, transfers};
 use crate::collective::{Chunk, Collective, Job, JobError, Kind, Layout, Party};
+use crate::input::{InputError, Source, names};
+use crate::memory;
 use crate::schedule::{Body, Schedule};
 use crate::topology::{Link, LinkModel, NodeId, Topology, TopologyError};
 use crate::units::{Bandwidth, Bytes};
@@ -10,7 +12,13 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
+
+/// The text, the transfers and the verifier's tables together take up to this many times the file's size.
+const MEMORY_PER_BYTE: u64 = 3;
+/// The length of a pipe is not known beforehand.
+const PIPE_LIMIT: u64 = 2 << 30;
 
 const NO_SCHEDULE: &str = "this is not a schedule file";
 
@@ -88,6 +96,19 @@ struct ChunkEntry {
     source_offset_bytes: u64,
     #[serde(default, alias = "destination_offset")]
     destination_offset_bytes: u64,
+}
+
+/// Reads a schedule file, or standard input for `-`.
+pub fn read(path: impl AsRef<Path>) -> Result<Schedule, InputError> {
+    let path = path.as_ref();
+    let length = path.metadata().map_or(0, |file| file.len());
+    let needed = Bytes(length) * MEMORY_PER_BYTE;
+    memory::check(needed).map_err(|limit| {
+        let cause = format!("reading it takes about {needed} of memory, but there is {limit}");
+        InputError::new(path.display().to_string(), format!("{cause}; use a larger machine, or fewer chunks"))
+    })?;
+    let source = Source::read_up_to(path, length.max(PIPE_LIMIT))?;
+    parse(&source.text).map_err(|fault| source.error_at(fault.offset..fault.offset, fault.message))
 }
 
 /// Reads a schedule from the text of a file. The transfers keep the file's order.
@@ -200,12 +221,14 @@ fn read_chunk(index: usize, piece: Piece<'_>, kind: Kind) -> Result<Chunk, Fault
     Err(piece.fault(format_args!("chunk {index}: {problem}")))
 }
 
-/// Reads the name of one of `known`, in any letter case.
-fn read_word<T: Copy>(piece: Piece<'_>, what: &str, known: &[T], name: fn(T) -> &'static str) -> Result<T, Fault> {
-    let word: String = piece.parse(what)?;
-    let names: Vec<_> = known.iter().copied().map(name).collect();
-    let found = names.iter().position(|name| name.eq_ignore_ascii_case(word.trim()));
-    found.map(|index| known[index]).ok_or_else(|| piece.fault(unknown(what, &word, &names)))
+/// Reads the name of one of `known`.
+fn read_word<T: Copy>(
+    piece: Piece<'_>,
+    what: &'static str,
+    known: &[T],
+    name: fn(T) -> &'static str,
+) -> Result<T, Fault> {
+    names::choose(what, &piece.parse::<String>(what)?, known, name).map_err(|error| piece.fault(error))
 }
 
 fn node_ids(numbers: Vec<u32>) -> Vec<NodeId> {

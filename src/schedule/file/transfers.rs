@@ -1,8 +1,9 @@
 //! Parses the `transfers` list straight into flat arrays.
 
 use super::Micros;
-use super::json::{Fault, Piece, unknown};
+use super::json::{Fault, Piece};
 use crate::collective::ChunkId;
+use crate::input::{UnknownName, names};
 use crate::schedule::{Hop, Op, Transfers};
 use crate::topology::LinkId;
 use serde::Deserialize;
@@ -127,10 +128,10 @@ impl<'de> Visitor<'de> for Entry<'_> {
     }
 }
 
-fn parse_op(name: &str) -> Result<Op, String> {
+fn parse_op(name: &str) -> Result<Op, UnknownName> {
     const OPS: [Op; 2] = [Op::Copy, Op::Reduce];
-    let known = OPS.into_iter().find(|op| name.eq_ignore_ascii_case(op.name()));
-    known.ok_or_else(|| unknown("op", name, &OPS.map(Op::name)))
+    // `choose` allocates, so the exact names go first.
+    OPS.into_iter().find(|op| op.name() == name).map_or_else(|| names::choose("op", name, &OPS, Op::name), Ok)
 }
 
 fn check_id(what: &str, id: u32, count: usize) -> Result<(), String> {

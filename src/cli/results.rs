@@ -1,0 +1,78 @@
+//! Hands over a finished schedule: the file, the report and the verdict on the thresholds.
+
+use super::output::{self, Format};
+use super::output_file::OutputFile;
+use super::schedule_table::TableArgs;
+use super::summary::Summary;
+use super::thresholds::Thresholds;
+use anyhow::ensure;
+use std::path::{Path, PathBuf};
+use tacos::schedule::file;
+use tacos::topology::Topology;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+pub struct ResultArgs {
+    /// table: the summary and the transfers; json: the summary; csv: the transfers
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// Write the schedule file here; with `-` it replaces the report on standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    table: TableArgs,
+    #[command(flatten)]
+    thresholds: Thresholds,
+}
+
+/// [`ResultArgs`] that were checked as far as is possible without the schedule.
+pub struct Results<'a> {
+    args: &'a ResultArgs,
+    file: Option<OutputFile>,
+}
+
+impl ResultArgs {
+    /// Finds mistakes in the flags before any long work.
+    pub fn prepare(&self, topology: &Topology) -> anyhow::Result<Results<'_>> {
+        let file = self.output.as_deref().map(OutputFile::open).transpose()?;
+        if self.table.is_set() {
+            let flags = "--all, --npu and --chunk choose transfers to list";
+            ensure!(self.format != Format::Json, "{flags}, and the JSON summary lists none; use --format csv, or -o");
+            ensure!(
+                !file.as_ref().is_some_and(OutputFile::is_stdout),
+                "{flags}, but the schedule file takes standard output; give -o a file name"
+            );
+        }
+        self.table.check_npu(topology)?;
+        Ok(Results { args: self, file })
+    }
+
+    /// Refuses to write the schedule over an input that is no schedule.
+    pub fn protect(&self, input: &str) -> anyhow::Result<()> {
+        let file = |path: &Path| path.canonicalize().ok().filter(|path| path.is_file());
+        let same = self.output.as_deref().and_then(file).is_some_and(|output| Some(output) == file(input.as_ref()));
+        ensure!(!same, "-o would overwrite the input {input}; give another file name");
+        Ok(())
+    }
+}
+
+impl Results<'_> {
+    pub fn deliver(self, summary: &Summary<'_>) -> anyhow::Result<()> {
+        let (ResultArgs { format, table, thresholds, .. }, schedule) = (self.args, summary.schedule);
+        table.check_chunk(schedule)?;
+        if let Some(target) = &self.file {
+            target.write(|out| file::write(schedule, out))?;
+        }
+        match format {
+            _ if self.file.as_ref().is_some_and(OutputFile::is_stdout) => {}
+            Format::Table => output::print(|out| {
+                summary.write(out)?;
+                writeln!(out)?;
+                table.write_table(schedule, summary.report.usage.transfers, out)
+            })?,
+            Format::Json => output::print_json(&summary.json())?,
+            Format::Csv => output::print_data(|out| table.write_csv(schedule, out))?,
+        }
+        thresholds.check(summary.report)
+    }
+}

@@ -1,0 +1,60 @@
+//! The flags that steer synthesis.
+
+use super::{CheckFailed, progress};
+use anyhow::Context;
+use tacos::collective::Collective;
+use tacos::synth::{self, Effort, Options, Solution, SynthError};
+use tacos::topology::Topology;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Search")]
+pub struct SearchArgs {
+    /// Seed of the search; one seed gives the same schedule at any thread count
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    seed: u64,
+    /// How much work to spend on a faster schedule
+    #[arg(long, value_name = "LEVEL", default_value = "normal", ignore_case = true)]
+    effort: EffortLevel,
+    /// Worker threads [default: one per core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), allow_negative_numbers = true)]
+    threads: Option<u16>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum EffortLevel {
+    Quick,
+    Normal,
+    Thorough,
+}
+
+impl SearchArgs {
+    /// Applies `--threads` and returns the other settings. Call it once, before any parallel work.
+    pub fn start(&self) -> anyhow::Result<Options> {
+        if let Some(threads) = self.threads {
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
+            pool.build_global().with_context(|| format!("cannot start {threads} threads; lower --threads"))?;
+        }
+        let mut options = Options::default();
+        options.seed = self.seed;
+        options.effort = match self.effort {
+            EffortLevel::Quick => Effort::Quick,
+            EffortLevel::Normal => Effort::Normal,
+            EffortLevel::Thorough => Effort::Thorough,
+        };
+        Ok(options)
+    }
+}
+
+/// Synthesizes under a progress bar.
+pub fn synthesize(topology: &Topology, collective: &Collective, options: &Options) -> anyhow::Result<Solution> {
+    progress::with_bar("Synthesizing", |done| synth::synthesize_with_progress(topology, collective, options, done))
+        .map_err(with_exit_status)
+}
+
+/// A schedule that fails its own checks is no fault of the input.
+pub fn with_exit_status(error: SynthError) -> anyhow::Error {
+    match error {
+        SynthError::Internal { .. } => CheckFailed(error.to_string()).into(),
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,185 @@
+//! What a schedule achieves, for people and as JSON.
+
+use super::output::{GOOD, count, field, printable};
+use serde::Serialize;
+use std::io::{self, Write};
+use tacos::report::Report;
+use tacos::schedule::Schedule;
+use tacos::synth::{Search, Solution};
+use tacos::units::Picos;
+
+const GIGA: f64 = 1e9;
+
+pub struct Summary<'a> {
+    pub schedule: &'a Schedule,
+    pub report: &'a Report,
+    pub origin: Origin<'a>,
+}
+
+/// Where the schedule came from.
+pub enum Origin<'a> {
+    Search(&'a Search),
+    /// A file that gave this time.
+    File(Picos),
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    topology: &'a str,
+    npus: u32,
+    ranks: usize,
+    groups: usize,
+    collective: &'static str,
+    size_bytes: u64,
+    chunks: usize,
+    transfers: u64,
+    time_us: f64,
+    lower_bound_us: f64,
+    bottleneck: &'a str,
+    gap_percent: Option<f64>,
+    efficiency: f64,
+    algbw_gb_per_s: f64,
+    busbw_gb_per_s: f64,
+    link_use: LinkUse,
+    peak_scratch_bytes: u64,
+    #[serde(flatten)]
+    origin: OriginJson,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum OriginJson {
+    Search { engine: &'static str, chunks_per_share: u32, candidates: u32, stop: &'static str },
+    WrittenTimeUs(f64),
+}
+
+/// For how much of the schedule's time the working links are held.
+#[derive(Serialize)]
+struct LinkUse {
+    links: usize,
+    used_links: usize,
+    mean_percent: f64,
+    max_percent: f64,
+}
+
+impl<'a> Summary<'a> {
+    pub fn of(solution: &'a Solution) -> Self {
+        Self { schedule: &solution.schedule, report: &solution.report, origin: Origin::Search(&solution.search) }
+    }
+
+    pub fn json(&self) -> impl Serialize + use<'a> {
+        let Self { schedule, report, .. } = *self;
+        let job = &schedule.layout.job;
+        Json {
+            topology: schedule.topology.name(),
+            npus: schedule.topology.npus(),
+            ranks: job.ranks(),
+            groups: job.groups.len(),
+            collective: job.kind.name(),
+            size_bytes: job.size.0,
+            chunks: schedule.layout.chunks.len(),
+            transfers: report.usage.transfers,
+            time_us: report.time.micros(),
+            lower_bound_us: report.bound.time.micros(),
+            bottleneck: &report.bound.bottleneck,
+            gap_percent: self.gap_percent(),
+            efficiency: report.efficiency(),
+            algbw_gb_per_s: report.algbw / GIGA,
+            busbw_gb_per_s: report.busbw / GIGA,
+            link_use: self.link_use(),
+            peak_scratch_bytes: report.usage.peak_scratch.0,
+            origin: match self.origin {
+                Origin::Search(search) => OriginJson::Search {
+                    engine: search.engine,
+                    chunks_per_share: search.chunks,
+                    candidates: search.candidates,
+                    stop: search.stop.name(),
+                },
+                Origin::File(written) => OriginJson::WrittenTimeUs(written.micros()),
+            },
+        }
+    }
+
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let report = self.report;
+        write_job(self.schedule, out)?;
+        field(out, "Simulated time", format_args!("{GOOD}{:.3} us{GOOD:#}", report.time.micros()))?;
+        if let Origin::File(written) = self.origin {
+            field(out, "Time in the file", format_args!("{:.3} us", written.micros()))?;
+        }
+        let bottleneck = printable(&report.bound.bottleneck);
+        field(out, "Lower bound", format_args!("{:.3} us ({bottleneck})", report.bound.time.micros()))?;
+        if let Some(gap) = self.gap_percent() {
+            field(out, "Gap to the bound", format_args!("{gap:.1}% (efficiency {:.3})", report.efficiency()))?;
+        }
+        if report.time > Picos::ZERO {
+            field(out, "Algorithm bandwidth", gigabytes_per_second(report.algbw))?;
+            field(out, "Bus bandwidth", gigabytes_per_second(report.busbw))?;
+            let LinkUse { links, used_links, mean_percent, max_percent } = self.link_use();
+            let busy = format!("{mean_percent:.1}% mean, {max_percent:.1}% busiest");
+            field(out, "Link use", format_args!("{busy}; {used_links} of {links} links used"))?;
+        }
+        if report.usage.peak_scratch.0 > 0 {
+            field(out, "Peak scratch", report.usage.peak_scratch)?;
+        }
+        if let Origin::Search(search) = self.origin {
+            let (chunks, tried) = (count(search.chunks, "chunk"), count(search.candidates, "candidate"));
+            field(out, "Engine", format_args!("{}, {chunks} per share", search.engine))?;
+            field(out, "Search", format_args!("{tried}; {}", search.stop))?;
+        }
+        Ok(())
+    }
+
+    /// How far the time lies above the bound. A bound of zero leaves no scale to measure that on.
+    fn gap_percent(&self) -> Option<f64> {
+        let (time, bound) = (self.report.time, self.report.bound.time);
+        (bound > Picos::ZERO || time == bound).then(|| percent((time - bound).0 as f64, bound))
+    }
+
+    fn link_use(&self) -> LinkUse {
+        let links = self.schedule.topology.working_links();
+        let busy = || links.iter().map(|link| self.report.usage.busy[link.index()].0 as f64);
+        let total = busy().fold(0.0, |sum, time| sum + time);
+        LinkUse {
+            links: links.len(),
+            used_links: busy().filter(|&time| time > 0.0).count(),
+            mean_percent: percent(total / links.len().max(1) as f64, self.report.time),
+            max_percent: percent(busy().fold(0.0, f64::max), self.report.time),
+        }
+    }
+}
+
+/// The lines that say which problem a schedule solves.
+pub fn write_job(schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
+    let (topology, job) = (schedule.topology(), &schedule.layout.job);
+    let mut parts = vec![count(topology.npus(), "NPU")];
+    if !topology.failed_npus().is_empty() {
+        parts[0] += &format!(" ({} failed)", topology.failed_npus().len());
+    }
+    if !topology.switches().is_empty() {
+        parts.push(count(topology.switches().len(), "switch"));
+    }
+    parts.extend([count(topology.working_links().len(), "link"), topology.link_model().name().to_owned()]);
+    let name = if topology.name().is_empty() { String::new() } else { printable(topology.name()) + ": " };
+    field(out, "Topology", name + &parts.join(", "))?;
+
+    let mut text = format!("{} of {} on {}", job.kind, job.size, count(job.ranks(), "rank"));
+    if job.groups.len() > 1 {
+        text += &format!(" in {} groups", job.groups.len());
+    }
+    if job.kind.has_root() {
+        text += &format!(", root {}", job.root);
+    }
+    field(out, "Collective", format_args!("{text}, {}", count(schedule.layout.chunks.len(), "chunk")))
+}
+
+/// Zero of no time at all, as on a single NPU.
+fn percent(picos: f64, whole: Picos) -> f64 {
+    if whole == Picos::ZERO { 0.0 } else { 100.0 * picos / whole.0 as f64 }
+}
+
+/// In nccl-tests' unit, with more places where a tiny message would round to zero.
+fn gigabytes_per_second(bytes_per_second: f64) -> String {
+    let places = if bytes_per_second < GIGA { 6 } else { 2 };
+    format!("{:.places$} GB/s", bytes_per_second / GIGA)
+}

@@ -1,0 +1,42 @@
+//! `tacos synth`.
+
+use super::inputs::{CollectiveArgs, FaultArgs, load_topology};
+use super::output;
+use super::results::ResultArgs;
+use super::search::{self, SearchArgs};
+use super::summary::Summary;
+use std::time::Instant;
+
+const EXAMPLES: &str = "\
+Examples:
+  tacos synth mesh-4x3 --size 12MiB --chunks 3
+  tacos synth mesh-4x3 --collective all-reduce --fail-link 0-1 -o schedule.json
+  tacos synth mesh-4x3 --format json --min-efficiency 0.8";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A topology file, `-` for standard input, or a preset that `tacos topo` lists
+    topology: String,
+    #[command(flatten)]
+    collective: CollectiveArgs,
+    #[command(flatten)]
+    faults: FaultArgs,
+    #[command(flatten)]
+    search: SearchArgs,
+    #[command(flatten)]
+    results: ResultArgs,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let options = args.search.start()?;
+    let topology = args.faults.apply(load_topology(&args.topology)?)?;
+    let collective = args.collective.load(&topology)?;
+    args.results.protect(&args.topology)?;
+    let results = args.results.prepare(&topology)?;
+
+    let began = Instant::now();
+    let solution = search::synthesize(&topology, &collective, &options)?;
+    output::note(format_args!("synthesized, verified and simulated in {:.1?}", began.elapsed()));
+    results.deliver(&Summary::of(&solution))
+}
