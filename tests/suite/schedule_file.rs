@@ -28,6 +28,13 @@ fn keys_may_come_in_any_order() {
 }
 
 #[test]
+fn numbers_and_names_may_be_spelled_other_ways() {
+    let spellings = [("1000,", "1e3,"), ("[0, 1]", "[0.0, 1.0]"), ("\"all\"", "\" All\""), ("all-reduce", "AllReduce")];
+    let text = spellings.iter().fold(ALL_REDUCE.to_owned(), |text, (plain, other)| text.replace(plain, other));
+    assert_eq!(rewritten(&text), ALL_REDUCE);
+}
+
+#[test]
 fn a_file_cut_off_anywhere_says_so() {
     for end in 1..ALL_REDUCE.trim_end().len() {
         let fault = file::parse(&ALL_REDUCE[..end]).unwrap_err();
@@ -66,6 +73,8 @@ fn bad_files_exit_2_with_the_line_and_the_fix() {
         ("5.500001", "\"5 us\"", 4, "bare number"),
         ("\"npus\": 3", "\"npus\": 4000000000", 5, "more than the limit"),
         ("\"npus\": 3", "\"npus\": -3", 7, "write a whole number"),
+        ("\"npus\": 3", "\"npus\": 2.5", 7, "write a whole number"),
+        ("\"link\": 2", "\"link\": 4294967298", 30, "write a smaller one"),
         ("pipelined", "piplined", 9, "did you mean \"pipelined\"?"),
         ("startup_us", "startup", 11, "did you mean \"startup_us\"?"),
         ("\"from\": 0, \"to\": 3", "\"from\": 0, \"to\": 4", 13, "the nodes are 0 to 3"),

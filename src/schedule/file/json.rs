@@ -96,8 +96,6 @@ fn reword(cause: &str) -> String {
         return cause.to_owned();
     };
     let wanted = match wanted {
-        "u32" => "a whole number from 0 to 4294967295",
-        "u64" => "a whole number, 0 or more",
         "f64" => "a number",
         "a sequence" => "a list",
         other => other,

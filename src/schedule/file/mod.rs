@@ -4,6 +4,7 @@ mod json;
 mod micros;
 mod read;
 mod transfers;
+mod whole;
 mod write;
 
 pub use json::Fault;

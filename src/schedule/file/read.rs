@@ -1,6 +1,7 @@
 //! Reads a schedule file. It checks that every id exists; whether the schedule works is the verifier's question.
 
 use super::json::{Fault, Piece};
+use super::whole::Whole;
 use super::{FORMAT, Micros, VERSION, transfers};
 use crate::collective::{Chunk, Collective, Job, JobError, Kind, Layout, Party};
 use crate::input::{InputError, Source, names};
@@ -49,13 +50,13 @@ struct Document<'a> {
 struct TopologyEntry<'a> {
     #[serde(default)]
     name: String,
-    npus: u32,
+    npus: Whole<u32>,
     switches: Vec<String>,
     #[serde(borrow)]
     link_model: &'a RawValue,
     links: &'a RawValue,
     #[serde(default)]
-    failed_npus: Vec<u32>,
+    failed_npus: Vec<Whole<u32>>,
     #[serde(default)]
     startup_us: Micros,
 }
@@ -63,8 +64,8 @@ struct TopologyEntry<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `from`, `to`, `bytes_per_second` and `latency_us`")]
 struct LinkEntry {
-    from: u32,
-    to: u32,
+    from: Whole<u32>,
+    to: Whole<u32>,
     bytes_per_second: f64,
     latency_us: Micros,
 }
@@ -74,10 +75,10 @@ struct LinkEntry {
 struct CollectiveEntry<'a> {
     #[serde(borrow)]
     kind: &'a RawValue,
-    size_bytes: Option<u64>,
+    size_bytes: Option<Whole<u64>>,
     #[serde(default)]
-    root: u32,
-    groups: Option<Vec<Vec<u32>>>,
+    root: Whole<u32>,
+    groups: Option<Vec<Vec<Whole<u32>>>>,
     relay: Option<bool>,
     chunks: &'a RawValue,
 }
@@ -85,17 +86,17 @@ struct CollectiveEntry<'a> {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `bytes`, `sources` and `destinations`")]
 struct ChunkEntry {
-    bytes: u64,
+    bytes: Whole<u64>,
     #[serde(default)]
-    group: u32,
+    group: Whole<u32>,
     #[serde(deserialize_with = "party")]
     sources: Party,
     #[serde(deserialize_with = "party")]
     destinations: Party,
     #[serde(default, alias = "source_offset")]
-    source_offset_bytes: u64,
+    source_offset_bytes: Whole<u64>,
     #[serde(default, alias = "destination_offset")]
-    destination_offset_bytes: u64,
+    destination_offset_bytes: Whole<u64>,
 }
 
 /// Reads a schedule file, or standard input for `-`.
@@ -134,12 +135,12 @@ pub fn parse(text: &str) -> Result<Schedule, Fault> {
 
 fn check_stamp<'a>(file: Piece<'a>, stamp: &Stamp<'a>) -> Result<(), Fault> {
     let format = stamp.format.map_or(file, |format| file.part(format));
-    if !format.parse::<String>("format").is_ok_and(|name| name.eq_ignore_ascii_case(FORMAT)) {
+    if !format.parse::<String>("format").is_ok_and(|name| names::same(&name, FORMAT)) {
         let fix = "write one with `tacos synth -o`";
         return Err(format.fault(format_args!("{NO_SCHEDULE}: it lacks \"format\": \"{FORMAT}\"; {fix}")));
     }
     let Some(version) = stamp.version.map(|version| file.part(version)) else { return Ok(()) };
-    match version.parse::<u64>("version")? {
+    match version.parse::<Whole<u64>>("version")?.0 {
         VERSION => Ok(()),
         0 => Err(version.fault(format_args!("there is no version 0; write {VERSION}"))),
         newer => Err(version.fault(format_args!(
@@ -150,7 +151,7 @@ fn check_stamp<'a>(file: Piece<'a>, stamp: &Stamp<'a>) -> Result<(), Fault> {
 
 fn read_topology(piece: Piece<'_>) -> Result<Topology, Fault> {
     let entry: TopologyEntry = piece.parse("topology")?;
-    let mut parts = Topology::builder(entry.npus);
+    let mut parts = Topology::builder(entry.npus.0);
     parts.name = entry.name;
     parts.switches = entry.switches;
     parts.failed_npus = node_ids(entry.failed_npus);
@@ -173,13 +174,13 @@ fn read_link(index: usize, piece: Piece<'_>) -> Result<Link, Fault> {
         let (least, most) = Bandwidth::RANGE.into_inner();
         piece.fault(format_args!("link {index}: `bytes_per_second` is out of range; give {least} to {most:e}"))
     })?;
-    Ok(Link { from: NodeId(from), to: NodeId(to), bandwidth, latency: latency_us.0 })
+    Ok(Link { from: NodeId(from.0), to: NodeId(to.0), bandwidth, latency: latency_us.0 })
 }
 
 fn read_layout(piece: Piece<'_>, topology: &Topology) -> Result<Layout, Fault> {
     let entry: CollectiveEntry = piece.parse("collective")?;
     let kind = read_word(piece.part(entry.kind), "collective", Kind::ALL, Kind::name)?;
-    let size = entry.size_bytes.or((kind == Kind::Custom).then_some(0));
+    let size = entry.size_bytes.map(|size| size.0).or((kind == Kind::Custom).then_some(0));
     let size = size.ok_or_else(|| piece.fault("collective: the key `size_bytes` is missing; add it"))?;
     if entry.groups.as_ref().is_some_and(Vec::is_empty) {
         return Err(piece.fault("collective: `groups` is empty; list a group, or leave the key out for all NPUs"));
@@ -189,7 +190,7 @@ fn read_layout(piece: Piece<'_>, topology: &Topology) -> Result<Layout, Fault> {
     let chunks = chunks.collect::<Result<Vec<_>, _>>()?;
 
     let mut collective = Collective::new(kind, Bytes(size));
-    collective.root = entry.root;
+    collective.root = entry.root.0;
     collective.relay = entry.relay.unwrap_or(true);
     collective.groups = entry.groups.into_iter().flatten().map(node_ids).collect();
     if kind == Kind::Custom {
@@ -206,8 +207,9 @@ fn read_layout(piece: Piece<'_>, topology: &Topology) -> Result<Layout, Fault> {
 
 fn read_chunk(index: usize, piece: Piece<'_>, kind: Kind) -> Result<Chunk, Fault> {
     let entry: ChunkEntry = piece.parse(format_args!("chunk {index}"))?;
-    let ChunkEntry { bytes, group, sources, destinations, .. } = entry;
-    let (source_offset, destination_offset) = (Bytes(entry.source_offset_bytes), Bytes(entry.destination_offset_bytes));
+    let ChunkEntry { bytes: Whole(bytes), group: Whole(group), sources, destinations, .. } = entry;
+    let (source_offset, destination_offset) =
+        (Bytes(entry.source_offset_bytes.0), Bytes(entry.destination_offset_bytes.0));
     let (bytes, furthest) = (Bytes(bytes), source_offset.max(destination_offset));
     let problem = if bytes == Bytes(0) || bytes > Bytes::LIMIT {
         JobError::Size(bytes).to_string()
@@ -231,8 +233,8 @@ fn read_word<T: Copy>(
     names::choose(what, &piece.parse::<String>(what)?, known, name).map_err(|error| piece.fault(error))
 }
 
-fn node_ids(numbers: Vec<u32>) -> Vec<NodeId> {
-    numbers.into_iter().map(NodeId).collect()
+fn node_ids(numbers: Vec<Whole<u32>>) -> Vec<NodeId> {
+    numbers.into_iter().map(|Whole(number)| NodeId(number)).collect()
 }
 
 fn party<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Party, D::Error> {
@@ -247,7 +249,7 @@ fn party<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Party, D::Error> 
 
         fn visit_str<E: Error>(self, word: &str) -> Result<Party, E> {
             let other = || E::invalid_value(serde::de::Unexpected::Str(word), &self);
-            word.eq_ignore_ascii_case("all").then_some(Party::All).ok_or_else(other)
+            names::same(word, "all").then_some(Party::All).ok_or_else(other)
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Party, A::Error> {

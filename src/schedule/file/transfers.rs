@@ -2,6 +2,7 @@
 
 use super::Micros;
 use super::json::{Fault, Piece};
+use super::whole::Whole;
 use crate::collective::ChunkId;
 use crate::input::{UnknownName, names};
 use crate::schedule::{Hop, Op, Transfers};
@@ -36,7 +37,7 @@ struct Word<'a>(#[serde(borrow)] Cow<'a, str>);
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `link` and `start_us`")]
 struct HopEntry {
-    link: u32,
+    link: Whole<u32>,
     start_us: Micros,
 }
 
@@ -102,13 +103,15 @@ impl<'de> Visitor<'de> for Entry<'_> {
         let mut op = None;
         while let Some(key) = map.next_key()? {
             match key {
-                Key::Chunks if chunks.is_empty() => map.next_value_seed(Each::new("chunk", |id| {
+                Key::Chunks if chunks.is_empty() => map.next_value_seed(Each::new("chunk", |Whole(id)| {
                     check_id("chunk", id, *chunk_count).map(|()| chunks.push(ChunkId(id)))
                 }))?,
-                Key::Hops if hops.is_empty() => map.next_value_seed(Each::new("hop", |hop: HopEntry| {
-                    check_id("link", hop.link, *link_count)
-                        .map(|()| hops.push(Hop { link: LinkId(hop.link), start: hop.start_us.0 }))
-                }))?,
+                Key::Hops if hops.is_empty() => {
+                    map.next_value_seed(Each::new("hop", |HopEntry { link: Whole(link), start_us }| {
+                        check_id("link", link, *link_count)
+                            .map(|()| hops.push(Hop { link: LinkId(link), start: start_us.0 }))
+                    }))?
+                }
                 Key::Op if op.is_none() => op = Some(parse_op(&map.next_value::<Word>()?.0).map_err(Error::custom)?),
                 Key::Chunks => return Err(Error::duplicate_field("chunks")),
                 Key::Hops => return Err(Error::duplicate_field("hops")),
