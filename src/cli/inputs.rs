@@ -17,6 +17,14 @@ pub fn load_topology(arg: &str) -> Result<Topology> {
     Ok(topology)
 }
 
+/// Refuses an output path that is the file `input`.
+pub fn protect_input(input: &str, output: Option<&Path>) -> Result<()> {
+    let file = |path: &Path| path.canonicalize().ok().filter(|path| path.is_file());
+    let same = output.and_then(file).is_some_and(|output| Some(output) == file(input.as_ref()));
+    ensure!(!same, "-o would overwrite the input {input}; give another file name");
+    Ok(())
+}
+
 /// The file or else the preset that `arg` names.
 fn find(arg: &str, presets: &[Preset]) -> Result<Option<Source>> {
     let path = Path::new(arg);

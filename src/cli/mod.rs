@@ -11,6 +11,7 @@ mod sim;
 mod summary;
 mod synth;
 mod thresholds;
+mod topo;
 mod verify;
 
 use clap::{Parser, Subcommand};
@@ -29,6 +30,8 @@ struct Cli {
 enum Command {
     /// Synthesize, verify and simulate a schedule
     Synth(synth::Args),
+    /// List the presets, or describe or convert a topology
+    Topo(topo::Args),
     /// Check a schedule file
     Verify(verify::Args),
     /// Replay a schedule, on its own fabric or a changed one
@@ -43,6 +46,7 @@ pub struct CheckFailed(pub String);
 pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Synth(args) => synth::run(&args),
+        Command::Topo(args) => topo::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Sim(args) => sim::run(&args),
     };

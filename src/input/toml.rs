@@ -39,6 +39,8 @@ fn syntax_error(source: &Source, error: &toml::de::Error) -> InputError {
         "; replace the non-breaking spaces with plain ones"
     } else if source.text.trim_start().starts_with(['{', '<']) {
         "; this looks like JSON or XML, but a TOML file is needed here"
+    } else if line.starts_with("```") {
+        "; remove the Markdown fence lines"
     } else if cause.contains("duplicate") {
         "; keep one of the two"
     } else if line.contains('=')

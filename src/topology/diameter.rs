@@ -14,7 +14,7 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashSet;
 
 /// How many links all the searches together may follow.
-const BUDGET: usize = 300_000_000;
+const BUDGET: usize = 50_000_000;
 const UNREACHED: u32 = u32::MAX;
 
 /// A fabric's diameter in links. Crossing a switch takes two.

@@ -1,8 +1,10 @@
 //! Every integration test, in one binary to save link time, and the helpers that they share.
 
 mod cli;
+mod collective_files;
 mod readme;
 mod schedule_file;
+mod topology;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
