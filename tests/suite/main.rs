@@ -3,6 +3,12 @@
 mod cli;
 mod collective_files;
 mod readme;
+#![allow(dead_code, reason = "the commands are not all registered yet")]
+
+mod fabrics;
+mod grids;
+mod judges;
+mod laws;
 mod schedule_file;
 mod topology;
 

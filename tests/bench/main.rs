@@ -1,0 +1,17 @@
+//! Times the release binary, whole process, and prints the tables of docs/performance.md.
+//!
+//! `cargo bench` runs every table; `cargo bench -- speed` runs those whose name contains the word.
+
+mod measure;
+mod speed;
+
+fn main() -> anyhow::Result<()> {
+    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let tables = [("speed", speed::table)];
+    for (name, table) in tables.into_iter().filter(|(name, _)| name.contains(&filter)) {
+        println!("## {name}\n");
+        table()?;
+        println!();
+    }
+    Ok(())
+}
