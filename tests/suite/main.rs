@@ -9,6 +9,7 @@ mod fabrics;
 mod grids;
 mod judges;
 mod laws;
+mod readme;
 mod schedule_file;
 mod topology;
 

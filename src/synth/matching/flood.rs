@@ -52,6 +52,16 @@ struct Lane {
     /// From a message's start to its arrival.
     flight: Picos,
     free_at: Picos,
+    /// Its pool, if its destination has a faster lane.
+    slow: Option<u32>,
+}
+
+/// The chunks that a slow lane has seen and not sent.
+#[derive(Clone, Default)]
+struct Pool {
+    novel: Vec<ChunkId>,
+    /// Those that a faster lane will come across too.
+    common: Vec<ChunkId>,
 }
 
 #[derive(Clone, Default)]
@@ -67,8 +77,6 @@ struct Npu {
     incoming: Range<usize>,
     /// The chunks that it neither has nor awaits.
     lacking: u64,
-    /// With at most this many lacking, a slow link may do better to stand back.
-    endgame: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -80,6 +88,7 @@ enum Event {
 struct Run {
     lanes: Vec<Lane>,
     npus: Vec<Npu>,
+    pools: Vec<Pool>,
     chunks: usize,
     /// By NPU and chunk: has it or awaits it.
     claimed: FixedBitSet,
@@ -97,17 +106,20 @@ impl Run {
             let link = topology.link(id);
             let wire = link.bandwidth.wire_time(layout.chunks[0].bytes);
             let (hold, flight) = (topology.link_model().hold(link.latency, wire), link.latency + wire);
-            Lane { id, from: link.from, to: link.to, cursor: 0, hold, flight, free_at: Picos::ZERO }
+            Lane { id, from: link.from, to: link.to, cursor: 0, hold, flight, free_at: Picos::ZERO, slow: None }
         };
         let mut lanes: Vec<_> = usable_links(topology, &layout.job).into_iter().map(lane).collect();
         let mut npus = vec![Npu { lacking: chunks as u64, ..Npu::default() }; topology.npus() as usize];
-        let mut first = 0;
+        let (mut first, mut pools) = (0, Vec::new());
         for into in lanes.chunk_by_mut(|a, b| a.to == b.to) {
             into.shuffle(&mut rng);
             into.sort_by_key(|lane| lane.flight);
-            let (npu, slowest) = (&mut npus[into[0].to.index()], into[into.len() - 1].flight);
-            npu.incoming = first..first + into.len();
-            npu.endgame = into.iter().map(|lane| lane.messages_within(slowest)).fold(0, u64::saturating_add);
+            let fastest = into[0].flight;
+            for lane in into.iter_mut().filter(|lane| lane.flight > fastest) {
+                lane.slow = Some(pools.len() as u32);
+                pools.push(Pool::default());
+            }
+            npus[into[0].to.index()].incoming = first..first + into.len();
             first += into.len();
         }
         (0..).zip(&lanes).for_each(|(index, lane)| npus[lane.from.index()].outgoing.push(index));
@@ -122,6 +134,7 @@ impl Run {
         Self {
             lanes,
             npus,
+            pools,
             chunks,
             claimed,
             events: Calendar::default(),
@@ -179,7 +192,7 @@ impl Run {
     /// Matches the free lanes into one NPU with chunks, and starts them.
     #[inline]
     fn serve(&mut self, to: NodeId, lanes: &mut [u32], now: Picos, batch: &mut Transfers) {
-        if self.npus[to.index()].endgame == 0 && lanes.len() > 1 {
+        if lanes.len() > 1 && self.lanes[lanes[lanes.len() - 1] as usize].slow.is_none() {
             lanes.swap(0, self.rng.random_range(0..lanes.len() as u32) as usize);
         }
         for &lane in &*lanes {
@@ -210,26 +223,27 @@ impl Run {
     /// Finds the lane a chunk and marks both as taken.
     #[inline]
     fn claim(&mut self, index: u32, now: Picos) -> Option<ChunkId> {
-        let Lane { from, to, .. } = self.lanes[index as usize];
-        let (row, lacking) = (to.index() * self.chunks, self.npus[to.index()].lacking);
-        if lacking == 0 {
+        let Lane { from, to, slow, .. } = self.lanes[index as usize];
+        let row = to.index() * self.chunks;
+        if self.npus[to.index()].lacking == 0 {
             return None;
         }
-        let stand_back = lacking <= self.npus[to.index()].endgame && self.others_finish_first(index, now);
-        let chunk = loop {
-            let chunk = match self.npus[from.index()].take_unsent(stand_back) {
-                Some(chunk) => chunk,
-                None => self.scan(index, row)?,
-            };
-            if !(self.claimed[row + chunk.index()] || stand_back && self.faster_lane_gets(index, chunk)) {
-                break chunk;
-            }
+        let chunk = match slow {
+            Some(pool) => self.draw(index, pool as usize, row, now)?,
+            None => self.unsent(from, row).or_else(|| self.scan(index, row))?,
         };
         self.claimed.insert(row + chunk.index());
         self.npus[to.index()].lacking -= 1;
         let lane = &mut self.lanes[index as usize];
         lane.free_at = now + lane.hold;
         Some(chunk)
+    }
+
+    /// Each link first takes a chunk that no other has, or a source's links would all carry the same ones.
+    #[inline]
+    fn unsent(&mut self, from: NodeId, row: usize) -> Option<ChunkId> {
+        let Npu { unsent, log, .. } = &mut self.npus[from.index()];
+        unsent.map(|position| log[position as usize]).find(|chunk| !self.claimed[row + chunk.index()])
     }
 
     /// Moves the lane's cursor past the next chunk that is not claimed in `row`.
@@ -242,12 +256,34 @@ impl Run {
         found.map(|at| unseen[at])
     }
 
+    /// Slow links side by side would all take the same oldest chunk, so they draw at random,
+    /// and first among the chunks that no faster lane will come across.
+    fn draw(&mut self, index: u32, pool: usize, row: usize, now: Picos) -> Option<ChunkId> {
+        let lane = &mut self.lanes[index as usize];
+        let unseen = self.npus[lane.from.index()].since(lane.cursor);
+        lane.cursor += unseen.len() as u32;
+        self.pools[pool].novel.extend(unseen.iter().filter(|chunk| !self.claimed[row + chunk.index()]));
+        while let Some(chunk) = take_random(&mut self.pools[pool].novel, &mut self.rng) {
+            if self.claimed[row + chunk.index()] {
+                continue;
+            }
+            if !self.faster_lane_gets(index, chunk) {
+                return Some(chunk);
+            }
+            self.pools[pool].common.push(chunk);
+        }
+        if self.pools[pool].common.is_empty() || self.others_finish_first(index, now) {
+            return None;
+        }
+        std::iter::from_fn(|| self.pools[pool].common.pop()).find(|chunk| !self.claimed[row + chunk.index()])
+    }
+
     /// Gives an unmatched lane the chunk of a lane that can take another: an augmenting path of length three.
     fn swap(&mut self, index: u32, cursor: u32, now: Picos) -> bool {
         let Lane { from, flight, hold, .. } = self.lanes[index as usize];
         for position in 0..self.matched.len().min(MAX_SWAPS) {
             let (other, chunk) = self.matched[position];
-            if self.lanes[other as usize].flight >= flight
+            if self.lanes[other as usize].flight == flight
                 && self.npus[from.index()].since(cursor).contains(&chunk)
                 && let Some(second) = self.claim(other, now)
             {
@@ -268,7 +304,6 @@ impl Run {
         messages.fold(0, u64::saturating_add) >= self.npus[lane.to.index()].lacking
     }
 
-    /// A chunk may be passed over only if a faster lane is sure to come across it.
     fn faster_lane_gets(&self, index: u32, chunk: ChunkId) -> bool {
         self.faster_lanes(&self.lanes[index as usize])
             .any(|other| self.claimed[other.from.index() * self.chunks + chunk.index()])
@@ -293,12 +328,6 @@ impl Npu {
         &self.log[(cursor - self.dropped) as usize..]
     }
 
-    /// Each link first takes a chunk that no other has, or a source's links would all carry the same ones.
-    #[inline]
-    fn take_unsent(&mut self, stand_back: bool) -> Option<ChunkId> {
-        if stand_back { None } else { self.unsent.next().map(|position| self.log[position as usize]) }
-    }
-
     /// Makes room in a full log if half of it is behind every cursor.
     #[cold]
     fn drop_passed(&mut self, lanes: &[Lane]) {
@@ -309,6 +338,10 @@ impl Npu {
             self.dropped += passed as u32;
         }
     }
+}
+
+fn take_random(chunks: &mut Vec<ChunkId>, rng: &mut Xoshiro256PlusPlus) -> Option<ChunkId> {
+    (!chunks.is_empty()).then(|| chunks.swap_remove(rng.random_range(0..chunks.len() as u32) as usize))
 }
 
 /// Sorts distinct lanes: through a bit set when many are ready, as on a regular fabric.
