@@ -2,9 +2,6 @@
 
 mod cli;
 mod collective_files;
-mod readme;
-#![allow(dead_code, reason = "the commands are not all registered yet")]
-
 mod fabrics;
 mod grids;
 mod judges;
