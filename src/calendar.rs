@@ -19,7 +19,7 @@ impl<T> Default for Calendar<T> {
 }
 
 impl<T> Calendar<T> {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, at: Picos, event: T) {
         if at != self.open.0 || self.open.1.is_empty() {
             self.reopen(at);
@@ -27,6 +27,7 @@ impl<T> Calendar<T> {
         self.open.1.push(event);
     }
 
+    #[inline(never)]
     fn reopen(&mut self, at: Picos) {
         let bucket = self.instants.remove(&at).or_else(|| self.spare.pop()).unwrap_or_default();
         let (before, events) = std::mem::replace(&mut self.open, (at, bucket));

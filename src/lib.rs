@@ -22,6 +22,7 @@
 
 mod calendar;
 mod memory;
+mod prefetch;
 
 #[doc(hidden)]
 pub mod bound;

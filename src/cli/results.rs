@@ -1,12 +1,13 @@
 //! Hands over a finished schedule: the file, the report and the verdict on the thresholds.
 
+use super::inputs::protect_input;
 use super::output::{self, Format};
 use super::output_file::OutputFile;
 use super::schedule_table::TableArgs;
 use super::summary::Summary;
 use super::thresholds::Thresholds;
 use anyhow::ensure;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use tacos::schedule::file;
 use tacos::topology::Topology;
 
@@ -49,10 +50,7 @@ impl ResultArgs {
 
     /// Refuses to write the schedule over an input that is no schedule.
     pub fn protect(&self, input: &str) -> anyhow::Result<()> {
-        let file = |path: &Path| path.canonicalize().ok().filter(|path| path.is_file());
-        let same = self.output.as_deref().and_then(file).is_some_and(|output| Some(output) == file(input.as_ref()));
-        ensure!(!same, "-o would overwrite the input {input}; give another file name");
-        Ok(())
+        protect_input(input, self.output.as_deref())
     }
 }
 

@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let options = args.search.start()?;
     let topology = args.faults.apply(load_topology(&args.topology)?)?;
     let collective = args.collective.load(&topology)?;
-    args.results.protect(&args.topology)?;
+    [&args.topology].into_iter().chain(&args.collective.file).try_for_each(|input| args.results.protect(input))?;
     let results = args.results.prepare(&topology)?;
 
     let began = Instant::now();

@@ -187,6 +187,9 @@ impl Layout {
     /// The size of a message that carries `chunks`.
     #[inline]
     pub fn bytes(&self, chunks: &[ChunkId]) -> Bytes {
-        chunks.iter().map(|&id| self.chunk(id).bytes).sum()
+        match chunks {
+            &[only] => self.chunk(only).bytes,
+            _ => chunks.iter().map(|&id| self.chunk(id).bytes).sum(),
+        }
     }
 }

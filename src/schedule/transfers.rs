@@ -85,7 +85,7 @@ impl Transfers {
     /// The most hops, and the most chunk entries, in one list. Whoever fills one checks it first.
     pub const LIMIT: usize = u32::MAX as usize;
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, op: Op, chunks: &[ChunkId], hops: &[Hop]) {
         debug_assert!(!chunks.is_empty() && !hops.is_empty());
         self.chunks.extend_from_slice(chunks);

@@ -18,8 +18,13 @@ impl<'a> WireTimes<'a> {
     pub fn of(&mut self, link: LinkId, bytes: Bytes) -> Picos {
         let last = &mut self.last[link.index()];
         if last.0 != bytes {
-            *last = (bytes, self.topology.link(link).bandwidth.wire_time(bytes));
+            *last = (bytes, Self::compute(self.topology, link, bytes));
         }
         last.1
+    }
+
+    #[inline(never)]
+    fn compute(topology: &Topology, link: LinkId, bytes: Bytes) -> Picos {
+        topology.link(link).bandwidth.wire_time(bytes)
     }
 }

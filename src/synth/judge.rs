@@ -11,6 +11,9 @@ use std::sync::mpsc;
 /// Batches that the engine may run ahead of the judges.
 const QUEUE: usize = 8;
 
+/// How many transfers ahead the verifier is told what comes.
+const AHEAD: usize = 12;
+
 /// A schedule with the simulator's times.
 pub struct Timed {
     pub schedule: Schedule,
@@ -50,6 +53,9 @@ fn stream(
     let (mut done, mut verdict) = (0, Ok(()));
     let mut judge = |batch: &mut Transfers| {
         verdict = (done..).zip(batch.iter()).try_for_each(|(index, transfer)| {
+            if index - done + AHEAD < batch.len() {
+                verifier.expect(batch.get(index - done + AHEAD));
+            }
             simulator.push(transfer);
             verifier.push(index, transfer)
         });

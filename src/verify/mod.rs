@@ -82,6 +82,12 @@ impl<'a> Verifier<'a> {
         })
     }
 
+    /// Says that `transfer` comes soon. It changes nothing but the cache.
+    #[inline]
+    pub fn expect(&self, transfer: Transfer<'_>) {
+        self.values.prefetch(transfer.sender(self.topology), transfer.chunks[0]);
+    }
+
     #[inline]
     pub fn push(&mut self, index: usize, transfer: Transfer<'_>) -> Result<(), Violation> {
         let at = transfer.start();

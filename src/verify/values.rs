@@ -12,6 +12,7 @@
 
 use super::Violation;
 use crate::collective::{ChunkId, Layout};
+use crate::prefetch::prefetch_bit;
 use crate::topology::{NodeId, Topology};
 use fixedbitset::FixedBitSet;
 
@@ -36,7 +37,7 @@ const ONE_SOURCE: u32 = u32::MAX;
 pub struct Values<'a> {
     layout: &'a Layout,
     npus: usize,
-    /// By chunk and NPU, for chunks with one source.
+    /// By NPU and chunk, for chunks with one source.
     held: FixedBitSet,
     /// Each chunk's row of `cells`, or `ONE_SOURCE`.
     rows: Vec<u32>,
@@ -82,9 +83,19 @@ impl<'a> Values<'a> {
     }
 
     #[inline]
+    fn bit(&self, npu: NodeId, chunk: ChunkId) -> usize {
+        npu.index() * self.rows.len() + chunk.index()
+    }
+
+    #[inline]
+    pub fn prefetch(&self, npu: NodeId, chunk: ChunkId) {
+        prefetch_bit(&self.held, self.bit(npu, chunk));
+    }
+
+    #[inline]
     pub fn read(&self, npu: NodeId, chunk: ChunkId) -> Option<Value> {
         match self.rows[chunk.index()] {
-            ONE_SOURCE => self.held.contains(chunk.index() * self.npus + npu.index()).then_some(Value::WHOLE),
+            ONE_SOURCE => self.held.contains(self.bit(npu, chunk)).then_some(Value::WHOLE),
             row => Some(self.cells[row as usize * self.npus + npu.index()]).filter(|&value| value != Value::NOTHING),
         }
     }
@@ -92,7 +103,7 @@ impl<'a> Values<'a> {
     #[inline]
     pub fn replace(&mut self, npu: NodeId, chunk: ChunkId, value: Value) {
         match self.rows[chunk.index()] {
-            ONE_SOURCE => self.held.insert(chunk.index() * self.npus + npu.index()),
+            ONE_SOURCE => self.held.insert(self.bit(npu, chunk)),
             row => self.cells[row as usize * self.npus + npu.index()] = value,
         }
     }

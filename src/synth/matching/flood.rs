@@ -7,6 +7,7 @@
 use super::{origins, usable_links};
 use crate::calendar::Calendar;
 use crate::collective::{ChunkId, Layout};
+use crate::prefetch::{prefetch, prefetch_bit};
 use crate::schedule::{Generator, Hop, Op, Transfers};
 use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::Picos;
@@ -19,6 +20,9 @@ use std::sync::Arc;
 
 /// Transfers per batch: enough to hide the hand-over, few enough to stay in cache.
 const BATCH: usize = 4096;
+
+/// How many lanes ahead memory is asked for.
+const AHEAD: usize = 8;
 
 /// How many of a destination's other links an unmatched link asks for their chunk.
 const MAX_SWAPS: usize = 8;
@@ -150,12 +154,14 @@ impl Run {
         let mut marks = FixedBitSet::with_capacity(self.lanes.len());
         loop {
             sort_lanes(&mut ready, &mut marks);
-            let mut rest = &mut ready[..];
+            let mut rest = &ready[..];
             while let Some(&first) = rest.first() {
                 let to = self.lanes[first as usize].to;
                 let end = self.npus[to.index()].incoming.end as u32;
                 let into;
-                (into, rest) = rest.split_at_mut(rest.iter().take_while(|&&lane| lane < end).count());
+                let count = rest.iter().take_while(|&&lane| lane < end).count();
+                (0..count).for_each(|at| self.look_ahead(&rest[at..]));
+                (into, rest) = rest.split_at(count);
                 self.serve(to, into, now, &mut batch);
                 if batch.len() >= BATCH {
                     take(&mut batch)?;
@@ -166,6 +172,24 @@ impl Run {
             let Some(next) = self.events.pop(Picos::NEVER, &mut due) else { return take(&mut batch) };
             now = next;
             due.iter().for_each(|&event| self.land(event, &mut ready));
+        }
+    }
+
+    /// Prefetches the log of a lane far down the queue, and the bits that a nearer one will test.
+    #[inline(always)]
+    fn look_ahead(&self, queue: &[u32]) {
+        if let Some(&index) = queue.get(2 * AHEAD) {
+            let lane = &self.lanes[index as usize];
+            let unseen = self.npus[lane.from.index()].since(lane.cursor);
+            prefetch(unseen, 0);
+            prefetch(unseen, 6);
+        }
+        if let Some(&index) = queue.get(AHEAD) {
+            let lane = &self.lanes[index as usize];
+            if let Some(next) = self.npus[lane.from.index()].since(lane.cursor).first_chunk::<4>() {
+                next.iter()
+                    .for_each(|chunk| prefetch_bit(&self.claimed, lane.to.index() * self.chunks + chunk.index()));
+            }
         }
     }
 
@@ -191,11 +215,8 @@ impl Run {
 
     /// Matches the free lanes into one NPU with chunks, and starts them.
     #[inline]
-    fn serve(&mut self, to: NodeId, lanes: &mut [u32], now: Picos, batch: &mut Transfers) {
-        if lanes.len() > 1 && self.lanes[lanes[lanes.len() - 1] as usize].slow.is_none() {
-            lanes.swap(0, self.rng.random_range(0..lanes.len() as u32) as usize);
-        }
-        for &lane in &*lanes {
+    fn serve(&mut self, to: NodeId, lanes: &[u32], now: Picos, batch: &mut Transfers) {
+        for &lane in lanes {
             let cursor = self.lanes[lane as usize].cursor;
             match self.claim(lane, now) {
                 Some(chunk) => self.matched.push((lane, chunk)),
@@ -210,7 +231,7 @@ impl Run {
                 self.npus[self.lanes[lane as usize].from.index()].hungry.push(lane);
             }
         }
-        for (index, chunk) in self.matched.drain(..) {
+        for &(index, chunk) in &self.matched {
             let lane = &self.lanes[index as usize];
             if lane.hold != lane.flight {
                 self.events.push(lane.free_at, Event::Free(index));
@@ -218,10 +239,13 @@ impl Run {
             self.events.push(now + lane.flight, Event::Arrive(index, chunk));
             batch.push(Op::Copy, &[chunk], &[Hop { link: lane.id, start: now }]);
         }
+        self.matched.clear();
+        let log = &self.npus[to.index()].log;
+        prefetch(log, log.len());
     }
 
     /// Finds the lane a chunk and marks both as taken.
-    #[inline]
+    #[inline(always)]
     fn claim(&mut self, index: u32, now: Picos) -> Option<ChunkId> {
         let Lane { from, to, slow, .. } = self.lanes[index as usize];
         let row = to.index() * self.chunks;
@@ -258,6 +282,7 @@ impl Run {
 
     /// Slow links side by side would all take the same oldest chunk, so they draw at random,
     /// and first among the chunks that no faster lane will come across.
+    #[inline(never)]
     fn draw(&mut self, index: u32, pool: usize, row: usize, now: Picos) -> Option<ChunkId> {
         let lane = &mut self.lanes[index as usize];
         let unseen = self.npus[lane.from.index()].since(lane.cursor);
