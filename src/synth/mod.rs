@@ -1,6 +1,8 @@
 //! The engines, and the search that chooses among their schedules.
 
 mod error;
+#[allow(dead_code, reason = "the search does not call it yet")]
+mod gossip;
 mod judge;
 mod matching;
 mod mirror;
