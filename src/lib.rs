@@ -25,6 +25,8 @@ mod memory;
 mod prefetch;
 
 #[doc(hidden)]
+pub mod baseline;
+#[doc(hidden)]
 pub mod bound;
 #[doc(hidden)]
 pub mod collective;
@@ -47,6 +49,7 @@ pub mod verify;
 
 #[doc(inline)]
 pub use {
+    baseline::{Algorithm, Mismatch},
     bound::Bound,
     collective::{Chunking, Collective, JobError, Kind},
     report::Report,

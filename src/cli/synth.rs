@@ -6,11 +6,13 @@ use super::results::ResultArgs;
 use super::search::{self, SearchArgs};
 use super::summary::Summary;
 use std::time::Instant;
+use tacos::Algorithm;
 
 const EXAMPLES: &str = "\
 Examples:
   tacos synth mesh-4x3 --size 12MiB --chunks 3
   tacos synth mesh-4x3 --collective all-reduce --fail-link 0-1 -o schedule.json
+  tacos synth dgx1 all-reduce --algorithm ring
   tacos synth mesh-4x3 --format json --min-efficiency 0.8";
 
 #[derive(clap::Args)]
@@ -24,12 +26,17 @@ pub struct Args {
     faults: FaultArgs,
     #[command(flatten)]
     search: SearchArgs,
+    /// Use a textbook algorithm in place of the search: ring, bidirectional-ring, direct,
+    /// recursive-halving-doubling, double-binary-tree or dimension-by-dimension
+    #[arg(long, value_name = "NAME", help_heading = "Search")]
+    algorithm: Option<Algorithm>,
     #[command(flatten)]
     results: ResultArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let options = args.search.start()?;
+    let mut options = args.search.start()?;
+    options.algorithm = args.algorithm;
     let topology = args.faults.apply(load_topology(&args.topology)?)?;
     let collective = args.collective.load(&topology)?;
     [&args.topology].into_iter().chain(&args.collective.file).try_for_each(|input| args.results.protect(input))?;

@@ -1,5 +1,6 @@
 //! Why synthesis fails.
 
+use crate::baseline::{Algorithm, Mismatch};
 use crate::collective::JobError;
 use crate::sim::SimError;
 use crate::topology::NodeId;
@@ -13,6 +14,8 @@ use crate::verify::Violation;
 pub enum SynthError {
     #[error(transparent)]
     Job(#[from] JobError),
+    #[error("{algorithm} does not apply: {reason}; choose another algorithm, or leave --algorithm out")]
+    NotApplicable { algorithm: Algorithm, reason: Mismatch },
     #[error(
         "NPU {to} cannot be reached from NPU {from}{}; add or restore a link, or leave NPU {lost} out with --ranks",
         if *.relay { "" } else { " without a relay from outside the group" }

@@ -8,9 +8,11 @@ mod matching;
 mod mirror;
 mod reach;
 mod search;
+pub mod textbook;
 
 pub use error::SynthError;
 
+use crate::baseline::Algorithm;
 use crate::collective::{Collective, Job};
 use crate::report::Report;
 use crate::schedule::Schedule;
@@ -39,6 +41,8 @@ pub struct Options {
     pub seed: u64,
     /// How much work to spend.
     pub effort: Effort,
+    /// A textbook algorithm to use in place of the search. It takes no notice of the seed or the effort.
+    pub algorithm: Option<Algorithm>,
 }
 
 /// Why the search stopped.
@@ -114,5 +118,8 @@ pub fn synthesize_with_progress(
 ) -> Result<Solution, SynthError> {
     let job = Job::new(collective, topology)?;
     reach::check(topology, &job)?;
+    if let Some(algorithm) = options.algorithm {
+        return textbook::run(&Arc::new(topology.clone()), &job, collective.chunks, algorithm);
+    }
     search::run(Arc::new(topology.clone()), &job, collective.chunks, options, progress)
 }

@@ -8,6 +8,7 @@ mod judges;
 mod laws;
 mod readme;
 mod schedule_file;
+mod textbook;
 mod topology;
 
 use std::path::{Path, PathBuf};
