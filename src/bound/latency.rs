@@ -2,7 +2,7 @@
 
 use super::Bound;
 use crate::collective::{Job, Kind};
-use crate::topology::{NodeId, Topology};
+use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::Picos;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -28,15 +28,22 @@ pub fn bound(topology: &Topology, job: &Job) -> Option<Bound> {
     let links = topology.links().len();
     let searches = if trips.len() * links <= BUDGET { trips.len() } else { 4 };
     let farthest = |&(from, destinations): &(NodeId, &[NodeId])| {
-        let distance = distances(topology, from);
+        let (distance, _) = shortest_paths(topology, from);
         destinations.iter().map(|&to| (distance[to.index()], Reverse(from), Reverse(to))).max()
     };
     let tried = trips.iter().step_by(trips.len().div_ceil(searches.max(1)).max(1));
     let (time, Reverse(from), Reverse(to)) = tried.filter_map(farthest).max().filter(|trip| trip.0 > Picos::ZERO)?;
-    Some(Bound { time, bottleneck: format!("the latency of the shortest path from NPU {from} to NPU {to}") })
+    if time == Picos::NEVER {
+        return Some(Bound::new(time, format!("no path leads from NPU {from} to NPU {to}"), Vec::new()));
+    }
+    let (_, via) = shortest_paths(topology, from);
+    let path = std::iter::successors(via[to.index()], |&link| via[topology.link(link).from.index()]);
+    Some(Bound::new(time, format!("the latency of the shortest path from NPU {from} to NPU {to}"), path.collect()))
 }
 
-fn distances(topology: &Topology, from: NodeId) -> Vec<Picos> {
+/// Each node's latency from `from`, and the last link on the way there.
+fn shortest_paths(topology: &Topology, from: NodeId) -> (Vec<Picos>, Vec<Option<LinkId>>) {
+    let mut via = vec![None; topology.nodes()];
     let mut distance = vec![Picos::NEVER; topology.nodes()];
     distance[from.index()] = Picos::ZERO;
     let mut heap = BinaryHeap::from([Reverse((Picos::ZERO, from))]);
@@ -44,12 +51,14 @@ fn distances(topology: &Topology, from: NodeId) -> Vec<Picos> {
         if so_far > distance[node.index()] {
             continue;
         }
-        for link in topology.outgoing(node).iter().map(|&id| topology.link(id)) {
+        for &id in topology.outgoing(node) {
+            let link = topology.link(id);
             if so_far + link.latency < distance[link.to.index()] {
                 distance[link.to.index()] = so_far + link.latency;
+                via[link.to.index()] = Some(id);
                 heap.push(Reverse((so_far + link.latency, link.to)));
             }
         }
     }
-    distance
+    (distance, via)
 }

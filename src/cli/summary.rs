@@ -36,6 +36,7 @@ struct Json<'a> {
     time_us: f64,
     lower_bound_us: f64,
     bottleneck: &'a str,
+    bound_exhaustive: bool,
     gap_percent: Option<f64>,
     efficiency: f64,
     algbw_gb_per_s: f64,
@@ -82,6 +83,7 @@ impl<'a> Summary<'a> {
             time_us: report.time.micros(),
             lower_bound_us: report.bound.time.micros(),
             bottleneck: &report.bound.bottleneck,
+            bound_exhaustive: report.bound.exhaustive,
             gap_percent: self.gap_percent(),
             efficiency: report.efficiency(),
             algbw_gb_per_s: report.algbw / GIGA,
@@ -121,6 +123,9 @@ impl<'a> Summary<'a> {
         }
         if report.usage.peak_scratch.0 > 0 {
             field(out, "Peak scratch", report.usage.peak_scratch)?;
+        }
+        if !report.bound.exhaustive {
+            field(out, "Bound search", "partial: the bound holds, but a higher one may exist")?;
         }
         if let Origin::Search(search) = self.origin {
             let (chunks, tried) = (count(search.chunks, "chunk"), count(search.candidates, "candidate"));
