@@ -1,5 +1,6 @@
 //! `tacos sim`.
 
+use super::critical_path::CriticalPathArgs;
 use super::inputs::{FaultArgs, load_topology};
 use super::results::ResultArgs;
 use super::summary::{Origin, Summary};
@@ -12,6 +13,7 @@ use tacos::sim;
 const EXAMPLES: &str = "\
 Examples:
   tacos sim schedule.json --npu 3
+  tacos sim schedule.json --critical-path
   tacos sim schedule.json --slow-link 0-1=0.5 --max-time 20ms
   tacos sim schedule.json --topology faster.toml -o retimed.json";
 
@@ -25,6 +27,9 @@ pub struct Args {
     topology: Option<String>,
     #[command(flatten)]
     faults: FaultArgs,
+    // Before `results`, which takes the output flags that both read.
+    #[command(flatten)]
+    critical_path: CriticalPathArgs,
     #[command(flatten)]
     results: ResultArgs,
 }
@@ -47,9 +52,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         sim::simulate_on(&written, Arc::new(topology))
     };
     let schedule = replayed.with_context(|| format!("cannot replay {}", args.schedule.name()))?;
-    results.deliver(&Summary {
-        schedule: &schedule,
-        report: &Report::of(&schedule),
-        origin: Origin::File(written.time()),
-    })
+    let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin: Origin::File(written.time()) };
+    if args.critical_path.wanted { args.critical_path.deliver(&summary) } else { results.deliver(&summary) }
 }

@@ -1,10 +1,12 @@
 //! The link simulator. It keeps a schedule's dependencies and each link's order, and starts every hop
 //! as early as they allow.
 
+mod critical;
 mod lockstep;
 mod replay;
 mod usage;
 
+pub use critical::{Cause, Step, critical_path};
 pub(crate) use lockstep::Lockstep;
 pub use usage::Usage;
 
