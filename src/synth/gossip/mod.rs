@@ -52,7 +52,7 @@ pub fn work(topology: &Topology, job: &Job, chunking: Chunking) -> u64 {
     let rumours = rumours(job) as f64 * pieces;
     let merged = links * 2.0 * (npus.log2() + weight(topology, job) * rumours.sqrt());
     let messages =
-        if topology.link_model() == LinkModel::Pipelined { npus * rumours } else { merged.min(npus * rumours) };
+        if topology.link_model() == LinkModel::Pipelined { 2.0 * npus * rumours } else { merged.min(npus * rumours) };
     let receivers = if topology.switches().is_empty() { 1.0 } else { npus };
     let flood = messages * (400.0 + receivers * (15.0 + rumours / 16.0)) + npus * (rumours + receivers) * 80.0;
     let phases = if job.kind == Kind::AllReduce { 2.0 } else { 1.0 };

@@ -49,7 +49,7 @@ pub struct Rule {
 
 impl Rule {
     /// How many rules are fixed. Later ones are drawn at random.
-    pub const FIXED: u32 = 9;
+    pub const FIXED: u32 = 10;
 
     /// Up to this many NPUs, a pipelined link answers every arrival at once.
     const MAX_EAGER_NPUS: u32 = 64;
@@ -79,23 +79,34 @@ impl Rule {
         };
         let most = Self::pieces(weight);
         let cut = Self { pieces: most, cap: cap.min(1.5 * weight.sqrt().max(1.0)), ..base };
+        let brief = |share| if most > 1 { weight * share } else { f64::MAX };
         match number {
             0 if weight > 0.5 => cut,
             0 => base,
             1 => Self { crossing: Often, ..base },
             2 => Self { crossing: Blind, shares: false, patience: 0.0, ..base },
             3 => Self { far: 0.0, defers: false, patience: 0.0, ..cut },
-            4 => Self { crossing: Often, ties: Paired, patience: patience(1.05), ..base },
+            4 => Self { crossing: Often, ties: Paired, far: 4.0, patience: 0.0, defers: false, shares: false, ..base },
             5 => Self { crossing: Often, far: 0.1, patience: patience(0.1), ..base },
             6 => Self {
-                crossing: Often,
-                patience: 0.0,
-                opening_cap: if most > 1 { weight * 0.6 } else { f64::MAX },
+                crossing: Blind,
+                patience: patience(0.5),
+                opening_cap: brief(0.75),
+                shares: false,
                 pieces: most.min(2),
                 ..base
             },
             7 => Self { ties: Random, patience: 0.0, ..cut },
             8 => Self { ties: Paired, cap: cap.min(weight.sqrt().max(1.0)), ..cut },
+            9 => Self {
+                crossing: Often,
+                patience: 0.0,
+                cap: cap.min(1.25 * weight.sqrt().max(1.0)),
+                opening_cap: brief(0.5),
+                shares: false,
+                pieces: most.min(5),
+                ..base
+            },
             _ => {
                 let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
                 let pieces = random.random_range(1..=most).max(random.random_range(1..=most));
@@ -106,7 +117,7 @@ impl Rule {
                     far: [0.0, 0.1, 0.3, 1.0, 4.0][random.random_range(0..5)],
                     patience: patience([0.0, 0.05, 0.2, 0.5, 0.8, 1.05][random.random_range(0..6)]),
                     cap: if random.random_bool(0.3) { cap } else { capped },
-                    opening_cap: if most > 1 { weight * random.random_range(0.1..2.0) } else { f64::MAX },
+                    opening_cap: if most > 1 { brief(random.random_range(0.1..2.0)) } else { f64::MAX },
                     defers: random.random_bool(0.6),
                     shares: random.random_bool(0.8),
                     pieces,
