@@ -31,6 +31,8 @@ pub mod bound;
 #[doc(hidden)]
 pub mod collective;
 #[doc(hidden)]
+pub mod compare;
+#[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
 pub mod report;

@@ -1,5 +1,6 @@
 //! The command line: one file per command, and one per piece that commands share.
 
+mod compare;
 mod critical_path;
 mod inputs;
 mod output;
@@ -37,6 +38,8 @@ enum Command {
     Verify(verify::Args),
     /// Replay a schedule, on its own fabric or a changed one
     Sim(sim::Args),
+    /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures
+    Compare(compare::Args),
 }
 
 /// A check that failed on good input. It exits with 1, and every other error with 2.
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
         Command::Topo(args) => topo::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Sim(args) => sim::run(&args),
+        Command::Compare(args) => compare::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::error(format_args!("{error:#}"));

@@ -12,9 +12,9 @@ pub struct SearchArgs {
     /// Seed of the search; one seed gives the same schedule at any thread count
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     seed: u64,
-    /// How much work to spend on a faster schedule
-    #[arg(long, value_name = "LEVEL", default_value = "normal", ignore_case = true)]
-    effort: EffortLevel,
+    /// How much work to spend on a faster schedule [default: normal]
+    #[arg(long, value_name = "LEVEL", ignore_case = true)]
+    effort: Option<EffortLevel>,
     /// Worker threads [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), allow_negative_numbers = true)]
     threads: Option<u16>,
@@ -30,6 +30,11 @@ enum EffortLevel {
 impl SearchArgs {
     /// Applies `--threads` and returns the other settings. Call it once, before any parallel work.
     pub fn start(&self) -> anyhow::Result<Options> {
+        self.start_at(Effort::Normal)
+    }
+
+    /// As [`Self::start`], with another effort for when `--effort` is not given.
+    pub fn start_at(&self, effort: Effort) -> anyhow::Result<Options> {
         if let Some(threads) = self.threads {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
             pool.build_global().with_context(|| format!("cannot start {threads} threads; lower --threads"))?;
@@ -37,9 +42,10 @@ impl SearchArgs {
         let mut options = Options::default();
         options.seed = self.seed;
         options.effort = match self.effort {
-            EffortLevel::Quick => Effort::Quick,
-            EffortLevel::Normal => Effort::Normal,
-            EffortLevel::Thorough => Effort::Thorough,
+            None => effort,
+            Some(EffortLevel::Quick) => Effort::Quick,
+            Some(EffortLevel::Normal) => Effort::Normal,
+            Some(EffortLevel::Thorough) => Effort::Thorough,
         };
         Ok(options)
     }

@@ -3,6 +3,7 @@
 mod bounds;
 mod cli;
 mod collective_files;
+mod compare;
 mod critical_path;
 mod fabrics;
 mod grids;

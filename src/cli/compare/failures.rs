@@ -1,0 +1,99 @@
+//! Prints what the loss of each cable costs.
+
+use super::{print_csv, title, write_table};
+use crate::cli::output::{self, Format};
+use serde::Serialize;
+use serde_json::json;
+use std::io::{self, Write};
+use tacos::compare::{Cable, Failures, Loss, Outcome};
+use tacos::{Collective, Kind, Picos, Topology};
+
+/// Ends are numbers, as in the schedule file, so no CSV cell holds a user's text.
+#[derive(Serialize)]
+struct Row {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cable: Option<String>,
+    from: u32,
+    to: u32,
+    link: u32,
+    reverse_link: Option<u32>,
+    disconnects: bool,
+    time_us: Option<f64>,
+    time_change_percent: Option<f64>,
+    lower_bound_us: Option<f64>,
+    bound_change_percent: Option<f64>,
+}
+
+fn change(before: Picos, after: Picos) -> Option<f64> {
+    let percent = if before == after { 0.0 } else { (after.0 as f64 / before.0 as f64 - 1.0) * 100.0 };
+    percent.is_finite().then_some(percent)
+}
+
+pub fn print(topology: &Topology, collective: &Collective, found: &Failures, format: Format) -> anyhow::Result<()> {
+    let Failures { intact, losses } = found;
+    let row = |&(cable, loss): &(Cable, Loss)| {
+        let outcome = if let Loss::Survived(outcome) = loss { Some(outcome) } else { None };
+        Row {
+            cable: (format == Format::Json).then(|| cable.label(topology)),
+            from: topology.link(cable.link).from.0,
+            to: topology.link(cable.link).to.0,
+            link: cable.link.0,
+            reverse_link: cable.reverse.map(|id| id.0),
+            disconnects: outcome.is_none(),
+            time_us: outcome.map(|outcome| outcome.time.micros()),
+            time_change_percent: outcome.and_then(|outcome| change(intact.time, outcome.time)),
+            lower_bound_us: outcome.map(|outcome| outcome.bound.micros()),
+            bound_change_percent: outcome.and_then(|outcome| change(intact.bound, outcome.bound)),
+        }
+    };
+    let rows: Vec<_> = losses.iter().map(row).collect();
+    let size = (collective.kind != Kind::Custom).then_some(collective.size);
+    match format {
+        Format::Table => output::print(|out| {
+            let size = size.map(|size| format!("{size} ")).unwrap_or_default();
+            writeln!(out, "Simulated time of {size}{} without each cable\n", title(topology, collective))?;
+            table(topology, found, out)
+        }),
+        Format::Csv => print_csv(&rows),
+        Format::Json => output::print_json(&json!({
+            "topology": topology.name(),
+            "npus": topology.npus(),
+            "collective": collective.kind.name(),
+            "size_bytes": size.map(|size| size.0),
+            "time_us": intact.time.micros(),
+            "lower_bound_us": intact.bound.micros(),
+            "failures": rows,
+        })),
+    }
+}
+
+fn table(topology: &Topology, Failures { intact, losses }: &Failures, out: &mut dyn Write) -> io::Result<()> {
+    let percent = |before, after| change(before, after).map_or("-".into(), |percent| format!("{percent:+.1}%"));
+    let name = |cable: Cable| output::printable(&cable.label(topology));
+    let mut rows = vec![
+        ["Lost cable", "Bandwidth", "Time", "Change", "Lower bound", "Change"].map(String::from).to_vec(),
+        ["none", "", &intact.time.to_string(), "", &intact.bound.to_string(), ""].map(String::from).to_vec(),
+    ];
+    let mut fatal = Vec::new();
+    for &(cable, loss) in losses {
+        match loss {
+            Loss::Disconnected { from, to } => fatal.push((cable, from, to)),
+            Loss::Survived(Outcome { time, bound }) => rows.push(vec![
+                name(cable),
+                topology.link(cable.link).bandwidth.to_string(),
+                time.to_string(),
+                percent(intact.time, time),
+                bound.to_string(),
+                percent(intact.bound, bound),
+            ]),
+        }
+    }
+    write_table(rows, 1, out)?;
+    if fatal.is_empty() {
+        return writeln!(out, "\nNo single cable disconnects the job.");
+    }
+    writeln!(out, "\nThe job cannot run without {}:", output::count(fatal.len(), "cable"))?;
+    fatal
+        .into_iter()
+        .try_for_each(|(cable, from, to)| writeln!(out, "  {}: NPU {from} would not reach NPU {to}", name(cable)))
+}
