@@ -1,6 +1,7 @@
 //! The order that the written times impose on the data. Whatever retimes or executes a schedule keeps it.
 
 use super::{Op, Transfers};
+use crate::buckets::group;
 use crate::collective::Layout;
 use crate::topology::Topology;
 use crate::units::Picos;
@@ -122,20 +123,4 @@ impl Dependencies {
     pub fn of(&self, transfer: usize) -> &[Wait] {
         &self.waits[self.starts[transfer]..self.starts[transfer + 1]]
     }
-}
-
-/// A counting sort: where each key's values start, and the values.
-fn group<T: Copy, I: Iterator<Item = (usize, T)>>(keys: usize, pairs: impl Fn() -> I) -> (Vec<usize>, Vec<T>) {
-    let mut starts = vec![0; keys + 2];
-    pairs().for_each(|(key, _)| starts[key + 2] += 1);
-    for key in 2..starts.len() {
-        starts[key] += starts[key - 1];
-    }
-    let mut values = pairs().next().map_or_else(Vec::new, |(_, filler)| vec![filler; starts[keys + 1]]);
-    pairs().for_each(|(key, value)| {
-        values[starts[key + 1]] = value;
-        starts[key + 1] += 1;
-    });
-    starts.pop();
-    (starts, values)
 }

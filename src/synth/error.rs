@@ -26,8 +26,11 @@ pub enum SynthError {
          lower --chunks or use fewer ranks", gib(*.needed), gib(*.limit)
     )]
     TooLarge { transfers: f64, needed: Bytes, limit: Bytes },
-    #[error("{0}")]
-    Unsupported(String),
+    #[error(
+        "no NPU can be reached from all the sources of the chunk with sources {sources} and also reach all its \
+         destinations; list the chunk once per destination, or add links"
+    )]
+    NoMeetingPoint { sources: String },
     #[error(transparent)]
     Sim(#[from] SimError),
     #[error("tacos made an invalid schedule, which is a bug; please report it with the input: {0}")]

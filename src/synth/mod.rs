@@ -1,14 +1,16 @@
 //! The engines, and the search that chooses among their schedules.
 
+mod candidate;
 mod error;
-#[allow(dead_code, reason = "the search does not call it yet")]
 mod gossip;
 mod judge;
 mod matching;
 mod mirror;
 mod reach;
+mod routing;
 mod search;
 pub mod textbook;
+mod trials;
 
 pub use error::SynthError;
 
@@ -49,7 +51,7 @@ pub struct Options {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stop {
-    /// The schedule is within a thousandth of the lower bound.
+    /// The schedule is so near the lower bound that this effort looks no further.
     MetLowerBound,
     /// No schedule with this chunk count and one chunk per message is faster.
     MetRoundBound,
@@ -71,7 +73,7 @@ impl Stop {
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
-            Self::MetLowerBound => "within 0.1% of the lower bound",
+            Self::MetLowerBound => "near enough to the lower bound for this effort",
             Self::MetRoundBound => "met the round bound for this chunk count",
             Self::EffortSpent => "spent its effort",
         })
@@ -121,5 +123,5 @@ pub fn synthesize_with_progress(
     if let Some(algorithm) = options.algorithm {
         return textbook::run(&Arc::new(topology.clone()), &job, collective.chunks, algorithm);
     }
-    search::run(Arc::new(topology.clone()), &job, collective.chunks, options, progress)
+    search::run(&Arc::new(topology.clone()), &job, collective.chunks, options, progress)
 }

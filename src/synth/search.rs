@@ -1,83 +1,271 @@
-//! Tries candidates on rayon's workers and keeps the fastest.
+//! Decides which candidates to try: matching, gossip, routing and the textbook algorithms.
+//!
+//! Work is counted, never timed, and waves have a fixed width, so the thread count changes nothing.
 
-use super::judge::Timed;
-use super::{Effort, Options, Search, Solution, Stop, SynthError, matching};
-use crate::bound::lower_bound;
-use crate::collective::{Chunking, Job, Layout};
-use crate::memory;
+use super::candidate::{Candidate, Problem};
+use super::routing::{Goal, Recipe, Scale};
+use super::trials::Trials;
+use super::{Effort, Options, Search, Solution, Stop, SynthError, gossip, matching, textbook};
+use crate::baseline::Algorithm;
+use crate::bound::{Bound, lower_bound, quick_bound};
+use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::report::Report;
-use crate::schedule::Schedule;
+use crate::sim::SimError;
 use crate::topology::Topology;
-use crate::units::{Bytes, Picos};
-use rayon::prelude::*;
+use crate::units::Picos;
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Candidates per wave. Fixed, so that the thread count cannot change which ones are tried.
+/// The most candidates in one wave.
 const WAVE: usize = 4;
 
+/// With a chunk's wire time below this many latencies, merged messages may beat the round bound.
+const SMALL_CHUNK: f64 = 8.0;
+
+/// Past this many transfers, a schedule that meets the round bound is final.
+const MANY_TRANSFERS: f64 = 1e5;
+
+/// Gossip gets all its rules up to the first [`gossip::weight`], and a few up to the second.
+const GOSSIP_WEIGHTS: (f64, f64) = (40.0, 150.0);
+
+/// What an effort pays for.
+struct Purse {
+    /// In about a nanosecond of one core each.
+    work: f64,
+    /// The most candidates from one engine.
+    candidates: u32,
+    /// The gap to the lower bound that ends the search. Four times that ends it once a quarter of the work is spent.
+    gap: f64,
+}
+
+impl Purse {
+    fn of(effort: Effort) -> Self {
+        match effort {
+            Effort::Quick => Self { work: 3e8, candidates: 4, gap: 0.02 },
+            Effort::Normal => Self { work: 4.4e9, candidates: 48, gap: 0.005 },
+            Effort::Thorough => Self { work: 4e10, candidates: 400, gap: 0.001 },
+        }
+    }
+}
+
 pub fn run(
-    topology: Arc<Topology>,
+    topology: &Arc<Topology>,
     job: &Job,
     chunking: Chunking,
     options: &Options,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Solution, SynthError> {
-    if !matching::applies(&topology, job) {
-        let what = "the matching engine does all-gather, reduce-scatter, all-reduce, broadcast and reduce for one group over direct links";
-        return Err(SynthError::Unsupported(what.into()));
-    }
-    let streams = matching::streams(&topology, job);
-    let transfers = |pieces: u32| job.share_count() as f64 * f64::from(pieces) * f64::from(topology.npus());
-    let (seeds, budget) = match options.effort {
-        Effort::Quick => (2, 1e6),
-        Effort::Normal => (64, 2e7),
-        Effort::Thorough => (512, 2e8),
+    let purse = Purse::of(options.effort);
+    let matches = matching::applies(topology, job);
+    let (scale, goal) = (Scale::new(topology, job, Picos::ZERO), Goal { bound: Picos::ZERO, enough: Picos::ZERO });
+    let problem = Problem { topology, job, chunking, seed: options.seed, scale, goal };
+    let pieces = problem.least_pieces();
+    let smallest = match matches {
+        true => Candidate::Matching { pieces, trial: 0 },
+        false => Candidate::Routing { recipe: Recipe::new(job.kind, pieces, 0.0), trial: 0 },
     };
-    let counts: Vec<u32> = match chunking {
-        Chunking::Fixed(pieces) => vec![pieces.get()],
-        Chunking::Auto => (0..9).map(|power| 1 << power).collect(),
-    };
-    let mut spent = 0.0;
-    let mut candidates: Vec<_> =
-        (0..seeds).flat_map(|trial| counts.iter().map(move |&pieces| (pieces, trial))).collect();
-    candidates.retain(|&(pieces, _)| {
-        let cost = transfers(pieces) * if streams { 1.0 } else { 20.0 };
-        let affordable = spent == 0.0 || spent + cost <= budget;
-        spent += if affordable { cost } else { 0.0 };
-        affordable
-    });
-    let first = transfers(counts[0]);
-    let needed = Bytes((first * if streams { 4.5 } else { 400.0 } + first / f64::from(topology.npus()) * 100.0) as u64);
-    memory::check(needed).map_err(|limit| SynthError::TooLarge { transfers: first, needed, limit })?;
+    smallest.check_memory(&problem)?;
+    let large = smallest.moves(&problem) > MANY_TRANSFERS;
+    let mut search = Searcher { problem, trials: Trials::new(purse.work, progress), purse, tried_textbook: false };
 
-    let bound = lower_bound(&topology, job);
-    let (done, total) = (AtomicU64::new(0), candidates.iter().map(|&(pieces, _)| transfers(pieces)).sum::<f64>());
-    let advance = |count| progress((done.fetch_add(count, Ordering::Relaxed) + count) as f64 / total);
-    let attempt = |&(pieces, trial): &(u32, u64), spare_core| {
-        let layout = Arc::new(Layout::cut(job, &vec![1; pieces as usize]));
-        let body = matching::schedule(&topology, &layout, options.seed.wrapping_mul(1 << 20).wrapping_add(trial));
-        let draft = Schedule { topology: topology.clone(), layout, body, time: Picos::ZERO };
-        Timed::new(draft, spare_core, &advance).map(|timed| (timed, pieces))
-    };
-    let mut best = attempt(&candidates[0], rayon::current_num_threads() > 1)?;
-    let rounds = (counts.len() == 1).then(|| matching::round_bound(&topology, &best.0.schedule.layout));
-    let (mut waves, mut tried) = (candidates[1..].chunks(WAVE), 1);
-    let stop = loop {
-        let time = best.0.schedule.time;
-        if time.0 as f64 <= bound.time.0 as f64 * 1.001 && rounds.is_none() {
-            break Stop::MetLowerBound;
-        }
-        if rounds.is_some_and(|rounds| time <= rounds) {
-            break Stop::MetRoundBound;
-        }
-        let Some(wave) = waves.next() else { break Stop::EffortSpent };
-        for result in wave.par_iter().map(|candidate| attempt(candidate, false)).collect::<Vec<_>>() {
-            best = std::cmp::min_by_key(best, result?, |(timed, _)| timed.schedule.time);
-        }
-        tried += wave.len() as u32;
-    };
-    let (schedule, usage) = best.0.verified()?;
-    let search = Search { engine: "matching", chunks: best.1, candidates: tried, stop };
+    let mut settled = matches && chunking != Chunking::Auto && search.match_rounds(pieces)?;
+    if settled && !large {
+        // The round bound says nothing of merged messages. If those may pay, the search goes on.
+        let matched = search.trials.time();
+        search.try_textbook()?;
+        settled = search.trials.time() == matched && gossip::weight(topology, job) >= SMALL_CHUNK * f64::from(pieces);
+    }
+    let bound = if settled && large { quick_bound(topology, job) } else { lower_bound(topology, job) };
+    let mut stop = Stop::MetRoundBound;
+    if !settled {
+        search.explore(&bound, matches)?;
+        search.try_textbook()?;
+        stop = if search.is_done() { Stop::MetLowerBound } else { Stop::EffortSpent };
+    }
+    let trials = search.trials;
+    let (timed, engine) = trials.best.ok_or(SimError::TooLong)?;
+    let (schedule, usage) = timed.verified()?;
+    let chunks = (schedule.layout.chunks.len() as u64).div_ceil(job.share_count().max(1)).max(1) as u32;
+    let search = Search { engine, chunks, candidates: trials.count, stop };
     Ok(Solution { report: Report::new(&schedule, bound, usage), schedule, search })
+}
+
+struct Searcher<'a> {
+    problem: Problem<'a>,
+    purse: Purse,
+    trials: Trials<'a>,
+    tried_textbook: bool,
+}
+
+impl Searcher<'_> {
+    fn is_done(&self) -> bool {
+        let Goal { bound, enough } = self.problem.goal;
+        let allowed = (enough - bound) * if self.trials.left() > self.purse.work * 0.75 { 1 } else { 4 };
+        self.trials.time() - self.problem.topology.startup() <= bound + allowed
+    }
+
+    /// Runs candidates in waves while they cost no more than `allowance` in all and the time is above `enough`.
+    fn run_while(
+        &mut self,
+        candidates: impl Iterator<Item = Candidate>,
+        mut allowance: f64,
+        enough: Picos,
+    ) -> Result<(), SynthError> {
+        let affordable = |candidate: &Candidate| {
+            allowance -= candidate.work(&self.problem);
+            allowance >= 0.0
+        };
+        let candidates: Vec<_> = candidates.take_while(affordable).collect();
+        for wave in candidates.chunks(WAVE) {
+            if self.trials.time() <= enough || self.is_done() {
+                break;
+            }
+            self.trials.run(&self.problem, wave)?;
+        }
+        Ok(())
+    }
+
+    /// Once is enough, as the time to beat only falls. The lower it is, the fewer variants are built.
+    fn try_textbook(&mut self) -> Result<(), SynthError> {
+        let Problem { topology, job, chunking, .. } = self.problem;
+        if !std::mem::replace(&mut self.tried_textbook, true)
+            && let Some(winner) = textbook::best(topology, job, chunking, Algorithm::ALL, self.trials.time())?
+        {
+            self.trials.count += winner.built;
+            self.trials.offer(winner.timed, winner.algorithm.name());
+        }
+        Ok(())
+    }
+
+    /// Restarts the matching until it meets the round bound, and returns whether it did.
+    fn match_rounds(&mut self, pieces: u32) -> Result<bool, SynthError> {
+        let Problem { topology, job, .. } = self.problem;
+        self.trials.run(&self.problem, &[Candidate::Matching { pieces, trial: 0 }])?;
+        let Some((first, _)) = &self.trials.best else { return Ok(false) };
+        let rounds = matching::round_bound(topology, &first.schedule.layout);
+        // Restarts close a gap of a round or two. A wider one is the fabric's or the collective's doing.
+        if job.kind != Kind::AllReduce && self.trials.time() <= Picos(rounds.0 + rounds.0 / 4) {
+            let restarts = (1..self.purse.candidates).map(|trial| Candidate::Matching { pieces, trial });
+            self.run_while(restarts, self.trials.left() / 4.0, rounds)?;
+        }
+        Ok(self.trials.time() <= rounds)
+    }
+
+    fn explore(&mut self, bound: &Bound, matches: bool) -> Result<(), SynthError> {
+        let Problem { topology, job, chunking, .. } = self.problem;
+        if bound.time > Picos::LIMIT {
+            return Err(SimError::TooLong.into());
+        }
+        let bound = bound.time - topology.startup();
+        self.problem.goal = Goal { bound, enough: Picos((bound.0 as f64 * (1.0 + self.purse.gap)) as u64) };
+        self.problem.scale = Scale::new(topology, job, bound);
+        if matches && chunking == Chunking::Auto {
+            self.trials.run(&self.problem, &[self.flood()])?;
+        }
+        let (weight, variants) = (gossip::weight(topology, job), gossip::variants(topology, job, chunking));
+        let (rules, share) = match weight {
+            _ if weight <= GOSSIP_WEIGHTS.0 => {
+                (variants.max(self.purse.candidates).min(self.purse.candidates * 2), 0.5)
+            }
+            _ if weight <= GOSSIP_WEIGHTS.1 => (WAVE as u32, 0.15),
+            _ => (0, 0.0),
+        };
+        if variants > 0 {
+            self.run_while((0..rules).map(|trial| Candidate::Gossip { trial }), self.purse.work * share, Picos::ZERO)?;
+        }
+        self.route()
+    }
+
+    /// The flood whose chunk count has the best round bound, of those that cost little.
+    fn flood(&self) -> Candidate {
+        let Problem { topology, job, .. } = self.problem;
+        let flood = |pieces| Candidate::Matching { pieces, trial: 0 };
+        let cheap = |&pieces: &u32| flood(pieces).work(&self.problem) <= self.purse.work / 16.0;
+        let counts = [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64, 128, 256].into_iter().filter(cheap);
+        flood(
+            counts
+                .min_by_key(|&pieces| matching::round_bound(topology, &Layout::cut(job, &vec![1; pieces as usize])))
+                .unwrap_or(1),
+        )
+    }
+
+    /// Probes with coarse pieces, tries fine ones, and then varies the best recipe while the work lasts.
+    fn route(&mut self) -> Result<(), SynthError> {
+        let Problem { topology, job, chunking, scale, .. } = self.problem;
+        if self.is_done() {
+            return Ok(());
+        }
+        let (recut, switched) = (chunking == Chunking::Auto, !topology.switches().is_empty());
+        let recipe = |fineness: f64, surcharge, work: f64| {
+            let affordable = work / scale.work(&Recipe::new(job.kind, 1, surcharge));
+            let pieces = (scale.balanced_pieces * fineness).round().min(affordable).max(1.0) as u32;
+            match chunking {
+                Chunking::Fixed(pieces) => Recipe { taper: (0, 0), ..Recipe::new(job.kind, pieces.get(), surcharge) },
+                Chunking::Auto => Recipe::new(job.kind, pieces, surcharge),
+            }
+        };
+        let left = self.trials.left();
+        let surcharges: &[f64] = if switched { &[10.0, 0.0] } else { &[0.0] };
+        let probes: Vec<_> = surcharges.iter().map(|&surcharge| recipe(0.3, surcharge, left / 20.0)).collect();
+        if probes.iter().map(|probe| scale.work(probe)).sum::<f64>() > left {
+            return self.route_once(probes);
+        }
+        let fine = [recipe(1.2, 0.0, left / 3.0), recipe(2.2, 0.0, left / 3.0)];
+        let mut best = self.try_recipes(probes, None)?;
+        self.try_textbook()?;
+        // The surcharge mostly pays only with fine pieces, so it gets a second chance whatever the probes say.
+        let [even, finer] = fine;
+        let (tail_weight, depth_weight) = (finer.tail_weight * 3.0, finer.depth_weight / 2.0);
+        let finer = Recipe { surcharge: surcharges[0], strict_sweeps: 4, tail_weight, depth_weight, ..finer };
+        let mut wave = vec![Recipe { surcharge: best.1.surcharge, ..even }, finer];
+        let (mut rng, mut tried) = (Xoshiro256PlusPlus::seed_from_u64(self.problem.seed), 0);
+        while !self.is_done() && tried < self.purse.candidates {
+            let mut left = self.trials.left();
+            tried += wave.len() as u32;
+            wave.retain(|recipe| {
+                let affordable = scale.work(recipe) <= left;
+                left -= if affordable { scale.work(recipe) } else { 0.0 };
+                affordable
+            });
+            best = self.try_recipes(wave, Some(best))?;
+            let width = if scale.work(&best.1) * 2.0 * WAVE as f64 <= self.trials.left() { WAVE } else { WAVE / 2 };
+            wave = (0..width).map(|_| best.1.varied(recut, switched, &mut rng)).collect();
+        }
+        Ok(())
+    }
+
+    /// The fastest of `recipes` and `best`.
+    fn try_recipes(
+        &mut self,
+        recipes: Vec<Recipe>,
+        best: Option<(Picos, Recipe)>,
+    ) -> Result<(Picos, Recipe), SynthError> {
+        let wave = recipes
+            .iter()
+            .zip(self.trials.count..)
+            .map(|(recipe, trial)| Candidate::Routing { recipe: recipe.clone(), trial });
+        let times = self.trials.run(&self.problem, &wave.collect::<Vec<_>>())?;
+        let all = best.into_iter().chain(times.into_iter().zip(recipes));
+        Ok(all.min_by_key(|(time, _)| *time).ok_or(SimError::TooLong)?)
+    }
+
+    /// A job too large for a search gets one wave, with fewer sweeps and passes the larger it is.
+    fn route_once(&mut self, mut recipes: Vec<Recipe>) -> Result<(), SynthError> {
+        const STRETCH: f64 = 4.0;
+        let (scale, allowance) = (self.problem.scale, self.purse.work * STRETCH);
+        for recipe in &mut recipes {
+            while scale.work(recipe) > allowance && recipe.sweeps > 0 {
+                (recipe.sweeps, recipe.passes) = (recipe.sweeps - 1, recipe.passes - 2 + u32::from(recipe.sweeps == 1));
+            }
+        }
+        let first = Candidate::Routing { recipe: recipes[0].clone(), trial: 0 };
+        let needed = self.trials.best.is_none();
+        if !needed && (recipes[0].sweeps == 0 || first.check_memory(&self.problem).is_err()) {
+            return Ok(());
+        }
+        // Two at once would double the memory of a job that is already at the limit of its work.
+        recipes.truncate(if recipes[0].sweeps == 0 { 1 } else { 2 });
+        self.try_recipes(recipes, None).map(drop)
+    }
 }

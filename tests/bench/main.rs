@@ -3,11 +3,12 @@
 //! `cargo bench` runs every table; `cargo bench -- speed` runs those whose name contains the word.
 
 mod measure;
+mod quality;
 mod speed;
 
 fn main() -> anyhow::Result<()> {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let tables = [("speed", speed::table)];
+    let tables: [(_, fn() -> _); 2] = [("speed", speed::table), ("quality", quality::table)];
     for (name, table) in tables.into_iter().filter(|(name, _)| name.contains(&filter)) {
         println!("## {name}\n");
         table()?;

@@ -16,7 +16,8 @@ link = [
 ]
 "#;
 const SYNTH: &str = "synth ring.toml --size 3000 --chunks 1";
-const LONG: &str = "synth mesh-4x3 --size 12MiB --chunks 3";
+/// Twelve chunks go round a ring in 11 steps, one chunk a message.
+const LONG: &str = "synth mesh-4x3 --size 12MiB --chunks 1 --algorithm ring";
 
 fn ring() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -67,16 +68,16 @@ fn the_table_is_cut_to_a_screen() {
     let rows = |table: &str| table.matches(" copy ").count();
     let screen = tacos(LONG).ok();
     assert_eq!(rows(&screen), 16);
-    assert!(screen.contains("16 of 396 transfers. See the rest with --all"), "{screen}");
-    assert_eq!(rows(&tacos(&format!("{LONG} --all")).ok()), 396);
-    assert!(tacos(&format!("{LONG} --chunk 5")).ok().ends_with("\n11 of 396 transfers.\n"));
+    assert!(screen.contains("16 of 132 transfers. See the rest with --all"), "{screen}");
+    assert_eq!(rows(&tacos(&format!("{LONG} --all")).ok()), 132);
+    assert!(tacos(&format!("{LONG} --chunk 5")).ok().ends_with("\n11 of 132 transfers.\n"));
     assert!(tacos(&format!("{LONG} --npu 5")).ok().ends_with("See the rest with --all.\n"));
 }
 
 #[test]
 fn csv_lists_every_transfer_that_passes_the_filters() {
     let all = csv_rows(&tacos(&format!("{LONG} --format csv")).ok());
-    assert_eq!(all.len(), 396);
+    assert_eq!(all.len(), 132);
     let part: Vec<_> = all.into_iter().filter(|row| (&row[4] == "5" || &row[5] == "5") && &row[8] == "2").collect();
     assert!(!part.is_empty());
     assert_eq!(csv_rows(&tacos(&format!("{LONG} --format csv --npu 5 --chunk 2")).ok()), part);

@@ -1,29 +1,55 @@
 //! What holds for every schedule, on random fabrics.
 
 use crate::fabrics;
+use proptest::collection::vec;
 use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use tacos::{Bandwidth, Bytes, Chunking, Collective, Effort, Kind, NodeId, Options, Solution, Topology};
+use tacos::collective::{Chunk, Party};
+use tacos::{
+    Algorithm, Bandwidth, Bytes, Chunking, Collective, Effort, Kind, NodeId, Options, Solution, SynthError, Topology,
+};
 
-const KINDS: &[Kind] = &[Kind::AllGather, Kind::ReduceScatter, Kind::AllReduce, Kind::Broadcast, Kind::Reduce];
-
+/// Any collective, on one or two groups that may overlap.
 fn problems() -> impl Strategy<Value = (Topology, Collective)> {
-    fabrics::random(9, 0).prop_flat_map(|topology| {
+    prop_oneof![fabrics::random(9, 0), fabrics::random(7, 3)].prop_flat_map(|topology| {
         let npus: Vec<_> = topology.healthy_npus().collect();
-        let ranks =
-            prop_oneof![Just(npus.clone()), prop::sample::subsequence(npus.clone(), 1..=npus.len())].prop_shuffle();
-        let sizes = prop::sample::select(&[1, 1000, 1 << 20, 1_000_000_007][..]);
-        (Just(topology), prop::sample::select(KINDS), sizes, 0..5u32, ranks, any::<u32>()).prop_map(
-            |(topology, kind, size, chunks, ranks, root): (_, _, _, _, Vec<NodeId>, _)| {
+        let ranks = prop_oneof![Just(npus.clone()), subsequence(npus.clone(), 1..=npus.len())].prop_shuffle();
+        let groups = prop_oneof![3 => vec(ranks.clone(), 1), 1 => vec(ranks, 2)];
+        let sizes = select(&[1, 1000, 1 << 20, 1_000_000_007][..]);
+        let custom = vec((any::<u16>(), any::<u16>(), 1..100u64), 1..5);
+        (Just(topology), select(Kind::ALL), sizes, 0..5u32, groups, any::<u32>(), custom).prop_map(
+            |(topology, kind, size, chunks, groups, root, custom): (_, _, _, _, Vec<Vec<NodeId>>, u32, _)| {
                 let mut collective = Collective::new(kind, Bytes(size));
                 collective.chunks = NonZeroU32::new(chunks).map_or(Chunking::Auto, Chunking::Fixed);
-                collective.root = root % ranks.len() as u32;
-                collective.groups = vec![ranks];
+                collective.root = root % groups.iter().map(Vec::len).min().unwrap() as u32;
+                collective.custom =
+                    (0..).zip(custom).map(|(index, draw)| custom_chunk(&groups, index, size, draw)).collect();
+                collective.groups = groups;
                 (topology, collective)
             },
         )
     })
+}
+
+fn custom_chunk(groups: &[Vec<NodeId>], index: usize, size: u64, (from, to, percent): (u16, u16, u64)) -> Chunk {
+    let (group, bytes) = (index % groups.len(), Bytes((size * percent).div_ceil(100)));
+    let party = |mask: u16| {
+        let ranks = &groups[group];
+        let picked = (0..ranks.len())
+            .filter(|rank| mask >> rank & mask >> (rank + 7) & 1 == 1 || *rank == mask as usize % ranks.len());
+        Party::of(&picked.map(|rank| ranks[rank]).collect::<Vec<_>>())
+    };
+    let offset = Bytes(size * index as u64);
+    Chunk {
+        bytes,
+        group: group as u32,
+        sources: party(from),
+        destinations: party(to),
+        source_offset: offset,
+        destination_offset: offset,
+    }
 }
 
 fn solve(topology: &Topology, collective: &Collective, seed: u64) -> Solution {
@@ -70,5 +96,28 @@ proptest! {
         let schedule = solve(&topology, &collective, 0).schedule;
         let replayed = tacos::sim::simulate_on(&schedule, Arc::new(parts.build().unwrap())).unwrap();
         prop_assert_eq!(tacos::verify(&replayed), Ok(()));
+    }
+
+    #[test]
+    fn no_textbook_algorithm_is_faster((topology, collective) in problems()) {
+        let (time, mut options) = (solve(&topology, &collective, 0).report.time, Options::default());
+        for &algorithm in Algorithm::ALL {
+            options.algorithm = Some(algorithm);
+            match tacos::synthesize(&topology, &collective, &options) {
+                Ok(textbook) => prop_assert!(time <= textbook.report.time, "{algorithm}"),
+                Err(error) => prop_assert!(matches!(error, SynthError::NotApplicable { .. }), "{error}"),
+            }
+        }
+    }
+
+    /// The verifier rejects any relay once they are forbidden.
+    #[test]
+    fn without_relays_a_job_is_solved_or_refused((topology, mut collective) in problems()) {
+        let mut options = Options::default();
+        (collective.relay, options.effort) = (false, Effort::Quick);
+        match tacos::synthesize(&topology, &collective, &options) {
+            Ok(solution) => prop_assert!(solution.report.time >= solution.report.bound.time),
+            Err(error) => prop_assert!(matches!(error, SynthError::Unreachable { .. } | SynthError::NoMeetingPoint { .. }), "{error}"),
+        }
     }
 }

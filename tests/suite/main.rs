@@ -1,5 +1,6 @@
 //! Every integration test, in one binary to save link time, and the helpers that they share.
 
+mod answers;
 mod bounds;
 mod cli;
 mod collective_files;

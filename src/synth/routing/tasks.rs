@@ -1,0 +1,162 @@
+//! The trees as a graph of tasks, which reads the same forwards and backwards.
+//!
+//! A task moves one chunk from an NPU to an NPU. It takes one value, a state of the chunk at its
+//! sender, and feeds another, which is ready once all that feed it have arrived:
+//!
+//! ```text
+//!   own ─┐             ┌─► copy
+//!   own ─┴─► sum ─► root ─► copy ─► copy
+//! ```
+
+use super::forest::Plan;
+use super::routes::{Routes, Side};
+use crate::buckets::group;
+use crate::collective::{ChunkId, Layout};
+use crate::topology::{LinkId, NodeId, Topology};
+use crate::units::Bytes;
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub chunk: ChunkId,
+    pub bytes: Bytes,
+    pub channel: u32,
+    /// The value taken and the value fed, going forwards.
+    pub values: [u32; 2],
+}
+
+/// A route and what it carries: copies outward or reductions inward. Its tasks may share a message.
+pub struct Channel {
+    pub side: Side,
+    pub links: Vec<LinkId>,
+    /// The end nearer the root, then the other.
+    pub ends: (NodeId, NodeId),
+}
+
+/// By chunk and NPU, in the trees of one side that have no relays and so can be rewired freely.
+pub struct Places {
+    npus: usize,
+    /// The task that joins the NPU to the tree, and the NPU's value.
+    cells: Vec<(u32, u32)>,
+}
+
+pub const NONE: u32 = u32::MAX;
+
+impl Places {
+    #[inline]
+    pub fn at(&self, chunk: ChunkId, npu: NodeId) -> (u32, u32) {
+        self.cells.get(chunk.index() * self.npus + npu.index()).copied().unwrap_or((NONE, NONE))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells.is_empty()
+    }
+}
+
+pub struct Tasks {
+    /// At first in an order in which every task follows those that it waits for.
+    pub tasks: Vec<Task>,
+    pub channels: Vec<Channel>,
+    /// Each value's chunk and NPU.
+    pub values: Vec<(ChunkId, NodeId)>,
+    pub places: [Places; 2],
+}
+
+impl Tasks {
+    pub fn new(topology: &Topology, layout: &Layout, plans: &[Plan], routes: &Routes) -> Self {
+        let npus = topology.npus() as usize;
+        let places = [(); 2].map(|()| Places { npus, cells: Vec::new() });
+        let mut all = Self { tasks: Vec::new(), channels: Vec::new(), values: Vec::new(), places };
+        let mut known = vec![[None; 2]; routes.len()];
+        let mut value_at = vec![0; npus];
+        for (chunk, plan) in layout.ids().zip(plans) {
+            let (bytes, root) = (layout.chunk(chunk).bytes, all.new_value(chunk, plan.root));
+            for (side, tree, terminals) in [
+                (Side::Inward, &plan.inward, layout.sources(chunk)),
+                (Side::Outward, &plan.outward, layout.destinations(chunk)),
+            ] {
+                let first = all.tasks.len();
+                value_at[plan.root.index()] = root;
+                for &id in &tree.routes {
+                    let ends = routes.ends(id, side);
+                    value_at[ends.1.index()] = all.new_value(chunk, ends.1);
+                    let mut values = [value_at[ends.0.index()], value_at[ends.1.index()]];
+                    values.rotate_left(side as usize);
+                    let channel = *known[id.index()][side as usize].get_or_insert_with(|| {
+                        all.channels.push(Channel { side, links: routes.links(id).to_vec(), ends });
+                        all.channels.len() as u32 - 1
+                    });
+                    all.tasks.push(Task { chunk, bytes, channel, values });
+                }
+                if side == Side::Inward {
+                    all.tasks[first..].reverse();
+                }
+                // The table has a cell per NPU, so it is kept only for trees that span a good part of them.
+                if tree.routes.len() + 1 == terminals.len()
+                    && terminals.len() * 8 >= npus
+                    && terminals.contains(&plan.root)
+                {
+                    all.note_places(side, root, first);
+                }
+            }
+        }
+        all
+    }
+
+    fn new_value(&mut self, chunk: ChunkId, npu: NodeId) -> u32 {
+        self.values.push((chunk, npu));
+        self.values.len() as u32 - 1
+    }
+
+    fn note_places(&mut self, side: Side, root: u32, first: usize) {
+        let Places { npus, cells } = &mut self.places[side as usize];
+        let joined = (first..self.tasks.len()).map(|task| (task as u32, self.tasks[task].values[1 - side as usize]));
+        for (task, value) in joined.chain([(NONE, root)]).filter(|_| first < self.tasks.len()) {
+            let (chunk, npu) = self.values[value as usize];
+            cells.resize((chunk.index() + 1) * *npus, (NONE, NONE));
+            cells[chunk.index() * *npus + npu.index()] = (task, value);
+        }
+    }
+}
+
+/// The tasks as one direction of time sees them.
+pub struct View<'a> {
+    pub all: &'a Tasks,
+    /// The side whose trees spread from their root: outward going forwards, inward going backwards.
+    pub spreading: Side,
+    /// Each channel's links in the order crossed.
+    pub links: Vec<Vec<LinkId>>,
+    /// How many tasks feed each value.
+    pub feeders: Vec<u32>,
+    taker_starts: Vec<usize>,
+    takers: Vec<u32>,
+}
+
+impl<'a> View<'a> {
+    pub fn new(all: &'a Tasks, spreading: Side) -> Self {
+        let (taken, fed) = (spreading as usize, 1 - spreading as usize);
+        let mut feeders = vec![0; all.values.len()];
+        all.tasks.iter().for_each(|task| feeders[task.values[fed] as usize] += 1);
+        let pairs = || all.tasks.iter().enumerate().map(|(index, task)| (task.values[taken] as usize, index as u32));
+        let (taker_starts, takers) = group(all.values.len(), pairs);
+        let links = |channel: &Channel| match spreading {
+            Side::Outward => channel.links.clone(),
+            Side::Inward => channel.links.iter().rev().copied().collect(),
+        };
+        Self { all, spreading, links: all.channels.iter().map(links).collect(), feeders, taker_starts, takers }
+    }
+
+    #[inline]
+    pub fn task(&self, task: u32) -> &Task {
+        &self.all.tasks[task as usize]
+    }
+
+    #[inline]
+    pub fn fed(&self, task: u32) -> usize {
+        self.task(task).values[1 - self.spreading as usize] as usize
+    }
+
+    #[inline]
+    pub fn takers(&self, value: usize) -> &[u32] {
+        &self.takers[self.taker_starts[value]..self.taker_starts[value + 1]]
+    }
+}
