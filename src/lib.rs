@@ -36,6 +36,8 @@ pub mod compare;
 #[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
+pub mod place;
+#[doc(hidden)]
 pub mod report;
 #[doc(hidden)]
 pub mod schedule;

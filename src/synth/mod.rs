@@ -11,8 +11,10 @@ mod routing;
 mod search;
 pub mod textbook;
 mod trials;
+mod within;
 
 pub use error::SynthError;
+pub use within::{bound_work, least_work, synthesize_within};
 
 use crate::baseline::Algorithm;
 use crate::collective::{Collective, Job};

@@ -1,0 +1,4 @@
+//! Places jobs on accelerators.
+
+pub mod estimate;
+pub mod wiring;
