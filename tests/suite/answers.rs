@@ -68,3 +68,14 @@ fn groups_and_custom_chunks_run_from_their_files() {
         sandbox.run("verify s.json").ok();
     }
 }
+
+/// NPU 2 sends only over its slow links to 3 and 4, which must also carry the result to them. As the root
+/// it sends the buffer once on each; with the root elsewhere its own part adds half as much again.
+#[test]
+fn all_reduce_moves_its_roots_to_where_one_way_links_need_them() {
+    let topology = "npus = 5\nlatency = 0\nbandwidth = '100 GB/s'\nlink = [{ from = 0, to = 1 }, \
+        { from = 1, to = 2, duplex = false }, { from = '3-4', to = 0, duplex = false }, \
+        { from = 2, to = '3-4', duplex = false, bandwidth = '1 GB/s' }]";
+    let summary = synth(topology, "all-reduce --size 1MB");
+    assert!((1000.0..1050.0).contains(&time(&summary)), "{summary}");
+}

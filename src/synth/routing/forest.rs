@@ -6,7 +6,7 @@ use super::routes::{Routes, Side};
 use super::tasks::Tasks;
 use super::tree::{Grower, Market, Request, Tree};
 use crate::collective::{ChunkId, Layout};
-use crate::topology::{NodeId, Topology};
+use crate::topology::{Link, NodeId, Topology};
 use crate::units::Picos;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
@@ -38,6 +38,8 @@ pub struct Forest<'a> {
     /// The weight of one terminal's depth against the greatest load.
     depth_weight: f64,
     steepness: f64,
+    /// Whether some link has no twin. Otherwise a tree costs the same both ways, and any root is as good.
+    lopsided: bool,
     plans: Vec<Plan>,
     spare: Tree,
 }
@@ -63,6 +65,7 @@ impl<'a> Forest<'a> {
             outward: Grower::new(topology, Side::Outward),
             order: layout.ids().collect(),
             depth_weight: recipe.depth_weight / terminals.max(1) as f64,
+            lopsided: is_lopsided(topology),
             steepness: FIRST_STEEPNESS,
             plans: vec![
                 Plan { root: NodeId(0), inward: Tree::default(), outward: Tree::default() };
@@ -90,6 +93,9 @@ impl<'a> Forest<'a> {
         let _ = self.sweep(self.greatest_load() / self.steepness, rng, |forest, chunk| {
             forest.regrow(chunk, Side::Inward);
             forest.regrow(chunk, Side::Outward);
+            if forest.lopsided {
+                forest.reroot(chunk);
+            }
             Ok(())
         });
     }
@@ -136,6 +142,34 @@ impl<'a> Forest<'a> {
         Err(chunk)
     }
 
+    /// A root neither sends its part nor fetches the result, so the far end of the dearest route may make a better one.
+    fn reroot(&mut self, chunk: ChunkId) {
+        if self.layout.sources(chunk).len() == 1 || self.layout.destinations(chunk).len() == 1 {
+            return;
+        }
+        let old = self.plans[chunk.index()].clone();
+        let charge = self.depth_weight * self.market.prices.per_pico();
+        let lift = |market: &mut Market<'_>, plan: &Plan| {
+            let depth = charge * (plan.inward.depth + plan.outward.depth);
+            depth + market.remove(&plan.outward.routes) + market.remove(&plan.inward.routes)
+        };
+        let Market { prices, routes } = &self.market;
+        let sides = [(&old.inward, Side::Inward), (&old.outward, Side::Outward)];
+        let ends = sides.into_iter().flat_map(|(tree, side)| {
+            tree.routes.iter().map(move |&route| (routes.price(route, prices), routes.ends(route, side).1))
+        });
+        let Some((_, root)) = ends.max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
+        let old_cost = lift(&mut self.market, &old);
+        self.plans[chunk.index()] = Plan { root, inward: Tree::default(), outward: Tree::default() };
+        let whole = self.regrow(chunk, Side::Inward) && self.regrow(chunk, Side::Outward);
+        let plan = &mut self.plans[chunk.index()];
+        if lift(&mut self.market, plan) >= old_cost || !whole {
+            *plan = old;
+        }
+        self.market.add(&plan.inward.routes);
+        self.market.add(&plan.outward.routes);
+    }
+
     /// Replaces one tree if the new one is no dearer. Returns whether the chunk has that tree.
     fn regrow(&mut self, chunk: ChunkId, side: Side) -> bool {
         let (layout, plan) = (self.layout, &mut self.plans[chunk.index()]);
@@ -159,4 +193,14 @@ impl<'a> Forest<'a> {
         }
         true
     }
+}
+
+fn is_lopsided(topology: &Topology) -> bool {
+    let sorted = |key: fn(&Link) -> (NodeId, NodeId)| {
+        let links = topology.working_links().iter().map(|&id| topology.link(id));
+        let mut keys: Vec<_> = links.map(|link| (key(link), link.bandwidth.bytes_per_second().to_bits())).collect();
+        keys.sort_unstable();
+        keys
+    };
+    sorted(|link| (link.from, link.to)) != sorted(|link| (link.to, link.from))
 }
