@@ -5,6 +5,7 @@ mod critical_path;
 mod inputs;
 mod output;
 mod output_file;
+mod place;
 mod progress;
 mod results;
 mod schedule_table;
@@ -40,6 +41,8 @@ enum Command {
     Sim(sim::Args),
     /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures
     Compare(compare::Args),
+    /// Plan a job on TPU slices, or on Ascend virtual NPUs
+    Place(Box<place::Args>),
 }
 
 /// A check that failed on good input. It exits with 1, and every other error with 2.
@@ -54,6 +57,7 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => verify::run(&args),
         Command::Sim(args) => sim::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Place(args) => place::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::error(format_args!("{error:#}"));
