@@ -2,8 +2,6 @@
 
 use super::output::{self, Format, HEADING, count, printable};
 use super::summary::Summary;
-use super::thresholds::Thresholds;
-use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches};
 use serde::Serialize;
 use std::io::{self, Write};
 use tabled::builder::Builder;
@@ -13,46 +11,8 @@ use tacos::schedule::Schedule;
 use tacos::sim::{Cause, Step, critical_path};
 use tacos::units::Bytes;
 
-const FLAG: &str = "critical-path";
-
 /// The rows shown at each end of a long chain.
 const END_ROWS: usize = 8;
-
-/// The flag, and the output flags of `sim` that apply to it.
-pub struct CriticalPathArgs {
-    pub wanted: bool,
-    format: Format,
-    all: bool,
-    thresholds: Thresholds,
-}
-
-impl clap::Args for CriticalPathArgs {
-    fn augment_args(command: Command) -> Command {
-        let flag = Arg::new(FLAG).long(FLAG).action(ArgAction::SetTrue).conflicts_with_all(["npu", "chunk", "output"]);
-        command.arg(
-            flag.help_heading("Output").help("List the chain of transfers that sets the time, and why each waited"),
-        )
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        Self::augment_args(command)
-    }
-}
-
-impl FromArgMatches for CriticalPathArgs {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self {
-            wanted: matches.get_flag(FLAG),
-            format: matches.get_one("format").copied().unwrap_or_default(),
-            all: matches.get_flag("all"),
-            thresholds: Thresholds::from_arg_matches(matches)?,
-        })
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|args| *self = args)
-    }
-}
 
 #[derive(Serialize)]
 struct Json<S> {
@@ -74,55 +34,54 @@ struct Row {
     waited_for: Option<usize>,
 }
 
-impl CriticalPathArgs {
-    pub fn deliver(&self, summary: &Summary<'_>) -> anyhow::Result<()> {
-        let (schedule, steps) = (summary.schedule, critical_path(summary.schedule));
-        let rows = rows(schedule, &steps);
-        match self.format {
-            Format::Table => output::print(|out| {
-                summary.write(out)?;
-                writeln!(out)?;
-                self.write_table(schedule, &steps, &rows, out)
-            })?,
-            Format::Json => output::print_json(&Json { summary: summary.json(), critical_path: rows })?,
-            Format::Csv => {
-                let header = b"transfer,start_us,arrival_us,from,to,bytes,link,cause,waited_for\n".to_vec();
-                let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(header);
-                rows.iter().try_for_each(|row| csv.serialize(row))?;
-                let text = csv.into_inner()?;
-                output::print_data(|out| out.write_all(&text))?;
-            }
+/// Prints the summary and the chain; with `all`, the table leaves out no row.
+pub fn print(summary: &Summary<'_>, format: Format, all: bool) -> anyhow::Result<()> {
+    let (schedule, steps) = (summary.schedule, critical_path(summary.schedule));
+    let rows = rows(schedule, &steps);
+    match format {
+        Format::Table => output::print(|out| {
+            summary.write(out)?;
+            writeln!(out)?;
+            write_table(schedule, &steps, &rows, all, out)
+        })?,
+        Format::Json => output::print_json(&Json { summary: summary.json(), critical_path: rows })?,
+        Format::Csv => {
+            let header = b"transfer,start_us,arrival_us,from,to,bytes,link,cause,waited_for\n".to_vec();
+            let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(header);
+            rows.iter().try_for_each(|row| csv.serialize(row))?;
+            let text = csv.into_inner()?;
+            output::print_data(|out| out.write_all(&text))?;
         }
-        self.thresholds.check(summary.report)
     }
+    Ok(())
+}
 
-    fn write_table(&self, schedule: &Schedule, steps: &[Step], rows: &[Row], out: &mut dyn Write) -> io::Result<()> {
-        if steps.is_empty() {
-            return writeln!(out, "No critical path: nothing has to move.");
-        }
-        let hidden = if self.all || steps.len() <= 2 * END_ROWS { 0..0 } else { END_ROWS..steps.len() - END_ROWS };
-        let mut table = Builder::new();
-        table.push_record(["Transfer", "Start (us)", "Arrival (us)", "From", "To", "Size", "Waited for"]);
-        for (position, (step, row)) in steps.iter().zip(rows).enumerate() {
-            if !hidden.contains(&position) {
-                let [start, arrival] = [row.start_us, row.arrival_us].map(|time| format!("{time:.3}"));
-                let (from, to, size) = (row.from.to_string(), row.to.to_string(), Bytes(row.bytes).to_string());
-                table.push_record([row.transfer.to_string(), start, arrival, from, to, size, reason(schedule, step)]);
-            } else if position == hidden.start {
-                table.push_record(["..."]);
-            }
-        }
-        let mut table = table.build();
-        table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(..6), Alignment::right());
-        for (position, line) in table.to_string().lines().map(str::trim_end).enumerate() {
-            if position == 0 { writeln!(out, "{HEADING}{line}{HEADING:#}") } else { writeln!(out, "{line}") }?;
-        }
-        let [data, link, overwrite] =
-            ["data", "link", "overwrite"].map(|cause| rows.iter().filter(|row| row.cause == cause).count());
-        let chain = count(steps.len(), "transfer");
-        write!(out, "Critical path of {chain}: {data} waited for data, {link} for a link, {overwrite} to overwrite.")?;
-        writeln!(out, "{}", if hidden.is_empty() { "" } else { " See them all with --all." })
+fn write_table(schedule: &Schedule, steps: &[Step], rows: &[Row], all: bool, out: &mut dyn Write) -> io::Result<()> {
+    if steps.is_empty() {
+        return writeln!(out, "No critical path: nothing has to move.");
     }
+    let hidden = if all || steps.len() <= 2 * END_ROWS { 0..0 } else { END_ROWS..steps.len() - END_ROWS };
+    let mut table = Builder::new();
+    table.push_record(["Transfer", "Start (us)", "Arrival (us)", "From", "To", "Size", "Waited for"]);
+    for (position, (step, row)) in steps.iter().zip(rows).enumerate() {
+        if !hidden.contains(&position) {
+            let [start, arrival] = [row.start_us, row.arrival_us].map(|time| format!("{time:.3}"));
+            let (from, to, size) = (row.from.to_string(), row.to.to_string(), Bytes(row.bytes).to_string());
+            table.push_record([row.transfer.to_string(), start, arrival, from, to, size, reason(schedule, step)]);
+        } else if position == hidden.start {
+            table.push_record(["..."]);
+        }
+    }
+    let mut table = table.build();
+    table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(..6), Alignment::right());
+    for (position, line) in table.to_string().lines().map(str::trim_end).enumerate() {
+        if position == 0 { writeln!(out, "{HEADING}{line}{HEADING:#}") } else { writeln!(out, "{line}") }?;
+    }
+    let [data, link, overwrite] =
+        ["data", "link", "overwrite"].map(|cause| rows.iter().filter(|row| row.cause == cause).count());
+    let chain = count(steps.len(), "transfer");
+    write!(out, "Critical path of {chain}: {data} waited for data, {link} for a link, {overwrite} to overwrite.")?;
+    writeln!(out, "{}", if hidden.is_empty() { "" } else { " See them all with --all." })
 }
 
 fn rows(schedule: &Schedule, steps: &[Step]) -> Vec<Row> {

@@ -1,5 +1,6 @@
 //! Hands over a finished schedule: the file, the report and the verdict on the thresholds.
 
+use super::critical_path;
 use super::inputs::protect_input;
 use super::output::{self, Format};
 use super::output_file::OutputFile;
@@ -30,13 +31,31 @@ pub struct ResultArgs {
 pub struct Results<'a> {
     args: &'a ResultArgs,
     file: Option<OutputFile>,
+    listing: Listing,
+}
+
+/// What follows the summary.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Listing {
+    Transfers,
+    CriticalPath,
 }
 
 impl ResultArgs {
     /// Finds mistakes in the flags before any long work.
     pub fn prepare(&self, topology: &Topology) -> anyhow::Result<Results<'_>> {
+        self.prepare_for(topology, Listing::Transfers)
+    }
+
+    /// As [`Self::prepare`], with a choice of what the report lists.
+    pub fn prepare_for(&self, topology: &Topology, listing: Listing) -> anyhow::Result<Results<'_>> {
         let file = self.output.as_deref().map(OutputFile::open).transpose()?;
-        if self.table.is_set() {
+        if listing == Listing::CriticalPath {
+            ensure!(
+                !file.as_ref().is_some_and(OutputFile::is_stdout),
+                "--critical-path prints a report, but the schedule file takes standard output; give -o a file name"
+            );
+        } else if self.table.is_set() {
             let flags = "--all, --npu and --chunk choose transfers to list";
             ensure!(self.format != Format::Json, "{flags}, and the JSON summary lists none; use --format csv, or -o");
             ensure!(
@@ -45,7 +64,7 @@ impl ResultArgs {
             );
         }
         self.table.check_npu(topology)?;
-        Ok(Results { args: self, file })
+        Ok(Results { args: self, file, listing })
     }
 
     /// Refuses to write the schedule over an input that is no schedule.
@@ -63,6 +82,7 @@ impl Results<'_> {
         }
         match format {
             _ if self.file.as_ref().is_some_and(OutputFile::is_stdout) => {}
+            _ if self.listing == Listing::CriticalPath => critical_path::print(summary, *format, table.all)?,
             Format::Table => output::print(|out| {
                 summary.write(out)?;
                 writeln!(out)?;

@@ -18,7 +18,7 @@ const SCREEN_ROWS: u64 = 16;
 pub struct TableArgs {
     /// List every transfer, not just the first screen
     #[arg(long)]
-    all: bool,
+    pub all: bool,
     /// List only what this NPU sends and receives
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     npu: Option<u32>,

@@ -1,8 +1,7 @@
 //! `tacos sim`.
 
-use super::critical_path::CriticalPathArgs;
 use super::inputs::{FaultArgs, load_topology};
-use super::results::ResultArgs;
+use super::results::{Listing, ResultArgs};
 use super::summary::{Origin, Summary};
 use super::verify::ScheduleArg;
 use anyhow::{Context, ensure};
@@ -27,9 +26,9 @@ pub struct Args {
     topology: Option<String>,
     #[command(flatten)]
     faults: FaultArgs,
-    // Before `results`, which takes the output flags that both read.
-    #[command(flatten)]
-    critical_path: CriticalPathArgs,
+    /// List the chain of transfers that sets the time, and why each waited
+    #[arg(long, conflicts_with_all = ["npu", "chunk"], help_heading = "Output")]
+    critical_path: bool,
     #[command(flatten)]
     results: ResultArgs,
 }
@@ -44,7 +43,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Some(other) => args.results.protect(other).and_then(|()| load_topology(other))?,
         None => written.topology().clone(),
     })?;
-    let results = args.results.prepare(&topology)?;
+    let listing = if args.critical_path { Listing::CriticalPath } else { Listing::Transfers };
+    let results = args.results.prepare_for(&topology, listing)?;
 
     let replayed = if topology == *written.topology() {
         sim::simulate(&written)
@@ -53,5 +53,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     };
     let schedule = replayed.with_context(|| format!("cannot replay {}", args.schedule.name()))?;
     let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin: Origin::File(written.time()) };
-    if args.critical_path.wanted { args.critical_path.deliver(&summary) } else { results.deliver(&summary) }
+    results.deliver(&summary)
 }

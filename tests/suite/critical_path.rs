@@ -50,6 +50,9 @@ fn the_chain_follows_a_busy_link_and_then_the_data() {
     assert_eq!(json["critical_path"][2]["arrival_us"], json["time_us"]);
     let table = sandbox.run("sim s.json --critical-path --max-time 2us").fails(1, &["--max-time"]).stdout;
     assert!(table.contains("link 0->sw, busy with transfer 0") && table.contains("data from transfer 2"), "{table}");
+    assert!(sandbox.run("sim s.json --critical-path -o t.json").ok().contains("Critical path of"));
+    sandbox.run("verify t.json").ok();
+    sandbox.run("sim s.json --critical-path -o -").fails(2, &["--critical-path", "standard output"]);
     sandbox.run("sim s.json --critical-path --npu 0").fails(2, &["--critical-path", "--npu"]);
 }
 
