@@ -1,5 +1,6 @@
 //! Places jobs on accelerators.
 
 pub mod estimate;
+pub mod mesh;
 pub mod tpu;
 pub mod wiring;

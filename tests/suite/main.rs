@@ -10,6 +10,7 @@ mod fabrics;
 mod grids;
 mod judges;
 mod laws;
+mod place_mesh;
 mod readme;
 mod schedule_file;
 mod textbook;

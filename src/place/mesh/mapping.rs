@@ -1,0 +1,147 @@
+//! Ways to lay logical axes onto chips.
+//!
+//! A track is a physical axis, the row of slices, or several physical axes folded into one snake. Each track is cut
+//! into factors, and each factor goes to a logical axis. On 4x4 chips, the groups of one axis of 4:
+//!
+//! ```text
+//!   a a a a      a a b b      a b a b
+//!   b b b b      a a b b      c d c d
+//!   c c c c      c c d d      a b a b
+//!   d d d d      c c d d      c d c d
+//!   x: 4         x: 2, y: 2   the same, with stride 2
+//! ```
+
+use super::Axis;
+use crate::place::wiring::Wiring;
+use crate::topology::NodeId;
+
+/// A physical axis: its chips, and the step in chip numbers along it.
+type Run = (u32, u32);
+
+/// A part of a logical axis that lies along one track.
+#[derive(Clone, Copy, Debug)]
+struct Factor {
+    axis: usize,
+    track: usize,
+    size: u32,
+    stride: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    /// For each track, its physical axes, the fastest first.
+    tracks: Vec<Vec<Run>>,
+    factors: Vec<Factor>,
+}
+
+impl Mapping {
+    /// The chip at a position of the mesh.
+    pub fn chip(&self, axes: &[Axis], mut position: u32) -> NodeId {
+        let mut chip = 0;
+        let mut ranks = [0; super::axes::MAX_AXES];
+        for (rank, axis) in ranks.iter_mut().zip(axes).rev() {
+            (*rank, position) = (position % axis.size, position / axis.size);
+        }
+        for (track, runs) in self.tracks.iter().enumerate() {
+            let own = self.factors.iter().filter(|factor| factor.track == track);
+            let mut along = own.map(|factor| snake(&mut ranks[factor.axis], factor.size) * factor.stride).sum();
+            chip += runs.iter().map(|&(size, step)| snake(&mut along, size) * step).sum::<u32>();
+        }
+        NodeId(chip)
+    }
+}
+
+/// Takes the lowest digit off `index`. Every other row runs backwards, so that consecutive indices are neighbours.
+fn snake(index: &mut u32, size: u32) -> u32 {
+    let digit = *index % size;
+    *index /= size;
+    if *index % 2 == 1 { size - 1 - digit } else { digit }
+}
+
+/// Up to `most` mappings. Those with whole physical axes and large factors come first.
+pub fn all(wiring: &Wiring, axes: &[Axis], most: usize) -> Vec<Mapping> {
+    let mut runs: Vec<Run> = Vec::new();
+    for &size in wiring.shape.iter().filter(|&&size| size > 1) {
+        runs.push((size, runs.last().map_or(1, |(size, step)| size * step)));
+    }
+    let mut foldings = vec![runs.iter().map(|&run| vec![run]).collect::<Vec<_>>()];
+    for (first, second) in runs.iter().flat_map(|a| runs.iter().map(move |b| (*a, *b))).filter(|(a, b)| a != b) {
+        let others = || runs.iter().copied().filter(|&run| run != first && run != second);
+        foldings.push([vec![first, second]].into_iter().chain(others().map(|run| vec![run])).collect());
+        if runs.len() > 2 {
+            foldings.push(vec![[first, second].into_iter().chain(others()).collect()]);
+        }
+    }
+    let (mut found, folded) = (Vec::new(), foldings.len());
+    for (index, mut tracks) in foldings.into_iter().enumerate() {
+        if wiring.slices > 1 {
+            tracks.push(vec![(wiring.slices, wiring.chips())]);
+        }
+        // Folds seldom win, so they share a quarter.
+        let limit = found.len() + if index == 0 { most * 3 / 4 } else { most / 4 / folded }.max(1);
+        let left = axes.iter().map(|axis| axis.size).collect();
+        let mut cutter = Cutter {
+            mapping: Mapping { tracks, factors: Vec::new() },
+            left,
+            found: &mut found,
+            limit,
+            steps: 200 * most,
+        };
+        for factors in 0..=axes.len() * cutter.mapping.tracks.len() {
+            cutter.cut(0, 1, factors);
+        }
+    }
+    found
+}
+
+struct Cutter<'a> {
+    mapping: Mapping,
+    /// By logical axis, the size that is yet to be placed.
+    left: Vec<u32>,
+    found: &'a mut Vec<Mapping>,
+    limit: usize,
+    /// Dead ends count too, or many small axes would take for ever.
+    steps: usize,
+}
+
+impl Cutter<'_> {
+    /// Completes the mapping in every way that takes exactly `factors` more, from `stride` on `track`.
+    fn cut(&mut self, track: usize, stride: u32, factors: usize) {
+        let unplaced = self.left.iter().filter(|&&size| size > 1).count();
+        if self.found.len() >= self.limit || self.steps == 0 || factors < unplaced {
+            return;
+        }
+        self.steps -= 1;
+        let Some(runs) = self.mapping.tracks.get(track) else {
+            return self.found.extend((factors == 0).then(|| self.mapping.clone()));
+        };
+        let room = runs.iter().map(|run| run.0).product::<u32>() / stride;
+        if room == 1 {
+            return self.cut(track + 1, 1, factors);
+        }
+        for axis in 0..self.left.len() {
+            if self.mapping.factors.iter().any(|factor| (factor.axis, factor.track) == (axis, track)) {
+                continue;
+            }
+            let left = self.left[axis];
+            for size in divisors(gcd(room, left)) {
+                self.left[axis] = left / size;
+                self.mapping.factors.push(Factor { axis, track, size, stride });
+                self.cut(track, stride * size, factors - 1);
+                self.mapping.factors.pop();
+            }
+            self.left[axis] = left;
+        }
+    }
+}
+
+fn gcd(a: u32, b: u32) -> u32 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}
+
+/// Those above one, the largest first.
+fn divisors(number: u32) -> impl Iterator<Item = u32> {
+    let small = move || (1..=number.isqrt()).filter(move |&divisor| number.is_multiple_of(divisor));
+    let rest = small().rev().filter(move |divisor| divisor * divisor != number);
+    small().map(move |divisor| number / divisor).chain(rest).filter(|&divisor| divisor > 1)
+}
