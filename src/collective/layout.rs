@@ -72,6 +72,11 @@ pub struct Chunk {
 impl Job {
     /// What must move, uncut: one entry for each share that `--chunks` cuts.
     pub fn shares(&self) -> Vec<Chunk> {
+        self.shares_of(usize::MAX)
+    }
+
+    /// Where each rank has shares of its own, only those of the first `owners`.
+    fn shares_of(&self, owners: usize) -> Vec<Chunk> {
         let mut shares = self.custom.clone();
         for (group, ranks) in (0..).zip(&self.groups) {
             let bytes = self.share_bytes(ranks.len());
@@ -83,11 +88,11 @@ impl Job {
             let each = || ranks.iter().map(|&npu| Party::One(npu));
             let others = |npu| each().filter(move |other| *other != Party::One(npu));
             match self.kind {
-                Kind::AllGather => each().for_each(|rank| add(rank, Party::All)),
-                Kind::ReduceScatter => each().for_each(|rank| add(Party::All, rank)),
-                Kind::AllReduce => each().for_each(|_| add(Party::All, Party::All)),
+                Kind::AllGather => each().take(owners).for_each(|rank| add(rank, Party::All)),
+                Kind::ReduceScatter => each().take(owners).for_each(|rank| add(Party::All, rank)),
+                Kind::AllReduce => each().take(owners).for_each(|_| add(Party::All, Party::All)),
                 Kind::AllToAll => {
-                    for &from in ranks {
+                    for &from in ranks.iter().take(owners) {
                         others(from).for_each(|to| add(Party::One(from), to));
                     }
                 }
@@ -138,9 +143,18 @@ impl Layout {
 
     /// Cuts every share into one piece per weight, in proportion to the weights.
     pub fn cut(job: &Job, weights: &[u32]) -> Self {
+        Self::cut_shares(job, job.shares(), weights)
+    }
+
+    /// The first chunks of [`Self::cut`]: those of rank 0, which stand for all in a folded schedule.
+    pub fn cut_first_rank(job: &Job, weights: &[u32]) -> Self {
+        Self::cut_shares(job, job.shares_of(1), weights)
+    }
+
+    fn cut_shares(job: &Job, shares: Vec<Chunk>, weights: &[u32]) -> Self {
         let total: u128 = weights.iter().map(|&weight| u128::from(weight)).sum();
-        let mut chunks = Vec::new();
-        for share in job.shares() {
+        let mut chunks = Vec::with_capacity(shares.len() * weights.len());
+        for share in shares {
             let mut done = Bytes(0);
             for &weight in weights {
                 let exact = (u128::from(share.bytes.0) * u128::from(weight)).div_ceil(total) as u64;

@@ -1,6 +1,6 @@
 //! The order that the written times impose on the data. Whatever retimes or executes a schedule keeps it.
 
-use super::{Op, Transfers};
+use super::{Fold, Op, Transfers};
 use crate::buckets::group;
 use crate::collective::Layout;
 use crate::topology::Topology;
@@ -85,24 +85,27 @@ enum Touch {
 
 impl Dependencies {
     pub fn derive(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Self {
+        Self::derive_with(topology, layout, transfers, None)
+    }
+
+    /// With a fold, a wait on a transfer is a wait on one of its translates.
+    pub fn derive_with(topology: &Topology, layout: &Layout, transfers: &Transfers, fold: Option<&Fold>) -> Self {
         let (chunk_starts, carriers) = group(layout.chunks.len(), || {
-            let each = transfers.iter().enumerate();
-            each.flat_map(|(index, transfer)| transfer.chunks.iter().map(move |chunk| (chunk.index(), index as u32)))
+            (0..transfers.len()).flat_map(|index| {
+                let entries = transfers.get(index).chunks.iter().zip(transfers.chunk_range(index));
+                entries.map(move |(chunk, entry)| (chunk.index(), (index as u32, entry as u32)))
+            })
         });
         let mut cells = vec![Cell::default(); topology.nodes()];
         let mut events: Vec<(Picos, Touch, u32, u32)> = Vec::new();
         let mut found = Vec::new();
         let arrivals = transfers.arrivals(topology, layout);
         for range in chunk_starts.windows(2) {
-            for &index in &carriers[range[0]..range[1]] {
+            for &(index, entry) in &carriers[range[0]..range[1]] {
                 let transfer = transfers.get(index as usize);
-                events.push((transfer.start(), Touch::Read, index, transfer.sender(topology).0));
-                events.push((
-                    arrivals[index as usize],
-                    Touch::Write(transfer.op),
-                    index,
-                    transfer.receiver(topology).0,
-                ));
+                let (sender, receiver) = Fold::ends(fold, entry as usize, transfer.ends(topology));
+                events.push((transfer.start(), Touch::Read, index, sender.0));
+                events.push((arrivals[index as usize], Touch::Write(transfer.op), index, receiver.0));
             }
             events.sort_unstable();
             for &(_, touch, index, npu) in &events {

@@ -2,10 +2,12 @@
 
 mod deps;
 pub mod file;
+mod folded;
 mod transfers;
 mod wire;
 
 pub use deps::{Dependencies, Hazard, Wait};
+pub use folded::{Fold, Folded};
 pub use transfers::{Hop, Op, Transfer, Transfers};
 pub use wire::WireTimes;
 

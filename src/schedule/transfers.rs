@@ -56,6 +56,11 @@ impl Transfer<'_> {
         topology.link(self.hops[self.hops.len() - 1].link).to
     }
 
+    #[inline]
+    pub fn ends(&self, topology: &Topology) -> (NodeId, NodeId) {
+        (self.sender(topology), self.receiver(topology))
+    }
+
     /// When the last of its `bytes` reaches the receiver.
     #[inline]
     pub fn arrival(&self, topology: &Topology, bytes: Bytes) -> Picos {
@@ -110,13 +115,15 @@ impl Transfers {
 
     #[inline]
     pub fn get(&self, index: usize) -> Transfer<'_> {
-        let head = self.heads[index];
-        let first_chunk = index.checked_sub(1).map_or(0, |before| self.heads[before].chunks_end);
-        Transfer {
-            op: head.op,
-            chunks: &self.chunks[first_chunk as usize..head.chunks_end as usize],
-            hops: &self.hops[self.hop_range(index)],
-        }
+        let (chunks, hops) = (&self.chunks[self.chunk_range(index)], &self.hops[self.hop_range(index)]);
+        Transfer { op: self.heads[index].op, chunks, hops }
+    }
+
+    /// Where one transfer's chunks lie among those of all.
+    #[inline]
+    pub fn chunk_range(&self, index: usize) -> std::ops::Range<usize> {
+        let first = index.checked_sub(1).map_or(0, |before| self.heads[before].chunks_end);
+        first as usize..self.heads[index].chunks_end as usize
     }
 
     #[inline]

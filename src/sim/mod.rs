@@ -10,7 +10,7 @@ pub use critical::{Cause, Step, critical_path};
 pub(crate) use lockstep::Lockstep;
 pub use usage::Usage;
 
-use crate::schedule::{Body, Schedule};
+use crate::schedule::{Body, Folded, Schedule};
 use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::Picos;
 use replay::Replay;
@@ -49,8 +49,19 @@ fn name_links(links: &[String]) -> String {
 
 /// Closes the idle gaps of a verified schedule. The result is never slower.
 pub fn simulate(schedule: &Schedule) -> Result<Schedule, SimError> {
-    let same: Vec<_> = (0..schedule.topology.links().len() as u32).map(LinkId).collect();
-    retime(schedule, schedule.topology.clone(), &same)
+    retime(schedule, schedule.topology.clone(), &same_links(&schedule.topology))
+}
+
+/// As [`simulate`]. All the translates of a transfer wait for translates of the same ones, so they start together.
+pub(crate) fn simulate_folded(Folded { base, fold }: &Folded) -> Result<Folded, SimError> {
+    let (written, links) = (base.transfers(), same_links(&base.topology));
+    let (transfers, time) = Replay::new(base, &written, &base.topology, &links, Some(fold)).run()?.into_transfers();
+    let (topology, layout) = (base.topology.clone(), base.layout.clone());
+    Ok(Folded { base: Schedule { topology, layout, body: Body::Listed(transfers), time }, fold: fold.clone() })
+}
+
+fn same_links(topology: &Topology) -> Vec<LinkId> {
+    (0..topology.links().len() as u32).map(LinkId).collect()
 }
 
 /// Replays a verified schedule on another fabric. Links match by their ends, parallel ones by position.
@@ -89,7 +100,7 @@ fn match_links(old: &Topology, new: &Topology) -> Vec<Option<LinkId>> {
 
 fn retime(schedule: &Schedule, topology: Arc<Topology>, links: &[LinkId]) -> Result<Schedule, SimError> {
     let written = schedule.transfers();
-    let (transfers, time) = Replay::new(schedule, &written, &topology, links).run()?.into_transfers();
+    let (transfers, time) = Replay::new(schedule, &written, &topology, links, None).run()?.into_transfers();
     if time > Picos::LIMIT {
         return Err(SimError::TooLong);
     }

@@ -1,7 +1,7 @@
 //! The general simulator: it takes the hops in the written order and gives each its earliest start.
 
 use super::SimError;
-use crate::schedule::{Dependencies, Hazard, Schedule, Transfers, Wait, WireTimes};
+use crate::schedule::{Dependencies, Fold, Hazard, Schedule, Transfers, Wait, WireTimes};
 use crate::topology::{LinkId, Topology};
 use crate::units::Picos;
 
@@ -17,6 +17,7 @@ pub struct Replay<'a> {
     written: &'a Transfers,
     written_arrivals: Vec<Picos>,
     topology: &'a Topology,
+    fold: Option<&'a Fold>,
     dependencies: Dependencies,
     /// Every (transfer, hop) by written start. A hop's link and data predecessors come before it.
     order: Vec<(u32, u32)>,
@@ -27,12 +28,18 @@ pub struct Replay<'a> {
 
 impl<'a> Replay<'a> {
     /// `links` gives each written link's twin in `topology`.
-    pub fn new(schedule: &'a Schedule, written: &'a Transfers, topology: &'a Topology, links: &[LinkId]) -> Self {
+    pub fn new(
+        schedule: &'a Schedule,
+        written: &'a Transfers,
+        topology: &'a Topology,
+        links: &[LinkId],
+        fold: Option<&'a Fold>,
+    ) -> Self {
         let hops = (0..written.len()).flat_map(|transfer| written.hop_range(transfer).map(move |hop| (transfer, hop)));
         let mut order: Vec<_> = hops.map(|(transfer, hop)| (transfer as u32, hop as u32)).collect();
         order.sort_by_key(|&(_, hop)| written.hops()[hop as usize].start);
         let written_arrivals = written.arrivals(&schedule.topology, &schedule.layout);
-        let dependencies = Dependencies::derive(&schedule.topology, &schedule.layout, written);
+        let dependencies = Dependencies::derive_with(&schedule.topology, &schedule.layout, written, fold);
         let mut timed = written.clone();
         for hop in timed.hops_mut() {
             (hop.link, hop.start) = (links[hop.link.index()], Picos::ZERO);
@@ -42,6 +49,7 @@ impl<'a> Replay<'a> {
             written,
             written_arrivals,
             topology,
+            fold,
             dependencies,
             order,
             timed,
@@ -82,13 +90,14 @@ impl<'a> Replay<'a> {
                 let before = self.timed.hops()[hop - 1];
                 before.start + topology.link(before.link).latency + (wire_times.of(before.link, bytes) - wire)
             };
-            let mut start = data_ready.max(free[id.index()]);
+            let lane = self.fold.map_or(id, |fold| fold.symmetry.lane(id));
+            let mut start = data_ready.max(free[lane.index()]);
             if hop + 1 == route.end {
                 start = start.max(self.overwrite_from(transfer) - (latency + wire));
                 self.arrivals[transfer] = start + latency + wire;
             }
             self.timed.hops_mut()[hop].start = start;
-            free[id.index()] = start + topology.link_model().hold(latency, wire);
+            free[lane.index()] = start + topology.link_model().hold(latency, wire);
         }
     }
 

@@ -1,8 +1,8 @@
 //! What a schedule asks of the links and of the NPUs' memory.
 
 use crate::collective::ChunkId;
-use crate::schedule::{Schedule, WireTimes};
-use crate::topology::{NodeId, Topology};
+use crate::schedule::{Fold, Folded, Schedule, WireTimes};
+use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::{Bytes, Picos};
 use rustc_hash::FxHashSet;
 use std::ops::ControlFlow;
@@ -22,6 +22,21 @@ impl Usage {
     }
 
     pub fn of(schedule: &Schedule) -> Self {
+        Self { peak_scratch: peak_scratch(schedule, None), ..Self::of_links(schedule) }
+    }
+
+    pub(crate) fn of_folded(Folded { base, fold }: &Folded) -> Self {
+        let (own, mut lanes) = (Self::of_links(base), Self::idle(&base.topology).busy);
+        let lane = |link: usize| fold.symmetry.lane(LinkId(link as u32)).index();
+        own.busy.iter().enumerate().for_each(|(link, &busy)| lanes[lane(link)] += busy);
+        Self {
+            transfers: own.transfers * u64::from(base.topology.npus()),
+            busy: (0..lanes.len()).map(|link| lanes[lane(link)]).collect(),
+            peak_scratch: peak_scratch(base, Some(fold)),
+        }
+    }
+
+    fn of_links(schedule: &Schedule) -> Self {
         let topology = &*schedule.topology;
         let (mut usage, mut wire) = (Self::idle(topology), WireTimes::new(topology));
         let _: ControlFlow<()> = schedule.try_for_each(|_, transfer| {
@@ -33,12 +48,15 @@ impl Usage {
             usage.transfers += 1;
             ControlFlow::Continue(())
         });
-        Self { peak_scratch: peak_scratch(schedule), ..usage }
+        usage
     }
 }
 
+/// A chunk at an NPU, whether it is being received, and the start of that or the end of its sending.
+type Use = ((ChunkId, NodeId), bool, Picos);
+
 /// A chunk takes room from the start of the first hop that brings it until its last send has left.
-fn peak_scratch(schedule: &Schedule) -> Bytes {
+fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
     let (topology, layout) = (&*schedule.topology, &*schedule.layout);
     let healthy = topology.healthy_npus().count();
     if layout.ids().all(|chunk| layout.destinations(chunk).len() == healthy) {
@@ -51,24 +69,26 @@ fn peak_scratch(schedule: &Schedule) -> Bytes {
         let to_all = destinations.len() == layout.job.groups[group as usize].len();
         !if to_all { members.contains(&(group, npu)) } else { destinations.contains(&npu) }
     };
-    // Per NPU: the chunk, whether it is being received, and the start or the end of that use.
-    let mut uses: Vec<Vec<(ChunkId, bool, Picos)>> = vec![Vec::new(); topology.nodes()];
-    let mut wire = WireTimes::new(topology);
-    for transfer in schedule.transfers().iter() {
+    // Under a fold, what all NPUs hold of rank 0's chunks is what one NPU holds of all chunks.
+    let mut uses: Vec<Vec<Use>> = vec![Vec::new(); topology.nodes()];
+    let (mut wire, transfers) = (WireTimes::new(topology), schedule.transfers());
+    for (index, transfer) in transfers.iter().enumerate() {
         let (first, last) = (transfer.hops[0], transfer.hops[transfer.hops.len() - 1]);
         let sent = first.start + wire.of(first.link, layout.bytes(transfer.chunks));
-        for (npu, receives, at) in
-            [(transfer.sender(topology), false, sent), (transfer.receiver(topology), true, last.start)]
-        {
-            let passed = transfer.chunks.iter().filter(|&&chunk| passes_on(npu, chunk));
-            uses[npu.index()].extend(passed.map(|&chunk| (chunk, receives, at)));
+        for (&chunk, entry) in transfer.chunks.iter().zip(transfers.chunk_range(index)) {
+            let (sender, receiver) = Fold::ends(fold, entry, transfer.ends(topology));
+            for (npu, receives, at) in [(sender, false, sent), (receiver, true, last.start)] {
+                if passes_on(npu, chunk) {
+                    uses[if fold.is_some() { 0 } else { npu.index() }].push(((chunk, npu), receives, at));
+                }
+            }
         }
     }
-    let peak = |mut uses: Vec<(ChunkId, bool, Picos)>| {
+    let peak = |mut uses: Vec<Use>| {
         uses.sort_unstable();
         let mut changes = Vec::new();
         for chunk in uses.chunk_by(|a, b| a.0 == b.0) {
-            let Some(&(id, _, from)) = chunk.iter().find(|(_, receives, _)| *receives) else { continue };
+            let Some(&((id, _), _, from)) = chunk.iter().find(|(_, receives, _)| *receives) else { continue };
             let until = chunk.iter().rfind(|(_, receives, _)| !receives).map_or(Picos::NEVER, |send| send.2);
             let bytes = i128::from(layout.chunk(id).bytes.0);
             changes.extend([(from, bytes), (until.max(from), -bytes)]);

@@ -33,6 +33,11 @@ impl Timed {
         Ok(Self { schedule: simulate(&draft)?, streamed: None })
     }
 
+    /// A schedule that has passed both judges in another form.
+    pub fn judged(schedule: Schedule, usage: Usage) -> Self {
+        Self { schedule, streamed: Some(usage) }
+    }
+
     pub fn verified(self) -> Result<(Schedule, Usage), Violation> {
         let usage = match self.streamed {
             Some(usage) => usage,

@@ -2,6 +2,7 @@
 
 mod candidate;
 mod error;
+mod folded;
 mod gossip;
 mod judge;
 mod matching;
@@ -14,7 +15,7 @@ mod trials;
 mod within;
 
 pub use error::SynthError;
-pub use within::{bound_work, least_work, synthesize_within};
+pub use within::{bound_work, least_work, symmetric_time, synthesize_within};
 
 use crate::baseline::Algorithm;
 use crate::collective::{Collective, Job};

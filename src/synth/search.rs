@@ -1,8 +1,9 @@
-//! Decides which candidates to try: matching, gossip, routing and the textbook algorithms.
+//! Decides which candidates to try: symmetry, matching, gossip, routing and the textbook algorithms.
 //!
 //! Work is counted, never timed, and waves have a fixed width, so the thread count changes nothing.
 
 use super::candidate::{Candidate, Problem};
+use super::folded::Symmetric;
 use super::routing::{Goal, Recipe, Scale};
 use super::trials::Trials;
 use super::{Effort, Options, Search, Solution, Stop, SynthError, gossip, matching, textbook};
@@ -65,11 +66,16 @@ pub fn run(
         true => Candidate::Matching { pieces, trial: 0 },
         false => Candidate::Routing { recipe: Recipe::new(job.kind, pieces, 0.0), trial: 0 },
     };
-    smallest.check_memory(&problem)?;
-    let large = smallest.moves(&problem) > MANY_TRANSFERS;
+    let (large, fits) = (smallest.moves(&problem) > MANY_TRANSFERS, smallest.check_memory(&problem));
     let mut search = Searcher { problem, trials: Trials::new(purse.work, progress), purse, tried_textbook: false };
 
-    let mut settled = matches && chunking != Chunking::Auto && search.match_rounds(pieces)?;
+    let symmetric = large && search.try_symmetry(quick_bound(topology, job).time)?;
+    if !symmetric {
+        fits?;
+    }
+    // On a job this large, the engines that know no symmetry would take far longer for little or no gain.
+    let only_symmetry = symmetric && smallest.work(&search.problem) > search.purse.work / 4.0;
+    let mut settled = matches && chunking != Chunking::Auto && search.match_rounds(pieces, !only_symmetry)?;
     if settled && !large {
         // The round bound says nothing of merged messages. If those may pay, the search goes on.
         let matched = search.trials.time();
@@ -79,7 +85,11 @@ pub fn run(
     let bound = if settled && large { quick_bound(topology, job) } else { lower_bound(topology, job) };
     let mut stop = Stop::MetRoundBound;
     if !settled {
-        search.explore(&bound, matches)?;
+        search.aim_at(&bound)?;
+        if !large {
+            search.try_symmetry(bound.time)?;
+        }
+        search.explore(matches && !only_symmetry, !only_symmetry)?;
         search.try_textbook()?;
         stop = if search.is_done() { Stop::MetLowerBound } else { Stop::EffortSpent };
     }
@@ -138,12 +148,24 @@ impl Searcher<'_> {
         Ok(())
     }
 
-    /// Restarts the matching until it meets the round bound, and returns whether it did.
-    fn match_rounds(&mut self, pieces: u32) -> Result<bool, SynthError> {
+    /// Returns whether the job has a symmetry that gave a schedule.
+    fn try_symmetry(&mut self, bound: Picos) -> Result<bool, SynthError> {
+        let Problem { topology, job, chunking, seed, .. } = self.problem;
+        let Some(found) = Symmetric::find(topology, job, chunking, bound, seed, self.purse.work / 4.0)? else {
+            return Ok(false);
+        };
+        self.trials.count += found.candidates;
+        self.trials.offer(found.unfold()?, "symmetry");
+        Ok(true)
+    }
+
+    /// Restarts the matching, if `affordable`, until the round bound is met, and returns whether it was.
+    fn match_rounds(&mut self, pieces: u32, affordable: bool) -> Result<bool, SynthError> {
         let Problem { topology, job, .. } = self.problem;
-        self.trials.run(&self.problem, &[Candidate::Matching { pieces, trial: 0 }])?;
-        let Some((first, _)) = &self.trials.best else { return Ok(false) };
-        let rounds = matching::round_bound(topology, &first.schedule.layout);
+        let rounds = matching::round_bound(topology, &Layout::cut(job, &vec![1; pieces as usize]));
+        if affordable && self.trials.time() > rounds {
+            self.trials.run(&self.problem, &[Candidate::Matching { pieces, trial: 0 }])?;
+        }
         // Restarts close a gap of a round or two. A wider one is the fabric's or the collective's doing.
         if job.kind != Kind::AllReduce && self.trials.time() <= Picos(rounds.0 + rounds.0 / 4) {
             let restarts = (1..self.purse.candidates).map(|trial| Candidate::Matching { pieces, trial });
@@ -152,15 +174,20 @@ impl Searcher<'_> {
         Ok(self.trials.time() <= rounds)
     }
 
-    fn explore(&mut self, bound: &Bound, matches: bool) -> Result<(), SynthError> {
-        let Problem { topology, job, chunking, .. } = self.problem;
+    fn aim_at(&mut self, bound: &Bound) -> Result<(), SynthError> {
+        let Problem { topology, job, .. } = self.problem;
         if bound.time > Picos::LIMIT {
             return Err(SimError::TooLong.into());
         }
         let bound = bound.time - topology.startup();
         self.problem.goal = Goal { bound, enough: Picos((bound.0 as f64 * (1.0 + self.purse.gap)) as u64) };
         self.problem.scale = Scale::new(topology, job, bound);
-        if matches && chunking == Chunking::Auto {
+        Ok(())
+    }
+
+    fn explore(&mut self, floods: bool, routes: bool) -> Result<(), SynthError> {
+        let Problem { topology, job, chunking, .. } = self.problem;
+        if floods && chunking == Chunking::Auto && !self.is_done() {
             self.trials.run(&self.problem, &[self.flood()])?;
         }
         let (weight, variants) = (gossip::weight(topology, job), gossip::variants(topology, job, chunking));
@@ -174,7 +201,7 @@ impl Searcher<'_> {
         if variants > 0 {
             self.run_while((0..rules).map(|trial| Candidate::Gossip { trial }), self.purse.work * share, Picos::ZERO)?;
         }
-        self.route()
+        if routes { self.route() } else { Ok(()) }
     }
 
     /// The flood whose chunk count has the best round bound, of those that cost little.

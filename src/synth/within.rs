@@ -2,10 +2,11 @@
 //! finishes a schedule, however long that takes; this gives up instead.
 
 use super::candidate::{Candidate, Problem};
+use super::folded::Symmetric;
 use super::routing::{Goal, Recipe, Scale};
 use super::trials::Trials;
 use super::{Effort, Options, Search, Solution, Stop, SynthError, matching, reach, search};
-use crate::bound::Bound;
+use crate::bound::{Bound, quick_bound};
 use crate::collective::{Chunking, Collective, Job, Kind, Layout};
 use crate::report::Report;
 use crate::sim::SimError;
@@ -87,6 +88,18 @@ pub fn synthesize_within(
         stop: if schedule.time <= enough { Stop::MetLowerBound } else { Stop::EffortSpent },
     };
     Ok(Some(Solution { report: Report::new(&schedule, bound, usage), schedule, search }))
+}
+
+/// The simulated time of a verified schedule found by symmetry, which is never unfolded, if the job has symmetry.
+pub fn symmetric_time(
+    topology: &Topology,
+    job: &Job,
+    chunking: Chunking,
+    seed: u64,
+    work: f64,
+) -> Result<Option<Picos>, SynthError> {
+    let bound = quick_bound(topology, job).time;
+    Ok(Symmetric::find(&Arc::new(topology.clone()), job, chunking, bound, seed, work)?.map(|found| found.time()))
 }
 
 fn problem<'a>(topology: &'a Arc<Topology>, job: &'a Job, chunking: Chunking, seed: u64) -> Problem<'a> {

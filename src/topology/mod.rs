@@ -8,6 +8,7 @@ mod generate;
 mod graph;
 mod nodes;
 mod read;
+mod symmetry;
 mod write;
 
 pub use describe::{Description, LinkClass};
@@ -16,6 +17,7 @@ pub use faults::{Fault, FaultError, Faults};
 pub use graph::{Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError};
 pub use nodes::NodeError;
 pub use read::read;
+pub use symmetry::Symmetry;
 pub use write::{write_dot, write_toml};
 
 use crate::input::{Preset, presets};

@@ -3,7 +3,7 @@
 use super::Violation;
 use crate::calendar::Calendar;
 use crate::schedule::{Hop, WireTimes};
-use crate::topology::{LinkId, LinkModel, Topology};
+use crate::topology::{LinkId, LinkModel, Symmetry, Topology};
 use crate::units::{Bytes, Picos};
 
 #[derive(Clone, Copy, Default)]
@@ -14,6 +14,8 @@ struct Hold {
 
 pub struct Links<'a> {
     topology: &'a Topology,
+    /// With one, all the twins of a link are held whenever it is.
+    symmetry: Option<&'a Symmetry>,
     wire: WireTimes<'a>,
     holds: Vec<Hold>,
     /// Hops past a switch start later than their transfer, so they wait here for their turn.
@@ -22,9 +24,9 @@ pub struct Links<'a> {
 }
 
 impl<'a> Links<'a> {
-    pub fn new(topology: &'a Topology) -> Self {
+    pub fn new(topology: &'a Topology, symmetry: Option<&'a Symmetry>) -> Self {
         let holds = vec![Hold::default(); topology.links().len()];
-        Self { topology, wire: WireTimes::new(topology), holds, later: Calendar::default(), due: Vec::new() }
+        Self { topology, symmetry, wire: WireTimes::new(topology), holds, later: Calendar::default(), due: Vec::new() }
     }
 
     /// Checks a transfer that starts now, and returns its arrival.
@@ -82,7 +84,8 @@ impl<'a> Links<'a> {
 
     #[inline]
     fn take(&mut self, link: LinkId, at: Picos, hold: Hold) -> Result<(), Violation> {
-        let before = std::mem::replace(&mut self.holds[link.index()], hold);
+        let lane = self.symmetry.map_or(link, |symmetry| symmetry.lane(link));
+        let before = std::mem::replace(&mut self.holds[lane.index()], hold);
         if at >= before.until {
             return Ok(());
         }

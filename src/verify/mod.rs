@@ -17,8 +17,8 @@ pub use violation::Violation;
 
 use crate::calendar::Calendar;
 use crate::collective::{ChunkId, Layout};
-use crate::schedule::{Op, Schedule, Transfer};
-use crate::topology::{NodeId, Topology};
+use crate::schedule::{Fold, Folded, Op, Schedule, Transfer};
+use crate::topology::{NodeId, Symmetry, Topology};
 use crate::units::Picos;
 use links::Links;
 use rustc_hash::FxHashSet;
@@ -35,10 +35,32 @@ pub fn verify(schedule: &Schedule) -> Result<(), Violation> {
     if let ControlFlow::Break(violation) = outcome {
         return Err(violation);
     }
-    match verifier.finish()? {
-        actual if actual == schedule.time => Ok(()),
-        actual => Err(Violation::WrongTime { claimed: schedule.time, actual }),
+    verifier.finish_at(schedule.time)
+}
+
+/// Checks a schedule by its symmetry: the values of rank 0's chunks, and one link of each class.
+pub fn verify_folded(Folded { base, fold }: &Folded) -> Result<(), Violation> {
+    let (topology, transfers) = (&*base.topology, base.transfers());
+    let mut verifier = Verifier::with_symmetry(topology, &base.layout, Some(&fold.symmetry))?;
+    for index in transfers.start_order().into_iter().map(|index| index as usize) {
+        let transfer = transfers.get(index);
+        let arrival = verifier.carry(index, transfer)?;
+        if transfer.sender(topology) != NodeId(0) || transfer.hops.len() > 2 {
+            return Err(Violation::NotFoldable { transfer: index });
+        }
+        let entries = || transfer.chunks.iter().copied().zip(transfers.chunk_range(index));
+        check_distinct(index, entries().map(|(chunk, entry)| (chunk, fold.senders[entry])))?;
+        for (chunk, entry) in entries() {
+            verifier.send(
+                index,
+                transfer.op,
+                chunk,
+                Fold::ends(Some(fold), entry, transfer.ends(topology)),
+                arrival,
+            )?;
+        }
     }
+    verifier.finish_at(base.time)
 }
 
 #[derive(Clone, Copy)]
@@ -66,13 +88,21 @@ pub(crate) struct Verifier<'a> {
 
 impl<'a> Verifier<'a> {
     pub fn new(topology: &'a Topology, layout: &'a Layout) -> Result<Self, Violation> {
-        demands::check(layout)?;
+        Self::with_symmetry(topology, layout, None)
+    }
+
+    fn with_symmetry(
+        topology: &'a Topology,
+        layout: &'a Layout,
+        symmetry: Option<&'a Symmetry>,
+    ) -> Result<Self, Violation> {
+        demands::check(layout, symmetry.is_some())?;
         let groups = (0..).zip(&layout.job.groups);
         let members = groups.flat_map(|(group, ranks)| ranks.iter().map(move |&npu| (group, npu)));
         Ok(Self {
             topology,
             layout,
-            links: Links::new(topology),
+            links: Links::new(topology, symmetry),
             values: Values::new(topology, layout),
             members: (!layout.job.relay).then(|| members.collect()),
             in_flight: Calendar::default(),
@@ -90,6 +120,16 @@ impl<'a> Verifier<'a> {
 
     #[inline]
     pub fn push(&mut self, index: usize, transfer: Transfer<'_>) -> Result<(), Violation> {
+        let (arrival, ends) = (self.carry(index, transfer)?, transfer.ends(self.topology));
+        if transfer.chunks.len() > 1 {
+            check_distinct(index, transfer.chunks.iter().map(|&chunk| (chunk, ends.0)))?;
+        }
+        transfer.chunks.iter().try_for_each(|&chunk| self.send(index, transfer.op, chunk, ends, arrival))
+    }
+
+    /// Moves on to the transfer's start, checks its route, and returns its arrival.
+    #[inline(always)]
+    fn carry(&mut self, index: usize, transfer: Transfer<'_>) -> Result<Picos, Violation> {
         let at = transfer.start();
         if at != self.now {
             if at < self.now {
@@ -97,24 +137,36 @@ impl<'a> Verifier<'a> {
             }
             self.advance(at)?;
         }
-        if transfer.chunks.len() > 1 {
-            check_distinct(index, transfer.chunks)?;
-        }
         let arrival = self.links.carry(index, transfer.hops, self.layout.bytes(transfer.chunks))?;
         self.last_arrival = self.last_arrival.max(arrival);
-        let (sender, receiver) = (transfer.sender(self.topology), transfer.receiver(self.topology));
-        for &chunk in transfer.chunks {
-            let Some(value) = self.values.read(sender, chunk) else {
-                return Err(Violation::NotHeld { transfer: index, npu: sender, chunk, at });
-            };
-            if let Some(members) = &self.members
-                && !members.contains(&(self.layout.chunk(chunk).group, receiver))
-            {
-                return Err(Violation::ForbiddenRelay { transfer: index, npu: receiver, chunk });
-            }
-            self.in_flight.push(arrival, Arrival { npu: receiver, chunk, op: transfer.op, value, transfer: index });
+        Ok(arrival)
+    }
+
+    /// Reads the sender's value of one chunk now, and puts it in flight.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        transfer: usize,
+        op: Op,
+        chunk: ChunkId,
+        (sender, receiver): (NodeId, NodeId),
+        arrival: Picos,
+    ) -> Result<(), Violation> {
+        let Some(value) = self.values.read(sender, chunk) else {
+            return Err(Violation::NotHeld { transfer, npu: sender, chunk, at: self.now });
+        };
+        if let Some(members) = &self.members
+            && !members.contains(&(self.layout.chunk(chunk).group, receiver))
+        {
+            return Err(Violation::ForbiddenRelay { transfer, npu: receiver, chunk });
         }
+        self.in_flight.push(arrival, Arrival { npu: receiver, chunk, op, value, transfer });
         Ok(())
+    }
+
+    fn finish_at(self, claimed: Picos) -> Result<(), Violation> {
+        let actual = self.finish()?;
+        if actual == claimed { Ok(()) } else { Err(Violation::WrongTime { claimed, actual }) }
     }
 
     /// Checks what every destination ends with, and returns the last arrival.
@@ -163,11 +215,12 @@ impl<'a> Verifier<'a> {
     }
 }
 
-fn check_distinct(transfer: usize, chunks: &[ChunkId]) -> Result<(), Violation> {
-    let mut sorted = chunks.to_vec();
+/// `chunks` come with their senders.
+fn check_distinct(transfer: usize, chunks: impl Iterator<Item = (ChunkId, NodeId)>) -> Result<(), Violation> {
+    let mut sorted: Vec<_> = chunks.collect();
     sorted.sort_unstable();
     match sorted.windows(2).find(|pair| pair[0] == pair[1]) {
-        Some(pair) => Err(Violation::RepeatedChunk { transfer, chunk: pair[0] }),
+        Some(pair) => Err(Violation::RepeatedChunk { transfer, chunk: pair[0].0 }),
         None => Ok(()),
     }
 }

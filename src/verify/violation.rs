@@ -15,6 +15,8 @@ pub enum Violation {
     RepeatedChunk { transfer: usize, chunk: ChunkId },
     #[error("transfer {transfer} starts before the one streamed ahead of it")]
     OutOfOrder { transfer: usize },
+    #[error("transfer {transfer} of a folded schedule is not NPU 0's, or crosses more than one switch")]
+    NotFoldable { transfer: usize },
     #[error("transfer {transfer} uses NPU {npu}, which has failed")]
     FailedNpu { transfer: usize, npu: NodeId },
     #[error("transfer {transfer} starts or ends at switch {switch}; only NPUs hold data")]

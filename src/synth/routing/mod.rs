@@ -9,6 +9,7 @@ mod queue;
 mod recipe;
 mod routes;
 mod steal;
+pub mod symmetric;
 mod tasks;
 mod timing;
 mod tree;
@@ -29,8 +30,8 @@ use tasks::{Tasks, View};
 use timing::{Guide, Timing};
 use workload::Workload;
 
-/// Passes without a gain after which timing gives up.
-const PATIENCE: u32 = 5;
+/// How freely a pass may reorder, by the number of passes since the last gain. After these, timing gives up.
+const FREEDOMS: [f64; 6] = [1.0, 1.0, 0.5, 0.2, 1.0, 0.0];
 
 /// A finished part of the work.
 #[derive(Clone, Copy)]
@@ -68,26 +69,40 @@ pub fn schedule(
     }
     let load = forest.greatest_load();
     let mut all = forest.into_tasks(topology);
+    Ok(time(topology, &mut all, recipe, load, goal, &mut rng, done).transfers(topology, &all))
+}
 
-    let mut guide = first_guide(topology, &all, recipe, load, &mut rng);
-    let (mut best, mut stale): (Option<Timing>, u32) = (None, 0);
-    for round in 0..recipe.passes.max(1) {
-        let view = View::new(&all, if round % 2 == 0 { Side::Outward } else { Side::Inward });
-        // Under the pipelined model a message's latency costs the link nothing, so merging only delays.
-        let ramp = (topology.link_model() == LinkModel::AlphaBeta).then_some(recipe.ramp);
-        let timing = dispatch::pass(topology, &view, &guide, Rules { ramp });
+/// The best of several passes. `load` is the greatest of any link.
+fn time(
+    topology: &Topology,
+    all: &mut Tasks,
+    recipe: &Recipe,
+    load: f64,
+    goal: &Goal,
+    rng: &mut Xoshiro256PlusPlus,
+    done: &mut dyn FnMut(Step),
+) -> Timing {
+    // Under the pipelined model a message's latency costs the link nothing, so merging only delays.
+    let rules = Rules { ramp: (topology.link_model() == LinkModel::AlphaBeta).then_some(recipe.ramp) };
+    let mut pass = |all: &Tasks, spreading, guide: &Guide| {
+        let timing = dispatch::pass(topology, &View::new(all, spreading), guide, rules);
         done(Step::Pass);
-        timing.rewire(&mut all);
-        // Each pass aims halfway to the bound. Reordering freely finds big gains, and keeping the order small ones.
-        let freedom = [1.0, 1.0, 0.5, 0.2, 1.0, 0.0][stale as usize];
-        guide = timing.mirrored(&all, Picos(timing.end.0.midpoint(goal.bound.0)), freedom);
-        let gained = best.as_ref().is_none_or(|best| timing.end < best.end);
-        (stale, best) = if gained { (0, Some(timing)) } else { (stale + 1, best) };
-        if stale > PATIENCE || best.as_ref().is_some_and(|best| best.end <= goal.enough) {
+        timing
+    };
+    let mut best = pass(all, Side::Outward, &first_guide(topology, all, recipe, load, rng));
+    let (mut latest, mut stale) = (None, 0);
+    for round in 1..recipe.passes {
+        // Each pass aims halfway to the bound.
+        let (last, Some(&freedom)) = (latest.as_ref().unwrap_or(&best), FREEDOMS.get(stale)) else { break };
+        if best.end <= goal.enough {
             break;
         }
+        let guide = last.mirrored(all, Picos(last.end.0.midpoint(goal.bound.0)), freedom);
+        let timing = pass(all, if round % 2 == 0 { Side::Outward } else { Side::Inward }, &guide);
+        timing.rewire(all);
+        (best, latest, stale) = if timing.end < best.end { (timing, None, 0) } else { (best, Some(timing), stale + 1) };
     }
-    Ok(best.map(|timing| timing.transfers(topology, &all)).unwrap_or_default())
+    best
 }
 
 /// Pieces go in the order of the buffer, spread over the whole time, and tasks with a long way ahead go sooner.

@@ -12,6 +12,7 @@ use super::forest::Plan;
 use super::routes::{Routes, Side};
 use crate::buckets::group;
 use crate::collective::{ChunkId, Layout};
+use crate::schedule::Op;
 use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::Bytes;
 
@@ -30,6 +31,12 @@ pub struct Channel {
     pub links: Vec<LinkId>,
     /// The end nearer the root, then the other.
     pub ends: (NodeId, NodeId),
+}
+
+impl Channel {
+    pub fn op(&self) -> Op {
+        if self.side == Side::Inward { Op::Reduce } else { Op::Copy }
+    }
 }
 
 /// By chunk and NPU, in the trees of one side that have no relays and so can be rewired freely.
@@ -63,9 +70,7 @@ pub struct Tasks {
 
 impl Tasks {
     pub fn new(topology: &Topology, layout: &Layout, plans: &[Plan], routes: &Routes) -> Self {
-        let npus = topology.npus() as usize;
-        let places = [(); 2].map(|()| Places { npus, cells: Vec::new() });
-        let mut all = Self { tasks: Vec::new(), channels: Vec::new(), values: Vec::new(), places };
+        let (npus, mut all) = (topology.npus() as usize, Self::empty(topology));
         let mut known = vec![[None; 2]; routes.len()];
         let mut value_at = vec![0; npus];
         for (chunk, plan) in layout.ids().zip(plans) {
@@ -102,7 +107,12 @@ impl Tasks {
         all
     }
 
-    fn new_value(&mut self, chunk: ChunkId, npu: NodeId) -> u32 {
+    pub fn empty(topology: &Topology) -> Self {
+        let places = [(); 2].map(|()| Places { npus: topology.npus() as usize, cells: Vec::new() });
+        Self { tasks: Vec::new(), channels: Vec::new(), values: Vec::new(), places }
+    }
+
+    pub fn new_value(&mut self, chunk: ChunkId, npu: NodeId) -> u32 {
         self.values.push((chunk, npu));
         self.values.len() as u32 - 1
     }

@@ -1,9 +1,9 @@
 //! What a pass of list scheduling is told, and what it finds. Times count from the start of the pass.
 
 use super::routes::Side;
-use super::tasks::Tasks;
+use super::tasks::{Channel, Tasks};
 use crate::collective::ChunkId;
-use crate::schedule::{Hop, Op, Transfers};
+use crate::schedule::{Hop, Transfers};
 use crate::topology::Topology;
 use crate::units::{Bytes, Picos};
 use std::ops::Range;
@@ -95,9 +95,25 @@ impl Timing {
         }
     }
 
-    /// The messages as transfers, mirrored if the pass ran backwards.
     pub fn transfers(&self, topology: &Topology, all: &Tasks) -> Transfers {
-        let (mut transfers, mut chunks, mut hops) = (Transfers::default(), Vec::<ChunkId>::new(), Vec::new());
+        let (mut transfers, mut chunks) = (Transfers::default(), Vec::<ChunkId>::new());
+        self.for_each_message(topology, all, |channel, hops, members| {
+            chunks.clear();
+            chunks.extend(members.iter().map(|&task| all.tasks[task as usize].chunk));
+            chunks.sort_unstable();
+            transfers.push(channel.op(), &chunks, hops);
+        });
+        transfers
+    }
+
+    /// Visits each message with its hops and its tasks, mirrored if the pass ran backwards.
+    pub fn for_each_message(
+        &self,
+        topology: &Topology,
+        all: &Tasks,
+        mut visit: impl FnMut(&Channel, &mut [Hop], &[u32]),
+    ) {
+        let mut hops = Vec::new();
         for message in &self.messages {
             let channel = &all.channels[message.channel as usize];
             let starts = &self.starts[message.starts as usize..][..channel.links.len()];
@@ -115,12 +131,7 @@ impl Timing {
                 };
                 Hop { link: id, start: topology.startup() + start }
             }));
-            chunks.clear();
-            let members = &self.members[message.tasks.start as usize..message.tasks.end as usize];
-            chunks.extend(members.iter().map(|&task| all.tasks[task as usize].chunk));
-            chunks.sort_unstable();
-            transfers.push(if channel.side == Side::Inward { Op::Reduce } else { Op::Copy }, &chunks, &hops);
+            visit(channel, &mut hops, &self.members[message.tasks.start as usize..message.tasks.end as usize]);
         }
-        transfers
     }
 }
