@@ -3,4 +3,6 @@
 pub mod estimate;
 pub mod mesh;
 pub mod tpu;
+pub mod vnpu;
 pub mod wiring;
+pub mod yaml;
