@@ -11,6 +11,7 @@ mod grids;
 mod judges;
 mod laws;
 mod place_mesh;
+mod place_tpu;
 mod place_vnpu;
 mod readme;
 mod schedule_file;

@@ -1,41 +1,42 @@
 //! `tacos place`.
 
+mod emit;
+mod mesh;
+mod ranking;
+mod report;
+mod request;
+mod times;
+mod tpu;
 mod vnpu;
 mod vnpu_report;
 
-use super::output;
-use tacos::place::tpu::{Shape, Slice, Version};
-
 const EXAMPLES: &str = "\
 Examples:
-  tacos place --topology 4x4 --version v6e";
+  tacos place --topology 4x4 --version v6e
+  tacos place --chips 256 --version v5p
+  tacos place --pod-type v6e-16 --num-slices 2 --emit ray
+  tacos place --pod-type v6e-16 --mesh data=4,model=4
+  tacos place --pod-type v6e-16 --inventory hosts.toml
+  tacos place vnpu --cores 4 --level high";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 pub struct Args {
+    #[command(flatten)]
+    tpu: tpu::Args,
     #[command(subcommand)]
-    other: Option<Other>,
-    /// The slice's shape, such as 4x4 or 4x4x8
-    #[arg(long, value_name = "SHAPE")]
-    topology: Option<Shape>,
-    /// The TPU generation: v2, v3, v4, v5e, v5p, v6e or v7x
-    #[arg(long, value_name = "NAME")]
-    version: Option<Version>,
+    command: Option<Command>,
 }
 
 #[derive(clap::Subcommand)]
-enum Other {
-    /// Choose Ascend vNPU templates, and place jobs on a cluster's chips
-    Vnpu(Box<vnpu::Args>),
+enum Command {
+    /// Choose templates for Ascend virtual NPUs, and place jobs on them
+    Vnpu(vnpu::Args),
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    if let Some(Other::Vnpu(args)) = &args.other {
-        return vnpu::run(args);
+    match &args.command {
+        Some(Command::Vnpu(args)) => vnpu::run(args),
+        None => tpu::run(&args.tpu),
     }
-    let (Some(version), Some(shape)) = (args.version, &args.topology) else {
-        anyhow::bail!("name a slice, such as --topology 4x4 --version v6e");
-    };
-    let slice = Slice::new(version, shape.clone())?;
-    output::print(|out| output::field(out, "Slice", format_args!("{slice}, pod type {}", slice.pod_type())))
 }

@@ -1,11 +1,20 @@
 //! TPU slices: what exists, where a job's workers go, and how to ask Ray or GKE for that.
 
+pub mod gke;
+mod inventory;
+mod inventory_file;
 mod network;
+mod plan;
+pub mod ray;
+mod resources;
 mod shape;
 mod slice;
 mod version;
 
+pub use inventory::{Inventory, Reserved, Shortfall};
 pub use network::{Figure, Network};
+pub use plan::{Bundle, MEGASCALE_PORT, Plan, Selector, label};
+pub use resources::Resources;
 pub use shape::Shape;
 pub use slice::Slice;
 pub use version::Version;
@@ -33,6 +42,15 @@ pub enum TpuError {
         "{0} cannot be twisted; that takes a 3D shape k x k x 2k or k x 2k x 2k with k a multiple of 4, such as 4x4x8"
     )]
     Twist(Slice),
+    #[error("the resources {0}; write them as TPU=4,CPU=8 or as a JSON object")]
+    Resources(&'static str),
+    #[error("a bundle of {tpu} TPU does not suit hosts of {per_host}; use TPU={valid}")]
+    BundleSize { tpu: String, per_host: u32, valid: String },
+}
+
+/// `text` as a string literal of both JSON and Python.
+fn literal(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
 }
 
 /// The items with `separator` between them.

@@ -36,7 +36,7 @@ impl Slice {
         offers.into_iter().flat_map(move |(shapes, ray_accepts)| {
             shapes.into_iter().map(move |shape| Self {
                 version,
-                chips_per_host: usual_chips_per_host(version, &shape),
+                chips_per_host: Self::usual_chips_per_host(version, &shape),
                 shape,
                 ray_accepts,
             })
@@ -104,9 +104,16 @@ impl Slice {
         self.chips_per_host
     }
 
+    pub(super) fn usual_chips_per_host(version: Version, shape: &Shape) -> u32 {
+        match shape.chips() {
+            8 if matches!(version, Version::V5e | Version::V6e) => 8,
+            chips => chips.min(4),
+        }
+    }
+
     /// Whether its VMs have the size that Ray assumes.
     pub fn has_usual_hosts(&self) -> bool {
-        self.chips_per_host == usual_chips_per_host(self.version, &self.shape)
+        self.chips_per_host == Self::usual_chips_per_host(self.version, &self.shape)
     }
 
     pub fn hosts(&self) -> u32 {
@@ -138,13 +145,6 @@ impl Slice {
 impl fmt::Display for Slice {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.version, self.shape)
-    }
-}
-
-fn usual_chips_per_host(version: Version, shape: &Shape) -> u32 {
-    match shape.chips() {
-        8 if matches!(version, Version::V5e | Version::V6e) => 8,
-        chips => chips.min(4),
     }
 }
 

@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Reserves whole TPU slices on a Ray cluster and runs work() in every bundle. Written by tacos place."""
+
+import os
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+# SETTINGS
+TIMEOUT_S = 100
+
+
+def work(rank, world_size):
+    """Put the job here. Import JAX inside this function, so that it sees the MEGASCALE variables."""
+    return f"rank {rank} of {world_size} runs on {ray.util.get_node_ip_address()}"
+
+
+def kind_selector():
+    return {"ray.io/accelerator-type": ACCELERATOR_TYPE, "ray.io/tpu-topology": TOPOLOGY}
+
+
+def pinned(selector, slice_name):
+    return selector if slice_name is None else {**selector, "ray.io/tpu-slice-name": slice_name}
+
+
+def tpu_per_host():
+    """A 2x4 slice is one VM or two, and a bundle larger than a VM would wait for ever. Follow the cluster."""
+    sizes = {
+        int(node["Resources"].get("TPU", 0))
+        for node in ray.nodes()
+        if node["Alive"] and kind_selector().items() <= node.get("Labels", {}).items()
+    } - {0}
+    return max(sizes) if TOPOLOGY == "2x4" and sizes and TPU_PER_HOST not in sizes else TPU_PER_HOST
+
+
+def hold(held, what, bundles, selectors, **options):
+    """Creates a placement group, lists it in `held` and waits for it."""
+    group = placement_group(bundles=bundles, bundle_label_selector=selectors, **options)
+    held.append(group)
+    ready, _ = ray.wait([group.ready()], timeout=TIMEOUT_S)
+    if not ready:
+        raise TimeoutError(f"no room for {what} within {TIMEOUT_S} s: wanted {bundles[0]} on {selectors[0]}")
+    return group
+
+
+def start(function, group, index, *arguments, **options):
+    strategy = PlacementGroupSchedulingStrategy(placement_group=group, placement_group_bundle_index=index)
+    return ray.remote(function).options(**{"num_cpus": 0, **options}, scheduling_strategy=strategy).remote(*arguments)
+
+
+def local_slice_name():
+    from ray.util.tpu import get_current_pod_name
+
+    return get_current_pod_name()
+
+
+def local_address():
+    return ray.util.get_node_ip_address()
+
+
+def reserve(held, bundle, per_host):
+    """Returns (slice, placement group, bundle index) for each rank."""
+    hosts, per_worker = TPU_PER_SLICE // per_host, per_host // bundle["TPU"]
+    if hosts == 1:
+        # Without a selector a bundle may land on any TPU; without STRICT_PACK, on several hosts.
+        places = []
+        for slice_id, name in enumerate(SLICE_NAMES):
+            selectors = [pinned(kind_selector(), name)] * per_worker
+            options = {"strategy": "STRICT_PACK", "name": f"{NAME}-{slice_id}"}
+            group = hold(held, f"slice {slice_id}", [bundle] * per_worker, selectors, **options)
+            places += [(slice_id, group, index) for index in range(per_worker)]
+        return places
+
+    # Phase 1: hold each slice's head. Several shapes share a pod type, so select by topology too.
+    head_selector = {"ray.io/tpu-worker-id": "0", "ray.io/tpu-pod-type": POD_TYPE, "ray.io/tpu-topology": TOPOLOGY}
+    heads, selectors = [], []
+    for slice_id, name in enumerate(SLICE_NAMES):
+        heads.append(hold(held, f"the head of slice {slice_id}", [{HEAD_RESOURCE: 1}], [pinned(head_selector, name)]))
+        name = name or ray.get(start(local_slice_name, heads[-1], 0), timeout=TIMEOUT_S)
+        if not name:
+            raise RuntimeError(f"the head of slice {slice_id} knows no slice name; set TPU_NAME on its hosts")
+        selectors += [
+            pinned({"ray.io/tpu-worker-id": str(index // per_worker)}, name) for index in range(hosts * per_worker)
+        ]
+
+    # Phase 2: all the workers in one group, which Ray grants whole or not at all.
+    group = hold(held, "the workers", [bundle] * len(selectors), selectors, strategy="SPREAD", name=NAME)
+    for head in heads:
+        remove_placement_group(head)
+        held.remove(head)
+    return [(index // (hosts * per_worker), group, index) for index in range(len(selectors))]
+
+
+def run_rank(rank, world_size, variables):
+    os.environ.update(variables)
+    return work(rank, world_size)
+
+
+def main():
+    ray.init(address=os.environ.get("RAY_ADDRESS", "auto"))
+    per_host = tpu_per_host()
+    bundle = {name: amount for name, amount in BUNDLE.items() if amount}
+    bundle["TPU"] = min(bundle["TPU"], per_host)
+    built_in = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
+    options = {built_in[name]: amount for name, amount in bundle.items() if name in built_in}
+    options["resources"] = {name: amount for name, amount in bundle.items() if name not in built_in}
+    held = []
+    try:
+        places = reserve(held, bundle, per_host)
+        coordinator = ray.get(start(local_address, *places[0][1:]), timeout=TIMEOUT_S)
+        tasks = []
+        for rank, (slice_id, group, index) in enumerate(places):
+            megascale = {
+                "MEGASCALE_COORDINATOR_ADDRESS": coordinator,
+                "MEGASCALE_PORT": MEGASCALE_PORT,
+                "MEGASCALE_NUM_SLICES": str(len(SLICE_NAMES)),
+                "MEGASCALE_SLICE_ID": str(slice_id),
+            }
+            variables = megascale if len(SLICE_NAMES) > 1 else {}
+            tasks.append(start(run_rank, group, index, rank, len(places), variables, **options))
+        for result in ray.get(tasks):
+            print(result)
+    finally:
+        for group in held:
+            remove_placement_group(group)
+
+
+if __name__ == "__main__":
+    main()
