@@ -9,17 +9,28 @@ use crate::units::Picos;
 /// About a second of one core, in the units of [`synth::least_work`].
 pub const ALLOWANCE: f64 = 1e9;
 
+/// A schedule by symmetry is final within this multiple of the bound, and always on more NPUs than this.
+const NEAR: f64 = 1.05;
+const SEARCHED_NPUS: u32 = 256;
+
 #[derive(Clone, Debug)]
 pub struct Estimate {
-    /// The simulated time if there is a solution, and otherwise the bound's.
+    /// The bound's, unless `simulated`.
     pub time: Picos,
+    pub simulated: bool,
     pub bound: Bound,
+    /// A schedule found by symmetry is simulated without being unfolded into one.
     pub solution: Option<Solution>,
 }
 
 impl From<Solution> for Estimate {
     fn from(solution: Solution) -> Self {
-        Self { time: solution.report.time, bound: solution.report.bound.clone(), solution: Some(solution) }
+        Self {
+            time: solution.report.time,
+            simulated: true,
+            bound: solution.report.bound.clone(),
+            solution: Some(solution),
+        }
     }
 }
 
@@ -31,17 +42,37 @@ pub fn estimate(
     share: f64,
 ) -> Result<Estimate, SynthError> {
     let (job, work) = (Job::new(collective, topology)?, share * ALLOWANCE);
-    let bound =
-        || if synth::bound_work(topology) <= work { lower_bound(topology, &job) } else { quick_bound(topology, &job) };
-    let solution = match options.effort {
-        Effort::Thorough => synth::synthesize(topology, collective, options).map(Some),
-        _ => synth::synthesize_within(topology, collective, options.seed, work, bound),
+    let thorough = options.effort == Effort::Thorough;
+    let bound = if thorough || synth::bound_work(topology) <= work {
+        lower_bound(topology, &job)
+    } else {
+        quick_bound(topology, &job)
+    };
+    let folded = synth::symmetric_time(
+        topology,
+        &job,
+        collective.chunks,
+        options.seed,
+        if thorough { 10.0 * ALLOWANCE } else { work / 2.0 },
+        thorough,
+    )?;
+    let solution = match folded {
+        Some(time) if topology.npus() > SEARCHED_NPUS || (!thorough && time.0 as f64 <= bound.time.0 as f64 * NEAR) => {
+            Ok(None)
+        }
+        _ if thorough => synth::synthesize(topology, collective, options).map(Some),
+        _ => synth::synthesize_within(
+            topology,
+            collective,
+            options.seed,
+            if folded.is_some() { work / 2.0 } else { work },
+            || bound.clone(),
+        ),
     };
     match solution {
-        Ok(Some(solution)) => Ok(solution.into()),
-        Ok(None) | Err(SynthError::TooLarge { .. }) => {
-            let bound = bound();
-            Ok(Estimate { time: bound.time, bound, solution: None })
+        Ok(Some(solution)) if folded.is_none_or(|time| solution.report.time < time) => Ok(solution.into()),
+        Ok(_) | Err(SynthError::TooLarge { .. }) => {
+            Ok(Estimate { time: folded.unwrap_or(bound.time), simulated: folded.is_some(), bound, solution: None })
         }
         Err(error) => Err(error),
     }

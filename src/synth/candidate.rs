@@ -19,6 +19,9 @@ const LISTED: (f64, f64) = (900.0, 200.0);
 const TASK_BYTES: f64 = 350.0;
 const CHUNK_BYTES: f64 = 250.0;
 
+/// Bytes for each node and link, over an engine, the judges and the bound.
+const FABRIC_BYTES: f64 = 300.0;
+
 /// What every candidate of one search shares.
 pub struct Problem<'a> {
     pub topology: &'a Arc<Topology>,
@@ -78,8 +81,10 @@ impl Candidate {
         };
         let (transfers, chunks) = (self.moves(problem), problem.job.share_count() as f64 * f64::from(pieces));
         // The verifier keeps a bit for each NPU and chunk.
-        let needed =
-            Bytes((transfers * each + chunks * (CHUNK_BYTES + f64::from(problem.topology.npus()) / 8.0)) as u64);
+        let fabric = FABRIC_BYTES * (problem.topology.nodes() + problem.topology.links().len()) as f64;
+        let needed = Bytes(
+            (fabric + transfers * each + chunks * (CHUNK_BYTES + f64::from(problem.topology.npus()) / 8.0)) as u64,
+        );
         let too_large = |limit| SynthError::TooLarge { transfers, needed, limit };
         memory::check(needed).map_err(too_large)?;
         let listed = if each == STREAMED.1 { chunks } else { transfers };

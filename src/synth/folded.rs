@@ -3,6 +3,7 @@
 use super::SynthError;
 use super::judge::Timed;
 use super::routing::{Goal, Recipe, Scale, symmetric};
+use crate::bound::quick_bound;
 use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::memory;
 use crate::schedule::Folded;
@@ -35,12 +36,11 @@ impl Symmetric {
         topology: &Arc<Topology>,
         job: &Job,
         chunking: Chunking,
-        bound: Picos,
         seed: u64,
         work: f64,
     ) -> Result<Option<Self>, SynthError> {
         let Some(symmetry) = symmetric::find(topology, job) else { return Ok(None) };
-        let bound = bound - topology.startup();
+        let bound = quick_bound(topology, job).time - topology.startup();
         let scale = Scale::new(topology, job, bound);
         let recipes = recipes(topology, job, chunking, &scale, work);
         let transfers = scale.tasks / f64::from(topology.npus()) * f64::from(recipes[0].pieces);
@@ -53,6 +53,12 @@ impl Symmetric {
         let Some((folded, recipe)) = runs.min_by_key(|(folded, _)| folded.base.time) else { return Ok(None) };
         verify_folded(&folded)?;
         Ok(Some(Self { folded, weights: recipe.weights(), candidates: recipes.len() as u32 }))
+    }
+
+    /// The work of [`Self::find`] at its hastiest.
+    pub fn least_work(topology: &Topology, job: &Job, chunking: Chunking) -> f64 {
+        let scale = Scale::new(topology, job, Picos::ZERO);
+        cost(topology, job, &scale, &recipes(topology, job, chunking, &scale, 0.0)[0])
     }
 
     pub fn time(&self) -> Picos {
@@ -87,14 +93,15 @@ fn run(
     sane.then(|| simulate_folded(&draft)).and_then(|simulated: Result<_, SimError>| simulated.ok())
 }
 
+fn cost(topology: &Topology, job: &Job, scale: &Scale, recipe: &Recipe) -> f64 {
+    let sweeps = if job.kind == Kind::AllToAll { f64::from(1 + recipe.sweeps) } else { 0.0 };
+    let tasks = scale.tasks / f64::from(topology.npus()) * f64::from(recipe.pieces);
+    tasks * (TASK_WORK.0 + TASK_WORK.1 * f64::from(recipe.passes)) + sweeps * SWEEP_WORK * topology.links().len() as f64
+}
+
 /// The coarsest comes first, and is there whatever it costs.
 fn recipes(topology: &Topology, job: &Job, chunking: Chunking, scale: &Scale, work: f64) -> Vec<Recipe> {
-    let cost = |recipe: &Recipe| {
-        let sweeps = if job.kind == Kind::AllToAll { f64::from(1 + recipe.sweeps) } else { 0.0 };
-        let tasks = scale.tasks / f64::from(topology.npus()) * f64::from(recipe.pieces);
-        tasks * (TASK_WORK.0 + TASK_WORK.1 * f64::from(recipe.passes))
-            + sweeps * SWEEP_WORK * topology.links().len() as f64
-    };
+    let cost = |recipe: &Recipe| cost(topology, job, scale, recipe);
     let recipe = |pieces| Recipe { taper: (0, 0), sweeps: 3, ..Recipe::new(job.kind, pieces, 0.0) };
     let mut first = recipe(if let Chunking::Fixed(pieces) = chunking { pieces.get() } else { 1 });
     while cost(&first) > work && first.sweeps > 0 {
@@ -145,7 +152,7 @@ mod tests {
 
     fn find(topology: &Arc<Topology>, kind: Kind, size: u64) -> Option<Symmetric> {
         let job = Job::new(&Collective::new(kind, Bytes(size)), topology).unwrap();
-        Symmetric::find(topology, &job, Chunking::Auto, crate::bound::quick_bound(topology, &job).time, 0, 2e6).unwrap()
+        Symmetric::find(topology, &job, Chunking::Auto, 0, 2e6).unwrap()
     }
 
     fn each_case(mut check: impl FnMut(Symmetric)) {

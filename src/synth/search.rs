@@ -69,7 +69,7 @@ pub fn run(
     let (large, fits) = (smallest.moves(&problem) > MANY_TRANSFERS, smallest.check_memory(&problem));
     let mut search = Searcher { problem, trials: Trials::new(purse.work, progress), purse, tried_textbook: false };
 
-    let symmetric = large && search.try_symmetry(quick_bound(topology, job).time)?;
+    let symmetric = large && search.try_symmetry()?;
     if !symmetric {
         fits?;
     }
@@ -87,7 +87,7 @@ pub fn run(
     if !settled {
         search.aim_at(&bound)?;
         if !large {
-            search.try_symmetry(bound.time)?;
+            search.try_symmetry()?;
         }
         search.explore(matches && !only_symmetry, !only_symmetry)?;
         search.try_textbook()?;
@@ -149,9 +149,9 @@ impl Searcher<'_> {
     }
 
     /// Returns whether the job has a symmetry that gave a schedule.
-    fn try_symmetry(&mut self, bound: Picos) -> Result<bool, SynthError> {
+    fn try_symmetry(&mut self) -> Result<bool, SynthError> {
         let Problem { topology, job, chunking, seed, .. } = self.problem;
-        let Some(found) = Symmetric::find(topology, job, chunking, bound, seed, self.purse.work / 4.0)? else {
+        let Some(found) = Symmetric::find(topology, job, chunking, seed, self.purse.work / 4.0)? else {
             return Ok(false);
         };
         self.trials.count += found.candidates;

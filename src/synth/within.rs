@@ -6,7 +6,7 @@ use super::folded::Symmetric;
 use super::routing::{Goal, Recipe, Scale};
 use super::trials::Trials;
 use super::{Effort, Options, Search, Solution, Stop, SynthError, matching, reach, search};
-use crate::bound::{Bound, quick_bound};
+use crate::bound::Bound;
 use crate::collective::{Chunking, Collective, Job, Kind, Layout};
 use crate::report::Report;
 use crate::sim::SimError;
@@ -90,16 +90,20 @@ pub fn synthesize_within(
     Ok(Some(Solution { report: Report::new(&schedule, bound, usage), schedule, search }))
 }
 
-/// The simulated time of a verified schedule found by symmetry, which is never unfolded, if the job has symmetry.
+/// The simulated time of a verified schedule found by symmetry, which is never unfolded. `None` if the job has no
+/// symmetry or, unless `insist`, if `work` does not pay for it.
 pub fn symmetric_time(
     topology: &Topology,
     job: &Job,
     chunking: Chunking,
     seed: u64,
     work: f64,
+    insist: bool,
 ) -> Result<Option<Picos>, SynthError> {
-    let bound = quick_bound(topology, job).time;
-    Ok(Symmetric::find(&Arc::new(topology.clone()), job, chunking, bound, seed, work)?.map(|found| found.time()))
+    if !insist && Symmetric::least_work(topology, job, chunking) > work {
+        return Ok(None);
+    }
+    Ok(Symmetric::find(&Arc::new(topology.clone()), job, chunking, seed, work)?.map(|found| found.time()))
 }
 
 fn problem<'a>(topology: &'a Arc<Topology>, job: &'a Job, chunking: Chunking, seed: u64) -> Problem<'a> {

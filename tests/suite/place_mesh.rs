@@ -48,7 +48,7 @@ fn only_the_given_axes_wrap_and_slices_meet_at_a_switch() {
 }
 
 #[test]
-fn small_slices_are_simulated_near_the_bound_and_large_ones_bounded() {
+fn small_slices_and_tori_are_simulated_near_the_bound_and_large_meshes_bounded() {
     for kind in [Kind::AllGather, Kind::AllReduce, Kind::AllToAll] {
         let run = |wiring: Wiring, share| {
             estimate(&wiring.topology("").unwrap(), &Collective::new(kind, GIB), &Options::default(), share).unwrap()
@@ -56,8 +56,13 @@ fn small_slices_are_simulated_near_the_bound_and_large_ones_bounded() {
         let small = run(wiring(&[4, 4], false), 0.1);
         tacos::verify(&small.solution.unwrap().schedule).unwrap();
         assert!((1.0..1.15).contains(&(small.time.seconds() / small.bound.time.seconds())), "{kind}");
-        let large = run(wiring(&[16, 16, 24], true), 0.1);
-        assert!(large.solution.is_none() && large.time == large.bound.time && large.time > Picos::ZERO);
+        let large = run(wiring(&[16, 16, 24], false), 0.1);
+        assert!(!large.simulated && large.time == large.bound.time && large.time > Picos::ZERO);
+        let torus = run(wiring(&[8, 8, 8], true), 0.5);
+        assert!(
+            torus.simulated && (1.0..1.05).contains(&(torus.time.seconds() / torus.bound.time.seconds())),
+            "{kind}"
+        );
     }
 }
 
@@ -107,4 +112,38 @@ fn axes_read_as_people_type_them() {
     ] {
         assert!(read(text).unwrap_err().to_string().contains(phrase), "{text}");
     }
+}
+
+const SLICE: &str = "place --version v6e --topology 2x4 --size 8MiB";
+
+#[test]
+fn place_labels_simulated_times_and_bounds() {
+    assert_eq!(crate::tacos(SLICE).ok().matches("us simulated").count(), 3);
+    let large = crate::tacos("place --version v5p --topology 16x16x24 --collective all-to-all").ok();
+    let line = |kind| large.lines().find(|line| line.starts_with(kind)).unwrap();
+    assert!(line("all-reduce").contains("us simulated"), "{large}");
+    assert!(line("all-to-all").contains("a lower bound") && !line("all-to-all").contains("simulated"), "{large}");
+}
+
+#[test]
+fn place_shows_and_saves_a_schedule() {
+    let sandbox = crate::Sandbox::new();
+    let report =
+        sandbox.run(&format!("{SLICE} --collective all-reduce --effort quick --schedule --npu 1 -o s.json")).ok();
+    assert!(report.contains("all-reduce of 8 MiB") && report.contains("Arrival (us)"), "{report}");
+    sandbox.run("verify s.json").ok();
+    let piped = sandbox.run(&format!("{SLICE} --effort quick -o -")).ok();
+    sandbox.run_with_stdin("verify -", piped).ok();
+    sandbox.run(&format!("{SLICE} --schedule -o -")).fails(2, &["standard output"]);
+}
+
+#[test]
+fn place_prints_a_mesh_whose_names_stay_text() {
+    let line = format!("{SLICE} --collective all-gather --mesh a\"\\é=8");
+    let report = crate::tacos(&line).ok();
+    for phrase in [r#"["a\"\\\U000000e9"]"#, "keep row-major order", "(default collective and size)", "(1, 3),"] {
+        assert!(report.contains(phrase), "no {phrase} in {report}");
+    }
+    crate::tacos(&format!("{SLICE} --mesh a=4,b=4")).fails(2, &["--mesh", "multiply to 16", "8 chips"]);
+    crate::tacos(&format!("{SLICE} --mesh a=2,a=4")).fails(2, &["--mesh", "twice"]);
 }

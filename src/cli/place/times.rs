@@ -157,15 +157,15 @@ impl Times<'_> {
             return Ok(());
         }
         writeln!(out, "{HEADING}Collectives of {} over all chips{HEADING:#}", self.args.size)?;
-        for (kind, Estimate { time, bound, solution }) in &self.rows {
+        for (kind, Estimate { time, bound, simulated, .. }) in &self.rows {
             let (time, least) = (time.micros(), bound.time.micros());
-            let text = match solution {
-                Some(_) => format!("{time:.3} us simulated (lower bound {least:.3} us)"),
-                None => format!("at least {least:.3} us, a lower bound ({})", printable(&bound.bottleneck)),
+            let text = match simulated {
+                true => format!("{time:.3} us simulated (lower bound {least:.3} us)"),
+                false => format!("at least {least:.3} us, a lower bound ({})", printable(&bound.bottleneck)),
             };
             field(out, kind.name(), text)?;
         }
-        if self.rows.iter().any(|(_, estimate)| estimate.solution.is_none()) {
+        if self.rows.iter().any(|(_, estimate)| !estimate.simulated) {
             writeln!(
                 out,
                 "A bound stands where synthesis would take long; --effort thorough synthesizes what fits in memory."
@@ -178,7 +178,7 @@ impl Times<'_> {
         let rows = self.rows.iter().map(|(kind, estimate)| Json {
             collective: kind.name(),
             size_bytes: self.args.size.0,
-            simulated_us: estimate.solution.as_ref().map(|_| estimate.time.micros()),
+            simulated_us: estimate.simulated.then(|| estimate.time.micros()),
             lower_bound_us: estimate.bound.time.micros(),
             bottleneck: estimate.bound.bottleneck.clone(),
             schedule: estimate
