@@ -119,10 +119,10 @@ const SLICE: &str = "place --version v6e --topology 2x4 --size 8MiB";
 #[test]
 fn place_labels_simulated_times_and_bounds() {
     assert_eq!(crate::tacos(SLICE).ok().matches("us simulated").count(), 3);
-    let large = crate::tacos("place --version v5p --topology 16x16x24 --collective all-to-all").ok();
-    let line = |kind| large.lines().find(|line| line.starts_with(kind)).unwrap();
-    assert!(line("all-reduce").contains("us simulated"), "{large}");
-    assert!(line("all-to-all").contains("a lower bound") && !line("all-to-all").contains("simulated"), "{large}");
+    let large = crate::tacos("place --version v6e --topology 8x16 --num-slices 8 --collective all-to-all").ok();
+    assert!(large.contains("a lower bound") && !large.contains("us simulated"), "{large}");
+    let torus = crate::tacos("place --version v5p --topology 16x16x24 --collective all-reduce").ok();
+    assert!(torus.contains("us simulated"), "{torus}");
 }
 
 #[test]
