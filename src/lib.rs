@@ -34,6 +34,8 @@ pub mod collective;
 #[doc(hidden)]
 pub mod compare;
 #[doc(hidden)]
+pub mod import;
+#[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
 pub mod place;

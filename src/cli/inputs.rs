@@ -9,12 +9,9 @@ use tacos::input::{Preset, Source, names, ranges};
 use tacos::topology::{self, Fault, Faults, NodeId, Topology};
 use tacos::units::Bytes;
 
-/// Reads the topology in a file, on standard input (`-`) or in a preset, and prints the reader's notes.
-pub fn load_topology(arg: &str) -> Result<Topology> {
-    let source = find(arg, topology::PRESETS)?.ok_or_else(|| not_found("topology", arg, topology::PRESETS, &[]))?;
-    let (topology, notes) = topology::read(&source)?;
-    notes.into_iter().for_each(output::note);
-    Ok(topology)
+/// The text of a topology file, of standard input (`-`) or of a preset.
+pub fn topology_source(arg: &str) -> Result<Source> {
+    find(arg, topology::PRESETS)?.ok_or_else(|| not_found("topology", arg, topology::PRESETS, &[]))
 }
 
 /// Refuses an output path that is the file `input`.

@@ -2,6 +2,7 @@
 
 mod compare;
 mod critical_path;
+mod import;
 mod inputs;
 mod output;
 mod output_file;

@@ -1,6 +1,7 @@
 //! `tacos sim`.
 
-use super::inputs::{FaultArgs, load_topology};
+use super::import::ImportArgs;
+use super::inputs::FaultArgs;
 use super::results::{Listing, ResultArgs};
 use super::summary::{Origin, Summary};
 use super::verify::ScheduleArg;
@@ -25,6 +26,8 @@ pub struct Args {
     #[arg(long, value_name = "OTHER")]
     topology: Option<String>,
     #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
     faults: FaultArgs,
     /// List the chain of transfers that sets the time, and why each waited
     #[arg(long, conflicts_with_all = ["npu", "chunk"], help_heading = "Output")]
@@ -40,7 +43,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let written = args.schedule.load_verified()?;
     let topology = args.faults.apply(match &args.topology {
-        Some(other) => args.results.protect(other).and_then(|()| load_topology(other))?,
+        Some(other) => args.results.protect(other).and_then(|()| args.import.load(other))?,
         None => written.topology().clone(),
     })?;
     let listing = if args.critical_path { Listing::CriticalPath } else { Listing::Transfers };

@@ -1,6 +1,7 @@
 //! `tacos synth`.
 
-use super::inputs::{CollectiveArgs, FaultArgs, load_topology};
+use super::import::ImportArgs;
+use super::inputs::{CollectiveArgs, FaultArgs};
 use super::output;
 use super::results::ResultArgs;
 use super::search::{self, SearchArgs};
@@ -23,6 +24,8 @@ pub struct Args {
     #[command(flatten)]
     collective: CollectiveArgs,
     #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
     faults: FaultArgs,
     #[command(flatten)]
     search: SearchArgs,
@@ -37,7 +40,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut options = args.search.start()?;
     options.algorithm = args.algorithm;
-    let topology = args.faults.apply(load_topology(&args.topology)?)?;
+    let topology = args.faults.apply(args.import.load(&args.topology)?)?;
     let collective = args.collective.load(&topology)?;
     [&args.topology].into_iter().chain(&args.collective.file).try_for_each(|input| args.results.protect(input))?;
     let results = args.results.prepare(&topology)?;

@@ -1,6 +1,7 @@
 //! `tacos topo`.
 
-use super::inputs::{FaultArgs, load_topology, protect_input};
+use super::import::ImportArgs;
+use super::inputs::{FaultArgs, protect_input};
 use super::output::{self, HEADING, count, field, printable};
 use super::output_file::OutputFile;
 use anyhow::{Result, ensure};
@@ -50,6 +51,8 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
     faults: FaultArgs,
 }
 
@@ -64,7 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
         let presets = presets()?;
         return args.deliver(format, |out| write_presets(&presets, format, out));
     };
-    let topology = args.faults.apply(load_topology(name)?)?;
+    let topology = args.faults.apply(args.import.load(name)?)?;
     protect_input(name, args.output.as_deref())?;
     args.deliver(format, |mut out| match format {
         Format::Table => write_description(&topology, out),

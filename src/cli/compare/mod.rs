@@ -3,7 +3,8 @@
 mod failures;
 mod sweep;
 
-use super::inputs::{CollectiveArgs, FaultArgs, load_topology};
+use super::import::ImportArgs;
+use super::inputs::{CollectiveArgs, FaultArgs};
 use super::output::{self, Format, HEADING};
 use super::progress::with_bar;
 use super::search::{SearchArgs, with_exit_status};
@@ -45,6 +46,8 @@ pub struct Args {
     #[command(flatten)]
     collective: CollectiveArgs,
     #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
     faults: FaultArgs,
     #[command(flatten)]
     search: SearchArgs,
@@ -52,7 +55,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(if args.each_link_failure { Effort::Quick } else { Effort::Normal })?;
-    let topology = args.faults.apply(load_topology(&args.topology)?)?;
+    let topology = args.faults.apply(args.import.load(&args.topology)?)?;
     let collective = args.collective.load(&topology)?;
     if args.each_link_failure {
         if options.effort == Effort::Quick {
