@@ -1,5 +1,6 @@
 //! The command line: one file per command, and one per piece that commands share.
 
+mod cluster;
 mod compare;
 mod critical_path;
 mod import;

@@ -33,7 +33,7 @@ enum Format {
     Json,
     /// One row for each directed link
     Csv,
-    /// A topology file that lists every link
+    /// A topology file to edit
     Toml,
     /// A Graphviz graph
     Dot,

@@ -1,5 +1,6 @@
 //! The fabric: NPUs, switches and directed links; its file format, generators, faults and description.
 
+mod cluster;
 mod describe;
 mod diameter;
 mod faults;
@@ -11,6 +12,7 @@ mod read;
 mod symmetry;
 mod write;
 
+pub use cluster::{Cluster, ClusterError, Network};
 pub use describe::{Description, LinkClass};
 pub use diameter::Diameter;
 pub use faults::{Fault, FaultError, Faults};

@@ -2,7 +2,7 @@
 
 use super::generate::Wire;
 use super::nodes::Nodes;
-use super::{Fault, Faults, LinkModel, NodeId, Topology, TopologyBuilder};
+use super::{Cluster, Fault, Faults, LinkModel, NodeId, Topology, TopologyBuilder};
 use crate::input::toml::{Document, Table, Value};
 use crate::input::{InputError, Note, Source, ranges};
 use crate::units::{Bandwidth, Picos};
@@ -12,15 +12,15 @@ use std::cell::OnceCell;
 #[rustfmt::skip]
 const KEYS: &[&str] = &[
     "kind", "shape", "dim", "npus", "switches", "link", "bandwidth", "latency", "name", "link_model", "startup",
-    "failed_links", "failed_npus", "duplex", "global_links", "spines", "cores",
+    "failed_links", "failed_npus", "duplex", "global_links", "spines", "cores", "cluster",
 ];
 
 /// Reads a topology file in any of its three forms, with notes on what was assumed.
 pub fn read(source: &Source) -> Result<(Topology, Vec<Note>), InputError> {
     let document = Document::parse(source)?;
     let reader = Reader { source, root: document.root(KEYS)?, bare_bandwidth: OnceCell::new() };
-    let topology = reader.topology()?;
-    Ok((topology, reader.bare_bandwidth.into_inner().into_iter().collect()))
+    let (topology, notes) = reader.topology()?;
+    Ok((topology, reader.bare_bandwidth.into_inner().into_iter().chain(notes).collect()))
 }
 
 pub(super) struct Reader<'a> {
@@ -31,7 +31,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    fn topology(&self) -> Result<Topology, InputError> {
+    fn topology(&self) -> Result<(Topology, Vec<Note>), InputError> {
         let root = &self.root;
         // A bad default is an error even where every link overrides it.
         let defaults = |key| root.get(key).into_iter().flat_map(Value::items);
@@ -47,7 +47,30 @@ impl<'a> Reader<'a> {
         for entry in root.tables("link", &["from", "to", "bandwidth", "latency", "duplex", "pairwise"])? {
             self.add_links(&mut parts, &nodes, &entry)?;
         }
-        self.apply_faults(parts.build().map_err(|error| root.error(error))?, &nodes)
+        let (parts, notes) = root.read("cluster", |value| self.cluster(value, &parts))?.unwrap_or((parts, Vec::new()));
+        let nodes = Nodes::new(&parts);
+        Ok((self.apply_faults(parts.build().map_err(|error| root.error(error))?, &nodes)?, notes))
+    }
+
+    /// With a `[cluster]` table, all of the file but its faults describes one server.
+    fn cluster(&self, value: Value<'a>, server: &TopologyBuilder) -> Result<(TopologyBuilder, Vec<Note>), InputError> {
+        let table = value.table(&["nodes", "nics", "nic", "latency", "fabric", "oversubscription", "leaf_nodes"])?;
+        let nic = table.require("nic", "\"400 Gbps\"")?;
+        if Bandwidth::is_bare(&nic.text()?) {
+            return Err(nic.expected("a speed with a unit, such as \"400 Gbps\""));
+        }
+        let cluster = Cluster {
+            nodes: table.require("nodes", "4")?.number(1)?,
+            nics: table.read("nics", |count| count.number(1))?,
+            nic: nic.parse()?,
+            latency: table.read("latency", Value::parse)?,
+            network: table.read("fabric", Value::parse)?.unwrap_or_default(),
+            oversubscription: table.read("oversubscription", |ratio| ratio.parse_with(Cluster::ratio))?,
+            leaf_nodes: table.read("leaf_nodes", |count| count.number(1))?,
+        };
+        let (mut parts, notes) = cluster.build(server).map_err(|error| table.error(error))?;
+        parts.name.clone_from(&server.name);
+        Ok((parts, notes.into_iter().map(|note| self.source.note_at(value.span(), note)).collect()))
     }
 
     /// The cost that `table` gives its links, or else the file's default.

@@ -33,12 +33,22 @@ pub fn write_toml(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
     }
     let Some(usual) = topology.link_classes().first().copied() else { return Ok(()) };
     writeln!(out, "bandwidth = \"{}\"\nlatency = \"{}\"\nlink = [", usual.bandwidth.exact(), usual.latency.exact())?;
-    let end = |node: NodeId| match node.0.checked_sub(topology.npus()) {
-        Some(switch) => switches[switch as usize].clone(),
-        None => node.to_string(),
-    };
-    for (link, duplex) in cables(topology) {
-        write!(out, "  {{ from = {}, to = {}", end(link.from), end(link.to))?;
+    let cables: Vec<_> = cables(topology).collect();
+    let mut rest = &cables[..];
+    while let Some(&(link, duplex)) = rest.first() {
+        let (run, pairwise) = longest_run(rest);
+        let side = |end: fn(&Link) -> NodeId| {
+            let mut nodes: Vec<_> = run.iter().map(|(link, _)| end(link)).collect();
+            if run.len() > 1 && !pairwise && end(&run[0].0) == end(&run[1].0) {
+                nodes.truncate(1);
+            }
+            node_list(&nodes, topology.npus(), &switches)
+        };
+        rest = &rest[run.len()..];
+        write!(out, "  {{ from = {}, to = {}", side(|link| link.from), side(|link| link.to))?;
+        if pairwise {
+            write!(out, ", pairwise = true")?;
+        }
         if link.bandwidth != usual.bandwidth {
             write!(out, ", bandwidth = \"{}\"", link.bandwidth.exact())?;
         }
@@ -48,6 +58,30 @@ pub fn write_toml(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "{} }},", if duplex { "" } else { ", duplex = false" })?;
     }
     writeln!(out, "]")
+}
+
+/// The most cables at the start of `cables` that one entry can give in their order, and whether it is pairwise.
+fn longest_run(cables: &[(Link, bool)]) -> (&[(Link, bool)], bool) {
+    let run = |follows: fn(&Link, &Link) -> bool| {
+        let alike = |(a, b): (&(Link, bool), &(Link, bool))| {
+            (a.0.bandwidth, a.0.latency, a.1) == (b.0.bandwidth, b.0.latency, b.1) && follows(&a.0, &b.0)
+        };
+        1 + cables.iter().zip(&cables[1..]).take_while(|&pair| alike(pair)).count()
+    };
+    let fan = run(|a, b| a.to == b.to && a.from != b.from).max(run(|a, b| a.from == b.from && a.to != b.to));
+    let pairs = run(|a, b| (a.from.0 + 1, a.to.0 + 1) == (b.from.0, b.to.0));
+    (&cables[..fan.max(pairs)], pairs > fan)
+}
+
+/// One node, a range, or a list of both. `switches` are quoted.
+fn node_list(nodes: &[NodeId], npus: u32, switches: &[String]) -> String {
+    let item = |run: &[NodeId]| match (run, run[0].0.checked_sub(npus)) {
+        (_, Some(switch)) => switches[switch as usize].clone(),
+        ([first, .., last], _) => format!("\"{first}-{last}\""),
+        _ => run[0].to_string(),
+    };
+    let items: Vec<_> = nodes.chunk_by(|a, b| a.0 + 1 == b.0 && b.0 < npus).map(item).collect();
+    if items.len() == 1 { items.concat() } else { format!("[{}]", items.join(", ")) }
 }
 
 /// Writes a DOT graph: NPUs are circles, switches boxes, and a duplex link is one edge with two heads.

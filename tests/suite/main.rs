@@ -3,6 +3,7 @@
 mod answers;
 mod bounds;
 mod cli;
+mod cluster;
 mod collective_files;
 mod compare;
 mod critical_path;

@@ -1,0 +1,73 @@
+//! Clusters made of one server, and the short TOML that describes them.
+
+use crate::{Sandbox, fabrics, tacos};
+use proptest::prelude::*;
+use tacos::input::Source;
+use tacos::topology::{read, write_toml};
+
+const SERVER: &str = "kind = 'switch'\nshape = [8]\nbandwidth = '300 GB/s'\nlatency = 0\n";
+
+fn bound_us(flags: &str) -> f64 {
+    let line = format!("synth s.toml --size 1GB --nic-latency 0 --effort quick --format json {flags}");
+    Sandbox::new().write("s.toml", SERVER).run(&line).json()["lower_bound_us"].as_f64().unwrap()
+}
+
+#[test]
+fn the_network_sets_the_bound() {
+    // Three quarters of the buffer enter a server through its NICs.
+    for (flags, expected) in [
+        ("--nodes 4 --nic 200Gbps", 3750.0),
+        ("--nodes 4 --nic 200Gbps --nics 2 --fabric RAIL", 15_000.0),
+        // Half of it enters a leaf of 16 NICs through the bandwidth of two.
+        ("--nodes 4 --nic 200Gbps --fabric leaf_spine --oversubscription 8:1", 10_000.0),
+    ] {
+        assert!((bound_us(flags) - expected).abs() < 0.01, "{flags}");
+    }
+}
+
+#[test]
+fn the_table_the_flags_and_the_written_file_give_one_fabric() {
+    let sandbox = Sandbox::new();
+    sandbox.write("s.toml", SERVER);
+    sandbox.write(
+        "c.toml",
+        format!("{SERVER}[cluster]\nnodes = 8\nnic = '400 Gbps'\nfabric = 'leaf-spine'\noversubscription = 2"),
+    );
+    let flags = "s.toml --nodes 8 --nic 400Gbps --fabric leaf-spine --oversubscription 2";
+    let by_flags = sandbox.run(&format!("topo {flags} --format json"));
+    assert_eq!(by_flags.stderr.matches("assuming 1.3 us").count(), 1, "{}", by_flags.stderr);
+    let by_flags = by_flags.json();
+    assert_eq!(by_flags["npus"], 64);
+    assert_eq!(sandbox.run("topo c.toml --format json").json(), by_flags);
+    sandbox.run(&format!("topo {flags} -o short.toml")).ok();
+    assert!(sandbox.read("short.toml").lines().count() < 30, "{}", sandbox.read("short.toml"));
+    assert_eq!(sandbox.run("topo short.toml --format json").json(), by_flags);
+}
+
+#[test]
+fn bad_clusters_say_why() {
+    for (flags, phrase) in [
+        ("--nodes 4", "--nic"),
+        ("--nics 4 --nic 1Gbps", "--nodes"),
+        ("--nodes 0 --nic 1Gbps", "--nodes"),
+        ("--nodes 4 --nic 400", "needs a unit"),
+        ("--nodes 4 --nic 1Gbps --oversubscription 2", "no uplinks"),
+        ("--nodes 4 --nic 1Gbps --fabric rail --oversubscription 0.5", "out of range"),
+        ("--nodes 4 --nic 1Gbps --fabric rials", "rail"),
+        ("--nodes 4000000000 --nic 1Gbps", "limit"),
+        ("--nodes 2 --nics 4000000000 --nic 1Gbps", "limit"),
+    ] {
+        tacos(&format!("topo dgx1 {flags}")).fails(2, &[phrase]);
+    }
+}
+
+proptest! {
+    #![proptest_config(fabrics::seeded(300))]
+
+    #[test]
+    fn any_fabric_reads_back_from_its_toml(topology in fabrics::random(4, 2)) {
+        let mut text = Vec::new();
+        write_toml(&topology, &mut text).unwrap();
+        prop_assert_eq!(read(&Source::decode("again", text).unwrap()).unwrap().0, topology);
+    }
+}
