@@ -1,12 +1,18 @@
 //! Topologies in the files that users already have. The format is told by the content, so that a pipe works too.
 
+pub mod gpu;
+mod nccl_xml;
+mod nvidia_smi;
+
 use crate::input::toml::Document;
 use crate::input::{InputError, Note, Source};
 use crate::topology::{self, Topology};
 
 /// What the user knows and a file may not say.
 #[derive(Clone, Debug, Default)]
-pub struct Hints {}
+pub struct Hints {
+    pub server: gpu::ServerHints,
+}
 
 /// A fabric, and what its reader assumed.
 type Reading = Result<(Topology, Vec<Note>), InputError>;
@@ -19,7 +25,10 @@ struct Format {
 }
 
 /// The formats besides TOML. The first that recognises a text reads it.
-const FORMATS: &[Format] = &[];
+const FORMATS: &[Format] = &[
+    Format { name: "NCCL topology XML", recognises: nccl_xml::recognises, read: nccl_xml::read },
+    Format { name: "nvidia-smi topo -m", recognises: nvidia_smi::recognises, read: nvidia_smi::read },
+];
 
 /// Reads a topology in any format, with notes on what was assumed.
 pub fn read(source: &Source, hints: &Hints) -> Result<(Topology, Vec<Note>), InputError> {

@@ -79,7 +79,9 @@ fn bridged_pairs_meet_only_over_pcie() {
     assert_eq!(links(&read(&text, ""), 5), "4=300 cpu1=31.5");
     assert!((299.0..=300.001).contains(&busbw_bound(&text, 2, "--nvlink-only")));
     assert!((330.0..=331.501).contains(&busbw_bound(&text, 2, "")));
-    assert!((31.0..=31.501).contains(&busbw_bound(&text, 3, "--no-relay")));
+    // GPU 2 has its own slot, and that of its partner while the partner works.
+    assert!((62.0..=63.001).contains(&busbw_bound(&text, 3, "")));
+    assert!((31.0..=31.501).contains(&busbw_bound(&text, 3, "--fail-npu 3")));
     run(&text, "synth - --ranks 0-2 --nvlink-only").fails(2, &["cannot be reached"]);
 }
 
@@ -99,11 +101,27 @@ fn link_counts_tell_a_switch_from_direct_links_or_the_reader_asks() {
 
 #[test]
 fn pcie_paths_are_a_tree_and_nics_keep_their_switch() {
-    let text = matrix(4, 0, |a, b| if b == 1 { "PIX" } else if a < 2 && b == 2 { "PXB" } else { "SYS" });
+    let text = matrix(4, 0, |a, b| {
+        if b == 1 {
+            "PIX"
+        } else if a < 2 && b == 2 {
+            "PXB"
+        } else {
+            "SYS"
+        }
+    });
     run(&text, "topo -").fails(2, &["--pcie"]);
     let tree = read(&text, "k80");
     assert_eq!([0, 2, 3].map(|gpu| links(&tree, gpu)), ["pcie1=15.75", "pcie0=15.75", "sys0=15.75"]);
-    let text = matrix(4, 2, |a, b| if b < 4 { "NV12" } else if a / 2 + 4 == b { "PXB" } else { "SYS" });
+    let text = matrix(4, 2, |a, b| {
+        if b < 4 {
+            "NV12"
+        } else if a / 2 + 4 == b {
+            "PXB"
+        } else {
+            "SYS"
+        }
+    });
     assert_eq!(read(&text, "").switches(), ["nvswitch", "pcie0", "pcie1"]);
     run(&text, "topo -").fails(0, &["2 NICs"]);
 }
@@ -143,7 +161,8 @@ fn a_vendors_file_needs_the_gpu_and_other_xml_is_refused() {
     run(&text, "topo -").fails(2, &["no NVLink data", "--gpu"]);
     assert_eq!(links(&read(&text, "a100"), 0), "nvswitch=300 pcie0=31.5");
     assert_eq!(links(&read(&text, "v100"), 0), "1=25 2=25 3=50 4=50 pcie0=31.5");
-    let slow = text.replace(r#"400" link_speed="16.0 GT/s PCIe" link_width="16""#, r#"400" link_speed="2.5 GT/s" link_width="1""#);
+    let slow = text
+        .replace(r#"400" link_speed="16.0 GT/s PCIe" link_width="16""#, r#"400" link_speed="2.5 GT/s" link_width="1""#);
     assert_ne!(slow, text);
     assert_eq!(read(&slow, "l4"), read(&text, "l4"));
     run(&text.replace("</system>", ""), "topo - --gpu a100").fails(2, &["cut short"]);

@@ -9,6 +9,7 @@ mod compare;
 mod critical_path;
 mod fabrics;
 mod grids;
+mod import_gpu;
 mod judges;
 mod laws;
 mod place_mesh;

@@ -89,7 +89,8 @@ pub struct Pcie(pub(super) u8);
 
 impl Pcie {
     /// Gigatransfers per second, and bytes per second of 16 lanes each way.
-    const RATES: [(f64, f64); 6] = [(2.5, 4e9), (5.0, 8e9), (8.0, 15.75e9), (16.0, 31.5e9), (32.0, 63e9), (64.0, 121e9)];
+    const RATES: [(f64, f64); 6] =
+        [(2.5, 4e9), (5.0, 8e9), (8.0, 15.75e9), (16.0, 31.5e9), (32.0, 63e9), (64.0, 121e9)];
 
     pub(super) fn from_gigatransfers(rate: f64) -> Option<Self> {
         (1..).zip(Self::RATES).find(|(_, known)| known.0 == rate).map(|(generation, _)| Self(generation))

@@ -132,7 +132,8 @@ impl Server {
         let mut anchors: Vec<Option<(NodeId, f64)>> = Vec::new();
         let before = fabric.switches.len();
         for (part, below) in self.tree.iter().zip(below) {
-            let above = part.parent.and_then(|parent| anchors[parent]).map(|(node, speed)| (node, part.speed.min(speed)));
+            let above =
+                part.parent.and_then(|parent| anchors[parent]).map(|(node, speed)| (node, part.speed.min(speed)));
             let mut switch = |prefix: &str| {
                 let number = fabric.switches.iter().filter(|name| name.starts_with(prefix)).count();
                 Some(fabric.switch(format!("{prefix}{number}")))

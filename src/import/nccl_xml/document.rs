@@ -164,6 +164,14 @@ fn add(devices: &mut Vec<Device>, element: &Element, parent: Option<usize>, span
         return Err(format!("the file has more than {} devices", Server::MAX_PARTS));
     }
     let lanes = element.number("link_width", 255)?.filter(|lanes| (1..=32).contains(lanes)).unwrap_or(16);
-    devices.push(Device { span, kind, parent, bus: element.get("busid").into(), pcie: element.pcie()?, lanes, gpu: None });
+    devices.push(Device {
+        span,
+        kind,
+        parent,
+        bus: element.get("busid").into(),
+        pcie: element.pcie()?,
+        lanes,
+        gpu: None,
+    });
     Ok(devices.len() - 1)
 }

@@ -43,7 +43,12 @@ fn gpus<'a>(source: &Source, devices: &'a [Device], notes: &mut Vec<String>) -> 
     Ok(gpus)
 }
 
-fn fabric(devices: &[Device], gpus: &[&Device], hints: &ServerHints, notes: &mut Vec<String>) -> Result<Topology, String> {
+fn fabric(
+    devices: &[Device],
+    gpus: &[&Device],
+    hints: &ServerHints,
+    notes: &mut Vec<String>,
+) -> Result<Topology, String> {
     let dump = gpus[0].gpu.as_ref();
     let arch = dump.map_or("", |gpu| &gpu.arch);
     let stated = GPUS.iter().copied().find(|gpu| gpu.arch == arch);
@@ -70,7 +75,11 @@ fn fabric(devices: &[Device], gpus: &[&Device], hints: &ServerHints, notes: &mut
         let gpu = gpu.filter(|gpu| gpu.links > 0);
         let gpu = gpu.ok_or("the GPUs are linked, but at no known speed; name a model with such links in --gpu")?;
         link_speed = gpu.speed;
-        notes.push(format!("assuming {} GB/s per link each way, as on the {}; --gpu sets the model", gpu.speed / 1e9, gpu.name));
+        notes.push(format!(
+            "assuming {} GB/s per link each way, as on the {}; --gpu sets the model",
+            gpu.speed / 1e9,
+            gpu.name
+        ));
     }
     let needs_pcie = !hints.nvlink_only && !links.join_all(gpus.len());
     let slot = hints.pcie.or(gpus.iter().filter_map(|device| device.pcie).max()).or(gpu.map(|gpu| gpu.pcie));
@@ -103,7 +112,9 @@ fn tree(devices: &[Device], gpus: &[&Device], hints: &ServerHints, slot: f64, no
         notes.push(format!("bridges that claim 2.5 GT/s x1 ({virtual_bridges}) are taken as virtual, at {slot} GB/s"));
     }
     if unknown > 0 && !hints.nvlink_only {
-        notes.push(format!("devices without a link_speed ({unknown}) get {slot} GB/s at x16; --pcie sets the generation"));
+        notes.push(format!(
+            "devices without a link_speed ({unknown}) get {slot} GB/s at x16; --pcie sets the generation"
+        ));
     }
     tree
 }
@@ -126,7 +137,9 @@ fn stated_links(gpus: &[&Device], notes: &mut Vec<String>) -> Links {
         }
     }
     if own > 0 {
-        notes.push(format!("links that target their own GPU ({own}) are left out; --nvlink pairs describes bridged GPUs"));
+        notes.push(format!(
+            "links that target their own GPU ({own}) are left out; --nvlink pairs describes bridged GPUs"
+        ));
     }
     if outside > 0 {
         notes.push(format!("links to a CPU or to a GPU outside the file ({outside}) are left out"));
@@ -136,8 +149,14 @@ fn stated_links(gpus: &[&Device], notes: &mut Vec<String>) -> Links {
     }
     let ports = switched.into_values().enumerate();
     Links {
-        direct: direct.into_iter().map(|((a, b), [there, back])| (a, b, there.min(back))).filter(|link| link.2 > 0).collect(),
-        switched: ports.flat_map(|(switch, ports)| ports.into_iter().map(move |(a, count)| (a, switch, count))).collect(),
+        direct: direct
+            .into_iter()
+            .map(|((a, b), [there, back])| (a, b, there.min(back)))
+            .filter(|link| link.2 > 0)
+            .collect(),
+        switched: ports
+            .flat_map(|(switch, ports)| ports.into_iter().map(move |(a, count)| (a, switch, count)))
+            .collect(),
     }
 }
 
@@ -152,7 +171,8 @@ fn assumed_links(count: usize, gpu: Gpu, wiring: Option<Wiring>, notes: &mut Vec
         _ => None,
     };
     let choices = "--nvlink switch, mesh, cube-mesh, pairs or none";
-    let chosen = wiring.or(usual).ok_or_else(|| format!("{count} x {} have no usual board; give {choices}", gpu.name))?;
+    let chosen =
+        wiring.or(usual).ok_or_else(|| format!("{count} x {} have no usual board; give {choices}", gpu.name))?;
     let pairs = (0..count).flat_map(|b| (0..b).map(move |a| (a, b)));
     let mut links = Links::default();
     match chosen {
@@ -168,9 +188,17 @@ fn assumed_links(count: usize, gpu: Gpu, wiring: Option<Wiring>, notes: &mut Vec
             // Two full quads, joined GPU by GPU. With six links, one ring through all eight is doubled.
             const DOUBLED: [(usize, usize); 8] = [(0, 3), (2, 3), (1, 2), (1, 5), (5, 6), (6, 7), (4, 7), (0, 4)];
             let width = |pair| 1 + u32::from(gpu.links >= 6 && DOUBLED.contains(&pair));
-            links.direct.extend(pairs.filter(|(a, b)| a / 4 == b / 4 || a + 4 == *b).map(|(a, b)| (a, b, width((a, b)))));
+            links
+                .direct
+                .extend(pairs.filter(|(a, b)| a / 4 == b / 4 || a + 4 == *b).map(|(a, b)| (a, b, width((a, b)))));
         }
-        _ => return Err(format!("{count} x {} cannot be wired as {}; check --gpu and --nvlink", gpu.name, chosen.name())),
+        _ => {
+            return Err(format!(
+                "{count} x {} cannot be wired as {}; check --gpu and --nvlink",
+                gpu.name,
+                chosen.name()
+            ));
+        }
     }
     if wiring.is_none() {
         notes.push(format!(

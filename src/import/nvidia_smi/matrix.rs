@@ -101,18 +101,19 @@ impl Line {
 }
 
 pub fn recognises(text: &str) -> bool {
-    let mut candidates = text.lines().filter(|line| line.contains("GPU") || line.contains("gpu") || line.contains("Gpu"));
+    let mut candidates =
+        text.lines().filter(|line| line.contains("GPU") || line.contains("gpu") || line.contains("Gpu"));
     candidates.any(|line| {
-        lines(line).any(|line| {
-            is_gpu(&line.words[0]) && (line.is_row() || line.words.iter().any(|word| word == "AFFINITY"))
-        })
+        lines(line)
+            .any(|line| is_gpu(&line.words[0]) && (line.is_row() || line.words.iter().any(|word| word == "AFFINITY")))
     })
 }
 
 pub fn parse(source: &Source) -> Result<Matrix, InputError> {
     let mut lines = lines(&source.text);
     let header = lines.find(Line::is_header);
-    let header = header.ok_or_else(|| source.error(format!("the matrix has no header line of GPU0, GPU1, ...; {AGAIN}")))?;
+    let header =
+        header.ok_or_else(|| source.error(format!("the matrix has no header line of GPU0, GPU1, ...; {AGAIN}")))?;
     let fail = |line: &Line, cause: String| source.error_at(line.span.clone(), format!("{cause}; {AGAIN}"));
     let names = header.devices();
     let size = names.len();
@@ -162,7 +163,10 @@ pub fn parse(source: &Source) -> Result<Matrix, InputError> {
             }
             if b < a && cells[b][a] != cell {
                 let own = &names[a];
-                return Err(fail(row, format!("the matrix is not symmetric: {own} to {name} is {word}, back is {mirror}")));
+                return Err(fail(
+                    row,
+                    format!("the matrix is not symmetric: {own} to {name} is {word}, back is {mirror}"),
+                ));
             }
             if matches!(cell, Cell::Links(_)) && a.max(b) >= gpus {
                 return Err(fail(row, format!("the cell for {name} is {word}, but NVLink joins only GPUs")));

@@ -136,7 +136,8 @@ fn infer(matrix: &Matrix, islands: &[Vec<usize>], notes: &mut Vec<String>) -> Re
             Ok(likely[0].0)
         }
         _ => {
-            let choices: Vec<_> = readings.iter().map(|(reading, names)| format!("{} ({reading})", names.join(", "))).collect();
+            let choices: Vec<_> =
+                readings.iter().map(|(reading, names)| format!("{} ({reading})", names.join(", "))).collect();
             Err(format!("the matrix does not tell which GPU this is; give --gpu with one of {}", choices.join(" or ")))
         }
     }
@@ -172,7 +173,10 @@ fn tree(matrix: &Matrix, speed: f64, notes: &mut Vec<String>) -> Vec<Part> {
     }
     if let Some(((a, b), level)) = strained {
         let (a, b) = (&matrix.names[a], &matrix.names[b]);
-        notes.push(format!("the PCIe paths form no tree; {a} to {b} is taken as {}, as other cells imply", PATHS[level]));
+        notes.push(format!(
+            "the PCIe paths form no tree; {a} to {b} is taken as {}, as other cells imply",
+            PATHS[level]
+        ));
     }
     let kind = |device| if device < matrix.gpus { Kind::Gpu(device) } else { Kind::Nic };
     tree.extend((0..size).map(|device| Part { kind: kind(device), parent: Some(parents[device]), speed }));
