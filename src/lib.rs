@@ -30,6 +30,8 @@ pub mod baseline;
 #[doc(hidden)]
 pub mod bound;
 #[doc(hidden)]
+pub mod calibrate;
+#[doc(hidden)]
 pub mod collective;
 #[doc(hidden)]
 pub mod compare;

@@ -1,5 +1,6 @@
 //! The command line: one file per command, and one per piece that commands share.
 
+mod calibrate;
 mod cluster;
 mod compare;
 mod critical_path;
@@ -43,6 +44,8 @@ enum Command {
     Sim(sim::Args),
     /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures
     Compare(compare::Args),
+    /// Hold the model against nccl-tests logs, and fit it to them
+    Calibrate(calibrate::Args),
     /// Plan a job on TPU slices, or on Ascend virtual NPUs
     Place(Box<place::Args>),
 }
@@ -58,6 +61,7 @@ pub fn main() -> ExitCode {
         Command::Topo(args) => topo::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Sim(args) => sim::run(&args),
+        Command::Calibrate(args) => calibrate::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Place(args) => place::run(&args),
     };

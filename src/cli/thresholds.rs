@@ -33,7 +33,7 @@ impl Thresholds {
     }
 }
 
-fn fraction(text: &str) -> Result<f64, &'static str> {
+pub fn fraction(text: &str) -> Result<f64, &'static str> {
     let (number, whole) = text.trim().strip_suffix('%').map_or((text, 1.0), |percent| (percent, 100.0));
     let fraction = number.trim().parse::<f64>().ok().map(|number| number / whole);
     fraction.filter(|fraction| (0.0..=1.0).contains(fraction)).ok_or("give a fraction from 0 to 1, such as 0.9 or 90%")

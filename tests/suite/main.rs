@@ -2,6 +2,7 @@
 
 mod answers;
 mod bounds;
+mod calibrate;
 mod cli;
 mod cluster;
 mod collective_files;

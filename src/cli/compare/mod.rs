@@ -90,7 +90,7 @@ fn title(topology: &Topology, collective: &Collective) -> String {
 }
 
 /// Writes right-aligned columns under `headings` rows of bold text.
-fn write_table(rows: Vec<Vec<String>>, headings: usize, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_table(rows: Vec<Vec<String>>, headings: usize, out: &mut dyn Write) -> io::Result<()> {
     let mut table = Builder::from(rows).build();
     let table = table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).with(Alignment::right()).to_string();
     let mut lines = table.lines().map(str::trim_end);
@@ -98,7 +98,7 @@ fn write_table(rows: Vec<Vec<String>>, headings: usize, out: &mut dyn Write) -> 
     lines.try_for_each(|line| writeln!(out, "{line}"))
 }
 
-fn print_csv(rows: &[impl Serialize]) -> Result<()> {
+pub fn print_csv(rows: &[impl Serialize]) -> Result<()> {
     let mut writer = csv::Writer::from_writer(Vec::new());
     rows.iter().try_for_each(|row| writer.serialize(row))?;
     let text = writer.into_inner()?;
