@@ -3,7 +3,8 @@
 mod report;
 
 use super::CheckFailed;
-use super::inputs::{load_topology, protect_input};
+use super::import::ImportArgs;
+use super::inputs::protect_input;
 use super::output::{self, Format};
 use super::output_file::OutputFile;
 use super::progress::with_bar;
@@ -45,6 +46,8 @@ pub struct Args {
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
     #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
     search: SearchArgs,
 }
 
@@ -54,7 +57,7 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(inputs().filter(|&input| input == "-").count() < 2, "only one input can be `-`; give the others as files");
     inputs().try_for_each(|input| protect_input(input, args.output.as_deref()))?;
     let file = args.output.as_deref().map(OutputFile::open).transpose()?;
-    let given = load_topology(&args.topology)?;
+    let given = args.import.load(&args.topology)?;
     let sweeps = read_sweeps(args, &given)?;
 
     let fit = if args.no_fit { Ok(None) } else { calibrate::fit(&given, &sweeps, options.seed) };

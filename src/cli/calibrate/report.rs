@@ -179,7 +179,7 @@ fn explain(sweep: &Sweep, Excess { row, bound, in_switch_reduction }: Excess) ->
     let cause = if in_switch_reduction {
         "That points to in-switch reduction (NVLS or SHARP), which the model lacks; NCCL_NVLS_ENABLE=0 turns NVLS off."
     } else {
-        "The machine has more or faster links than the topology; check its bandwidths."
+        "The machine has more or faster links than the topology. Check its bandwidths, unless they are fitted ones."
     };
     format!(
         "At {} the {} measures a busbw of {:.0} GB/s, above the links' bound of {:.0}, so it is not fitted.\n{cause}",
