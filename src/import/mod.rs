@@ -1,7 +1,12 @@
 //! Topologies in the files that users already have. The format is told by the content, so that a pipe works too.
 
+mod astra;
+mod csv;
+mod fields;
 pub mod gpu;
+mod json;
 mod nccl_xml;
+mod ns3;
 mod nvidia_smi;
 
 use crate::input::toml::Document;
@@ -28,6 +33,10 @@ struct Format {
 const FORMATS: &[Format] = &[
     Format { name: "NCCL topology XML", recognises: nccl_xml::recognises, read: nccl_xml::read },
     Format { name: "nvidia-smi topo -m", recognises: nvidia_smi::recognises, read: nvidia_smi::read },
+    Format { name: "tacos JSON", recognises: json::recognises, read: json::read },
+    Format { name: "ASTRA-sim network YAML", recognises: astra::recognises, read: astra::read },
+    Format { name: "edge-list CSV", recognises: csv::recognises, read: csv::read },
+    Format { name: "an ns-3 or SimAI link list", recognises: ns3::recognises, read: ns3::read },
 ];
 
 /// Reads a topology in any format, with notes on what was assumed.

@@ -10,6 +10,7 @@ mod compare;
 mod critical_path;
 mod fabrics;
 mod grids;
+mod import;
 mod import_gpu;
 mod judges;
 mod laws;
