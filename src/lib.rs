@@ -36,6 +36,8 @@ pub mod collective;
 #[doc(hidden)]
 pub mod compare;
 #[doc(hidden)]
+pub mod export;
+#[doc(hidden)]
 pub mod import;
 #[doc(hidden)]
 pub mod input;

@@ -4,6 +4,7 @@ mod calibrate;
 mod cluster;
 mod compare;
 mod critical_path;
+mod export;
 mod import;
 mod inputs;
 mod output;
@@ -44,6 +45,8 @@ enum Command {
     Sim(sim::Args),
     /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures
     Compare(compare::Args),
+    /// Write a schedule for a runtime, a simulator or a viewer
+    Export(export::Args),
     /// Hold the model against nccl-tests logs, and fit it to them
     Calibrate(calibrate::Args),
     /// Plan a job on TPU slices, or on Ascend virtual NPUs
@@ -63,6 +66,7 @@ pub fn main() -> ExitCode {
         Command::Sim(args) => sim::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Export(args) => export::run(&args),
         Command::Place(args) => place::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -8,6 +8,7 @@ mod cluster;
 mod collective_files;
 mod compare;
 mod critical_path;
+mod export;
 mod fabrics;
 mod grids;
 mod import;

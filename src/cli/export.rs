@@ -1,0 +1,64 @@
+//! `tacos export`.
+
+use super::inputs::protect_input;
+use super::output::{self, count};
+use super::output_file::OutputFile;
+use super::verify::ScheduleArg;
+use anyhow::{Context, ensure};
+use std::path::{Path, PathBuf};
+use tacos::export::{chakra, perfetto};
+use tacos::schedule::Schedule;
+
+const EXAMPLES: &str = "\
+Examples:
+  tacos export schedule.json --to perfetto -o trace.json
+  tacos export schedule.json --to chakra -o all-reduce";
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Target {
+    /// One Chakra trace for each rank, for ASTRA-sim
+    Chakra,
+    /// A Chrome trace with a track for each link
+    Perfetto,
+}
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    schedule: ScheduleArg,
+    /// The format
+    #[arg(long, value_name = "FORMAT", ignore_case = true)]
+    to: Target,
+    /// The file, or `-` for standard output; for chakra, the prefix of PREFIX.RANK.et, or a folder
+    #[arg(short, long, value_name = "PATH")]
+    output: PathBuf,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    protect_input(&args.schedule.name(), Some(&args.output))?;
+    let (schedule, file) = (args.schedule.load_verified()?, || OutputFile::open(&args.output));
+    match args.to {
+        Target::Chakra => write_chakra(&schedule, &args.output),
+        Target::Perfetto => file()?.write(|out| perfetto::write(&schedule, out)),
+    }
+}
+
+fn write_chakra(schedule: &Schedule, path: &Path) -> anyhow::Result<()> {
+    ensure!(path != "-", "chakra needs a file for each rank; give -o a prefix or a folder");
+    let (traces, kind) = (chakra::traces(schedule)?, schedule.layout.job.kind);
+    let is_folder = path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
+    let prefix = if is_folder { path.join(kind.name()) } else { path.to_owned() };
+    let prefix = prefix.to_str().context("ASTRA-sim's system file cannot name this path; give -o one that is UTF-8")?;
+    // Every path is checked before the first is written.
+    let files = (0..traces.len()).map(|rank| OutputFile::open(Path::new(&format!("{prefix}.{rank}.et"))));
+    for (file, trace) in files.collect::<anyhow::Result<Vec<_>>>()?.iter().zip(&traces) {
+        file.write(|out| out.write_all(trace))?;
+    }
+    let (written, size) = (count(traces.len(), "trace"), schedule.layout.job.size);
+    output::note(format_args!("wrote {written} for {size}; ASTRA-sim picks its own routes. Its system file needs:"));
+    output::print_data(|out| {
+        writeln!(out, "\"{}\": {},", chakra::system_key(kind), serde_json::json!([prefix]))?;
+        writeln!(out, "\"preferred-dataset-splits\": 1")
+    })
+}

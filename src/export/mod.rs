@@ -1,0 +1,4 @@
+//! Schedules in other tools' formats. Every writer expects a verified schedule.
+
+pub mod chakra;
+pub mod perfetto;
