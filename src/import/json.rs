@@ -6,10 +6,6 @@ use crate::schedule::file;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-/// An empty schedule around a bare topology, so that one parser checks both.
-const HEAD: &str = r#"{"format": "tacos-schedule", "version": 1, "time_us": 0, "transfers": [], "collective":
-    {"kind": "custom", "chunks": [{"bytes": 1, "sources": "all", "destinations": "all"}]}, "topology": "#;
-
 #[derive(Deserialize)]
 struct Stamp {
     format: Option<IgnoredAny>,
@@ -22,13 +18,9 @@ pub fn recognises(text: &str) -> bool {
 pub fn read(source: &Source, _: &Hints) -> Reading {
     let stamp = serde_json::from_str::<Stamp>(&source.text);
     let stamp = stamp.map_err(|error| source.error(format!("invalid JSON: {error}")))?;
-    let (schedule, skipped) = match stamp.format {
-        Some(_) => (file::parse(&source.text), 0),
-        None => (file::parse(&format!("{HEAD}{}}}", source.text)), HEAD.len()),
+    let topology = match stamp.format {
+        Some(_) => file::parse(&source.text).map(|schedule| schedule.topology().clone()),
+        None => file::parse_topology(&source.text),
     };
-    let schedule = schedule.map_err(|fault| {
-        let offset = fault.offset.saturating_sub(skipped);
-        source.error_at(offset..offset, fault.message)
-    })?;
-    Ok((schedule.topology().clone(), Vec::new()))
+    Ok((topology.map_err(|fault| source.error_at(fault.offset..fault.offset, fault.message))?, Vec::new()))
 }

@@ -9,7 +9,7 @@ mod write;
 
 pub use json::Fault;
 pub use micros::Micros;
-pub use read::{parse, read};
+pub use read::{parse, parse_topology, read};
 pub use write::{topology_json, write};
 
 const FORMAT: &str = "tacos-schedule";

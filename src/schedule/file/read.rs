@@ -133,6 +133,11 @@ pub fn parse(text: &str) -> Result<Schedule, Fault> {
     Ok(Schedule { topology, layout, body: Body::Listed(list), time: document.time_us.0 })
 }
 
+/// Reads the `topology` object of a schedule file, standing alone.
+pub fn parse_topology(text: &str) -> Result<Topology, Fault> {
+    read_topology(Piece::whole(text))
+}
+
 fn check_stamp<'a>(file: Piece<'a>, stamp: &Stamp<'a>) -> Result<(), Fault> {
     let format = stamp.format.map_or(file, |format| file.part(format));
     if !format.parse::<String>("format").is_ok_and(|name| names::same(&name, FORMAT)) {
