@@ -7,7 +7,7 @@ use crate::bound::quick_bound;
 use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::memory;
 use crate::schedule::Folded;
-use crate::sim::{SimError, Usage, simulate_folded};
+use crate::sim::{Usage, simulate_folded};
 use crate::topology::{Symmetry, Topology};
 use crate::units::{Bytes, Picos};
 use crate::verify::verify_folded;
@@ -88,9 +88,9 @@ fn run(
     goal: &Goal,
     seed: u64,
 ) -> Option<Folded> {
-    let draft = symmetric::schedule(topology, symmetry, job, recipe, goal, seed, &mut |_| {})?;
+    let draft = symmetric::schedule(topology, symmetry, job, recipe, goal, seed)?;
     let sane = super::mirror::last_arrival(topology, &draft.base.layout, &draft.base.transfers()) <= Picos::LIMIT;
-    sane.then(|| simulate_folded(&draft)).and_then(|simulated: Result<_, SimError>| simulated.ok())
+    if sane { simulate_folded(&draft).ok() } else { None }
 }
 
 fn cost(topology: &Topology, job: &Job, scale: &Scale, recipe: &Recipe) -> f64 {

@@ -6,7 +6,7 @@ mod span;
 
 use super::routes::Side;
 use super::tasks::{Channel, Task, Tasks};
-use super::{Goal, Recipe, Step};
+use super::{Goal, Recipe};
 use crate::collective::{ChunkId, Job, Kind, Layout};
 use crate::schedule::{Body, Fold, Folded, Schedule, Transfers};
 use crate::topology::{LinkId, NodeId, Symmetry, Topology};
@@ -72,7 +72,6 @@ pub fn schedule(
     recipe: &Recipe,
     goal: &Goal,
     seed: u64,
-    done: &mut dyn FnMut(Step),
 ) -> Option<Folded> {
     let layout = Layout::cut_first_rank(job, &recipe.weights());
     let mut fabric = Fabric { topology, symmetry, ways: Vec::new(), known: FxHashMap::default() };
@@ -89,7 +88,7 @@ pub fn schedule(
             .for_each(|&lane| loads[lane.index()] += fabric.wire(lane, task.bytes));
     }
     let (load, mut rng) = (loads.into_iter().fold(0.0, f64::max), Xoshiro256PlusPlus::seed_from_u64(seed));
-    let timing = super::time(topology, &mut all, recipe, load, goal, &mut rng, done);
+    let timing = super::time(topology, &mut all, recipe, load, goal, &mut rng, &mut |_| {});
 
     let (mut transfers, mut senders) = (Transfers::default(), Vec::new());
     timing.for_each_message(topology, &all, |channel, hops, members| {
