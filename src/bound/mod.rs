@@ -20,6 +20,7 @@ use crate::units::Picos;
 use budget::Budget;
 use cut::Cuts;
 use demand::Demand;
+use std::borrow::Cow;
 
 /// Links that each of the searches may visit.
 const WORK: usize = 20_000_000;
@@ -41,16 +42,28 @@ pub struct Bound {
 
 /// The larger of the bandwidth bound and the latency bound. Their sum is no bound.
 pub fn lower_bound(topology: &Topology, job: &Job) -> Bound {
+    let topology = &*usable(topology, job);
     let (bandwidth, exhaustive) = bandwidth_bound(topology, job, WORK);
     finish(topology, [bandwidth, latency::bound(topology, job)], exhaustive)
 }
 
 /// The bound from single NPUs' links and from latency alone, in time linear in the fabric.
 pub fn quick_bound(topology: &Topology, job: &Job) -> Bound {
-    let demands = Demand::all(job);
+    let (topology, demands) = (&*usable(topology, job), Demand::all(job));
     let mut cuts = Cuts::new(topology, &demands);
     cuts.try_single_npus();
     finish(topology, [cuts.bound(), latency::bound(topology, job)], false)
+}
+
+/// Without relays, an NPU that is in no group is as good as failed. Links keep their ids.
+fn usable<'a>(topology: &'a Topology, job: &Job) -> Cow<'a, Topology> {
+    if job.relay {
+        return Cow::Borrowed(topology);
+    }
+    let (mut parts, mut idle) = (topology.to_builder(), vec![true; topology.npus() as usize]);
+    job.groups.iter().flatten().for_each(|rank| idle[rank.index()] = false);
+    parts.failed_npus.extend(topology.healthy_npus().filter(|npu| idle[npu.index()]));
+    parts.build().map_or(Cow::Borrowed(topology), Cow::Owned)
 }
 
 impl Bound {

@@ -127,6 +127,17 @@ fn a_relay_may_reduce_and_copy_but_a_switch_may_not() {
 }
 
 #[test]
+fn forbidding_relays_takes_their_links_out_of_the_bound() {
+    let topology = fabric(3, [(0, 1, 1.0), (0, 2, 3.0), (2, 1, 3.0)]);
+    let mut job = job(&topology, Kind::Broadcast, &[&[0, 1]]);
+    assert!((lower_bound(&topology, &job).time.seconds() - 0.25).abs() < 1e-9);
+    job.relay = false;
+    for bound in [lower_bound(&topology, &job), quick_bound(&topology, &job)] {
+        assert!((bound.time.seconds() - 1.0).abs() < 1e-9, "{bound:?}");
+    }
+}
+
+#[test]
 fn groups_add_up_on_a_shared_link() {
     let dumbbell = fabric(4, [(0, 4, 9.0), (1, 4, 9.0), (2, 5, 9.0), (3, 5, 9.0), (4, 5, 1.0)]);
     assert_eq!(bound(&dumbbell, Kind::AllReduce, &[&[0, 2], &[1, 3]]).time.seconds(), 2.0);
