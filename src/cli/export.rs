@@ -6,11 +6,14 @@ use super::output_file::OutputFile;
 use super::verify::ScheduleArg;
 use anyhow::{Context, ensure};
 use std::path::{Path, PathBuf};
-use tacos::export::{chakra, perfetto};
+use tacos::collective::ChunkId;
+use tacos::export::{chakra, html, perfetto};
+use tacos::report::Report;
 use tacos::schedule::Schedule;
 
 const EXAMPLES: &str = "\
 Examples:
+  tacos export schedule.json --to html -o schedule.html
   tacos export schedule.json --to perfetto -o trace.json
   tacos export schedule.json --to chakra -o all-reduce";
 
@@ -18,6 +21,8 @@ Examples:
 enum Target {
     /// One Chakra trace for each rank, for ASTRA-sim
     Chakra,
+    /// A page that draws the schedule and works offline
+    Html,
     /// A Chrome trace with a track for each link
     Perfetto,
 }
@@ -33,15 +38,28 @@ pub struct Args {
     /// The file, or `-` for standard output; for chakra, the prefix of PREFIX.RANK.et, or a folder
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// For html, the chunk whose path the page opens on
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    chunk: Option<u32>,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    ensure!(args.chunk.is_none() || args.to == Target::Html, "--chunk is only for --to html; remove it");
     protect_input(&args.schedule.name(), Some(&args.output))?;
     let (schedule, file) = (args.schedule.load_verified()?, || OutputFile::open(&args.output));
     match args.to {
         Target::Chakra => write_chakra(&schedule, &args.output),
+        Target::Html => write_html(&schedule, args.chunk.map(ChunkId), &file()?),
         Target::Perfetto => file()?.write(|out| perfetto::write(&schedule, out)),
     }
+}
+
+fn write_html(schedule: &Schedule, chunk: Option<ChunkId>, file: &OutputFile) -> anyhow::Result<()> {
+    if let Some(chunk) = chunk {
+        let last = schedule.layout.ids().next_back().context("--chunk: the schedule has no chunks; remove it")?;
+        ensure!(chunk <= last, "--chunk: the schedule has no chunk {chunk}; give one from 0 to {last}");
+    }
+    file.write(|out| html::write_schedule(schedule, &Report::of(schedule), chunk, out))
 }
 
 fn write_chakra(schedule: &Schedule, path: &Path) -> anyhow::Result<()> {

@@ -1,4 +1,5 @@
 //! Schedules in other tools' formats. Every writer expects a verified schedule.
 
 pub mod chakra;
+pub mod html;
 pub mod perfetto;

@@ -11,6 +11,7 @@ mod critical_path;
 mod export;
 mod fabrics;
 mod grids;
+mod html;
 mod import;
 mod import_gpu;
 mod judges;

@@ -4,17 +4,20 @@ mod failures;
 mod sweep;
 
 use super::import::ImportArgs;
-use super::inputs::{CollectiveArgs, FaultArgs};
+use super::inputs::{CollectiveArgs, FaultArgs, protect_input};
 use super::output::{self, Format, HEADING};
+use super::output_file::OutputFile;
 use super::progress::with_bar;
 use super::search::{SearchArgs, with_exit_status};
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
 use serde::Serialize;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use tabled::builder::Builder;
 use tabled::settings::{Alignment, Padding, Style};
 use tacos::compare::{self, Sizes};
+use tacos::export::html;
 use tacos::{Collective, Effort, Kind, Topology};
 
 const EXAMPLES: &str = "\
@@ -43,6 +46,9 @@ pub struct Args {
     /// How to print the results
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
+    /// Also plot bus bandwidth against size, as one HTML page
+    #[arg(long, value_name = "FILE", conflicts_with = "each_link_failure")]
+    html: Option<PathBuf>,
     #[command(flatten)]
     collective: CollectiveArgs,
     #[command(flatten)]
@@ -76,8 +82,18 @@ pub fn run(args: &Args) -> Result<()> {
         Some(sizes) => sizes.list(args.factor)?,
         None => vec![collective.size],
     };
+    let spares_input = protect_input(&args.topology, args.html.as_deref()).is_ok();
+    ensure!(spares_input, "--html would overwrite the input {}; give another file name", args.topology);
+    let page = args.html.as_deref().map(OutputFile::open).transpose()?;
     let points = with_bar("Comparing", |done| compare::sweep(&topology, &collective, &sizes, &options, done));
-    sweep::print(&topology, &collective, &points.map_err(with_exit_status)?, args.format)
+    let points = points.map_err(with_exit_status)?;
+    if let Some(page) = page {
+        page.write(|out| html::write_comparison(&topology, collective.kind, &points, out))?;
+        if page.is_stdout() {
+            return Ok(());
+        }
+    }
+    sweep::print(&topology, &collective, &points, args.format)
 }
 
 /// The job in words, such as "all-gather on dgx1 (8 NPUs)".

@@ -1,0 +1,141 @@
+//! The HTML pages, as text and in a browser.
+
+use crate::{Run, Sandbox};
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+use tacos::{Bandwidth, Bytes, Collective, Effort, Kind, NodeId, Options, Picos, Topology, TopologyBuilder};
+
+fn page(parts: TopologyBuilder, kind: Kind) -> String {
+    let mut options = Options::default();
+    options.effort = Effort::Quick;
+    let found = tacos::synthesize(&parts.build().unwrap(), &Collective::new(kind, Bytes(1 << 20)), &options).unwrap();
+    let mut page = Vec::new();
+    tacos::export::html::write_schedule(&found.schedule, &found.report, None, &mut page).unwrap();
+    String::from_utf8(page).unwrap()
+}
+
+/// NPUs in groups, each under a switch called `name` and a number, with one more switch above those.
+fn tree(npus: u32, group: u32, name: &str) -> TopologyBuilder {
+    let (mut parts, speed) = (Topology::builder(npus), Bandwidth::new(1e9).unwrap());
+    parts.name = name.to_owned();
+    let top = parts.switch("top");
+    for first in (0..npus).step_by(group as usize) {
+        let leaf = parts.switch(format!("{name}{first}"));
+        parts.duplex(leaf, top, speed, Picos::ZERO);
+        (first..first + group).for_each(|npu| parts.duplex(NodeId(npu), leaf, speed, Picos::ZERO));
+    }
+    parts
+}
+
+fn export(sandbox: &Sandbox, job: &str, flags: &str) -> String {
+    sandbox.run(&format!("synth {job} --size 12MiB --effort quick -o s.json")).ok();
+    sandbox.run(&format!("export s.json --to html -o page.html {flags}")).ok();
+    sandbox.read("page.html")
+}
+
+#[test]
+fn a_broadcast_over_one_cable_holds_one_direction_throughout() {
+    let mut parts = Topology::builder(2);
+    parts.duplex(NodeId(0), NodeId(1), Bandwidth::new(1e9).unwrap(), Picos::ZERO);
+    let page = page(parts, Kind::Broadcast);
+    for part in [
+        "<dd>1048.576 us</dd>",
+        "<title>0 → 1: 100.0%</title>",
+        "<title>1 → 0: 0.0%</title>",
+        "<path stroke='#440154' d='M0 0h270'/>",
+        "<path stroke='#dde1e6' d='M0 0h270'/>",
+    ] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
+    let limiting: Vec<_> = page.lines().filter(|line| line.contains("'end limiting'")).collect();
+    assert!(matches!(limiting[..], [line] if line.contains("0 → 1")), "{limiting:?}");
+}
+
+#[test]
+fn a_mesh_is_drawn_as_its_grid() {
+    let page = export(&Sandbox::new(), "mesh-4x3", "");
+    let distinct = |field: usize| {
+        let nodes = page.lines().filter(|line| line.starts_with("<rect"));
+        nodes.map(|line| line.split('\'').nth(field)).collect::<std::collections::BTreeSet<_>>().len()
+    };
+    assert_eq!((distinct(1), distinct(3)), (4, 3));
+}
+
+#[test]
+fn names_stay_text() {
+    let page = page(tree(4, 2, "<b id='x'>&"), Kind::AllGather);
+    assert!(page.contains("&#60;b id=&#39;x&#39;&#62;&#38;2") && !page.contains("<b id"));
+}
+
+#[test]
+fn a_large_fabric_with_long_names_is_aggregated() {
+    let page = page(tree(2400, 8, &"&".repeat(300)), Kind::Scatter);
+    assert!(page.len() < 5_000_000, "{} bytes", page.len());
+    assert!(page.contains("nodes are merged") && page.contains("the mean of up to 22 links"));
+}
+
+#[test]
+fn any_chunk_can_be_chosen() {
+    let sandbox = Sandbox::new();
+    let page = export(&sandbox, "mesh-4x3 --chunks 12", "--chunk 143");
+    assert!(page.contains("id='c143' checked") && page.contains("of 144 chunks"));
+    let account = page.split("<p>Chunk 143 ").nth(1).unwrap();
+    assert_eq!(account.matches("<td>copy").count(), 11);
+    sandbox.run("export s.json --to html -o page.html --chunk 144").fails(2, &["--chunk", "0 to 143"]);
+    assert_eq!(sandbox.read("page.html"), page);
+}
+
+#[test]
+fn the_plot_has_every_figure_of_the_comparison() {
+    let sandbox = Sandbox::new();
+    let report = sandbox.run("compare ring-8 --sizes 4KB,1MB --effort quick --format json --html plot.html").json();
+    let page = sandbox.read("plot.html");
+    for row in report["rows"].as_array().unwrap() {
+        let number = |key: &str| row[key].as_f64().unwrap();
+        let (size, busbw) = (Bytes(number("size_bytes") as u64), number("busbw_gb_per_s"));
+        let bound = busbw * number("time_us") / number("lower_bound_us");
+        for (name, value) in [(row["algorithm"].as_str().unwrap(), busbw), ("bound", bound)] {
+            assert!(page.contains(&format!("<title>{name} at {size}: {value:.3} GB/s")), "{name} at {size}");
+        }
+    }
+    assert!(sandbox.run("compare ring-8 --size 4KB --effort quick --html -").ok().ends_with("</html>\n"));
+    sandbox.run("compare ring-8 --html none/plot.html").fails(2, &["does not exist"]);
+    sandbox.run("compare ring-8 --html plot.html --each-link-failure").fails(2, &["--html"]);
+}
+
+/// The PNG of `page` in headless Chromium.
+fn screenshot(page: &str) -> Vec<u8> {
+    let sandbox = Sandbox::new();
+    sandbox.write("page.html", page);
+    let mut chromium = Command::new(std::env::var_os("CHROMIUM").unwrap_or("chromium".into()));
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
+    chromium.args(["--disable-background-networking", "--disable-component-update", "--window-size=1050,3000"]);
+    // Chromium does not start as root with its sandbox on.
+    if sandbox.path("page.html").metadata().unwrap().uid() == 0 {
+        chromium.arg("--no-sandbox");
+    }
+    for (flag, name) in [("--user-data-dir=", "profile"), ("--screenshot=", "shot.png"), ("file://", "page.html")] {
+        chromium.arg(format!("{flag}{}", sandbox.path(name).display()));
+    }
+    let output = chromium.arg("--enable-logging=stderr").output().expect("install chromium, or set CHROMIUM");
+    let run = Run::from(output).fails(0, &[]);
+    assert!(!run.stderr.contains(":CONSOLE"), "the browser complains: {}", run.stderr);
+    std::fs::read(sandbox.path("shot.png")).unwrap()
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_shows_only_the_chosen_chunk() {
+    let page = export(&Sandbox::new(), "mesh-4x3 --chunks 1", "--chunk 5");
+    let without = |chunk: u32| screenshot(&page.replace(&format!("wires chunk c{chunk}'"), "chunk'"));
+    let whole = screenshot(&page);
+    assert!(whole != without(5), "the chosen chunk's path is not drawn");
+    assert!(whole == without(6), "another chunk's path is drawn");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn chromium_draws_the_plot() {
+    let page = crate::tacos("compare ring-8 --sizes 4KB,1MB --effort quick --html -").ok();
+    assert!(screenshot(&page) != screenshot(&page.replace("stroke='#0059b3'", "")), "the line is not drawn");
+}
