@@ -20,6 +20,7 @@ mod synth;
 mod thresholds;
 mod topo;
 mod verify;
+mod xml;
 
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
@@ -39,7 +40,7 @@ enum Command {
     Synth(synth::Args),
     /// List the presets, or describe or convert a topology
     Topo(topo::Args),
-    /// Check a schedule file
+    /// Check a schedule file, or MSCCL or RCCL XML
     Verify(verify::Args),
     /// Replay a schedule, on its own fabric or a changed one
     Sim(sim::Args),

@@ -2,11 +2,17 @@
 
 use super::import::ImportArgs;
 use super::inputs::FaultArgs;
+use super::output::{Format, ReportFormat};
 use super::results::{Listing, ResultArgs};
 use super::summary::{Origin, Summary};
-use super::verify::ScheduleArg;
-use anyhow::{Context, ensure};
+use super::thresholds::Thresholds;
+use super::verify::{Content, ScheduleArg};
+use super::xml::{self, XmlArgs};
+use anyhow::{Context, bail, ensure};
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command, FromArgMatches};
 use std::sync::Arc;
+use tacos::input::Source;
 use tacos::report::Report;
 use tacos::sim;
 
@@ -15,14 +21,18 @@ Examples:
   tacos sim schedule.json --npu 3
   tacos sim schedule.json --critical-path
   tacos sim schedule.json --slow-link 0-1=0.5 --max-time 20ms
-  tacos sim schedule.json --topology faster.toml -o retimed.json";
+  tacos sim schedule.json --topology faster.toml -o retimed.json
+  tacos sim algo.xml --topology cluster.toml --size 64MiB";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    // First, because each later field takes its values out of the matches.
+    #[command(flatten)]
+    given: Given,
     #[command(flatten)]
     schedule: ScheduleArg,
-    /// Replay on this topology file or preset, not on the schedule's own
+    /// Replay on this topology file or preset, not on the schedule's own; MSCCL XML needs one
     #[arg(long, value_name = "OTHER")]
     topology: Option<String>,
     #[command(flatten)]
@@ -34,6 +44,43 @@ pub struct Args {
     critical_path: bool,
     #[command(flatten)]
     results: ResultArgs,
+    #[command(flatten)]
+    xml: XmlArgs,
+}
+
+/// The command line as typed, which tells what groups of flags were used. It adds no flag.
+struct Given(ArgMatches);
+
+impl Given {
+    /// The flags of the group `A` that were typed.
+    fn flags<A: clap::Args>(&self) -> Vec<String> {
+        let group = A::augment_args(Command::new("group"));
+        let typed = group
+            .get_arguments()
+            .filter(|arg| self.0.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
+        typed.filter_map(|arg| Some(format!("--{}", arg.get_long()?))).collect()
+    }
+}
+
+impl FromArgMatches for Given {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0 = matches.clone();
+        Ok(())
+    }
+}
+
+impl clap::Args for Given {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
@@ -41,7 +88,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         !(args.schedule.is_stdin() && args.topology.as_deref() == Some("-")),
         "the schedule and the topology cannot both come from standard input; give one as a file"
     );
-    let written = args.schedule.load_verified()?;
+    if let (None, Some(flag)) = (&args.topology, args.given.flags::<ImportArgs>().first()) {
+        bail!("{flag} says how to read --topology, which is missing; add --topology, or remove {flag}");
+    }
+    let written = match args.schedule.read()? {
+        Content::Xml(source) => return run_xml(args, &source),
+        Content::Schedule(schedule) => args.schedule.verified(schedule)?,
+    };
+    if let Some(flag) = args.given.flags::<XmlArgs>().first() {
+        bail!("{flag} is for XML, and {} is a schedule; remove it", args.schedule.name());
+    }
     let topology = args.faults.apply(match &args.topology {
         Some(other) => args.results.protect(other).and_then(|()| args.import.load(other))?,
         None => written.topology().clone(),
@@ -57,4 +113,23 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let schedule = replayed.with_context(|| format!("cannot replay {}", args.schedule.name()))?;
     let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin: Origin::File(written.time()) };
     results.deliver(&summary)
+}
+
+fn run_xml(args: &Args, source: &Source) -> anyhow::Result<()> {
+    let (Some(topology), Some(size)) = (&args.topology, args.xml.size) else {
+        bail!("{} is XML, which names no fabric and no size; give both --topology and --size", source.name);
+    };
+    let (mut flags, limits) = (args.given.flags::<ResultArgs>(), args.given.flags::<Thresholds>());
+    flags.extend(args.critical_path.then(|| "--critical-path".to_owned()));
+    if let Some(flag) = flags.iter().find(|&flag| flag != "--format" && !limits.contains(flag)) {
+        bail!("{flag} needs a schedule's transfers, and XML gets only a summary; remove it");
+    }
+    let format = match args.given.0.get_one("format") {
+        Some(Format::Csv) => bail!("--format csv lists transfers, and XML gets only a summary; use table or json"),
+        Some(Format::Json) => ReportFormat::Json,
+        _ => ReportFormat::Table,
+    };
+    let topology = args.faults.apply(args.import.load(topology)?)?;
+    let report = xml::simulate(source, &args.xml, &topology, size, format)?;
+    Thresholds::from_arg_matches(&args.given.0)?.check(&report)
 }

@@ -3,16 +3,28 @@
 use super::CheckFailed;
 use super::output::{self, GOOD, ReportFormat, field};
 use super::summary;
+use super::xml::{self, DialectArg};
+use anyhow::ensure;
 use serde_json::json;
 use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
 use std::path::PathBuf;
+use tacos::input::Source;
 use tacos::schedule::{Schedule, file};
 use tacos::verify::verify;
 
 const EXAMPLES: &str = "\
 Examples:
   tacos verify schedule.json
+  tacos verify algo.xml --dialect rccl
   tacos synth mesh-4x3 -o - | tacos verify - --format json";
+
+/// The most bytes taken from a pipe, whose length is not known beforehand.
+const PIPE_LIMIT: u64 = 2 << 30;
+const XML_LIMIT: u64 = 512 << 20;
+/// How much of a file is searched for its first character.
+const HEAD_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -22,6 +34,14 @@ pub struct Args {
     /// How to report
     #[arg(long, default_value = "table", ignore_case = true)]
     format: ReportFormat,
+    #[command(flatten)]
+    dialect: DialectArg,
+}
+
+/// What a SCHEDULE argument turned out to hold.
+pub enum Content {
+    Schedule(Schedule),
+    Xml(Source),
 }
 
 #[derive(clap::Args)]
@@ -42,9 +62,35 @@ impl ScheduleArg {
 
     /// Reads the schedule, and fails with exit status 1 if it breaks the model.
     pub fn load_verified(&self) -> anyhow::Result<Schedule> {
-        let schedule = file::read(&self.path)?;
+        self.verified(file::read(&self.path)?)
+    }
+
+    pub fn verified(&self, schedule: Schedule) -> anyhow::Result<Schedule> {
         verify(&schedule).map_err(|violation| self.invalid(violation))?;
         Ok(schedule)
+    }
+
+    /// Reads a schedule or XML, whichever the first character shows.
+    pub fn read(&self) -> anyhow::Result<Content> {
+        if self.is_stdin() || !self.path.is_file() {
+            let source = Source::read_up_to(&self.path, PIPE_LIMIT)?;
+            if source.text.trim_start().starts_with('<') {
+                return Ok(Content::Xml(source));
+            }
+            let schedule = file::parse(&source.text);
+            return Ok(Content::Schedule(
+                schedule.map_err(|fault| source.error_at(fault.offset..fault.offset, fault.message))?,
+            ));
+        }
+        let mut head = Vec::new();
+        let readable = File::open(&self.path).and_then(|file| file.take(HEAD_BYTES).read_to_end(&mut head)).is_ok();
+        if !readable || head.iter().find(|byte| byte.is_ascii_graphic()) != Some(&b'<') {
+            return Ok(Content::Schedule(file::read(&self.path)?));
+        }
+        if !head[0].is_ascii() || head.contains(&0) {
+            output::note("the runtime reads neither a byte order mark nor UTF-16; save the file as plain UTF-8");
+        }
+        Ok(Content::Xml(Source::read_up_to(&self.path, XML_LIMIT)?))
     }
 
     fn invalid(&self, violation: impl Display) -> CheckFailed {
@@ -53,7 +99,15 @@ impl ScheduleArg {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let schedule = file::read(&args.schedule.path)?;
+    let schedule = match args.schedule.read()? {
+        Content::Xml(source) => return xml::verify(&source, args.dialect.dialect, args.format),
+        Content::Schedule(schedule) => schedule,
+    };
+    ensure!(
+        args.dialect.dialect.is_none(),
+        "--dialect is for XML, and {} is a schedule; remove it",
+        args.schedule.name()
+    );
     let verdict = verify(&schedule);
     let (transfers, time_us) = (schedule.transfers().len(), schedule.time().micros());
     match (args.format, &verdict) {

@@ -2,4 +2,5 @@
 
 pub mod chakra;
 pub mod html;
+pub mod interpreter;
 pub mod perfetto;

@@ -14,6 +14,7 @@ mod grids;
 mod html;
 mod import;
 mod import_gpu;
+mod interpreter;
 mod judges;
 mod laws;
 mod place_mesh;
