@@ -1,5 +1,6 @@
 //! `tacos export`.
 
+use super::export_msccl::{self, MscclArgs};
 use super::inputs::protect_input;
 use super::output::{self, count};
 use super::output_file::OutputFile;
@@ -7,6 +8,7 @@ use super::verify::ScheduleArg;
 use anyhow::{Context, ensure};
 use std::path::{Path, PathBuf};
 use tacos::collective::ChunkId;
+use tacos::export::msccl::Dialect;
 use tacos::export::{chakra, html, perfetto};
 use tacos::report::Report;
 use tacos::schedule::Schedule;
@@ -14,11 +16,16 @@ use tacos::schedule::Schedule;
 const EXAMPLES: &str = "\
 Examples:
   tacos export schedule.json --to html -o schedule.html
+  tacos export schedule.json --to msccl --in-place -o algo.xml
   tacos export schedule.json --to perfetto -o trace.json
   tacos export schedule.json --to chakra -o all-reduce";
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
+    /// XML for Microsoft's MSCCL runtime
+    Msccl,
+    /// MSCCL XML in RCCL's dialect
+    Rccl,
     /// One Chakra trace for each rank, for ASTRA-sim
     Chakra,
     /// A page that draws the schedule and works offline
@@ -41,13 +48,21 @@ pub struct Args {
     /// For html, the chunk whose path the page opens on
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     chunk: Option<u32>,
+    #[command(flatten)]
+    msccl: MscclArgs,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    ensure!(
+        matches!(args.to, Target::Msccl | Target::Rccl) || !args.msccl.is_set(),
+        "the flags for placement, sizes, protocol and name need --to msccl or --to rccl; leave them out"
+    );
     ensure!(args.chunk.is_none() || args.to == Target::Html, "--chunk is only for --to html; remove it");
     protect_input(&args.schedule.name(), Some(&args.output))?;
     let (schedule, file) = (args.schedule.load_verified()?, || OutputFile::open(&args.output));
     match args.to {
+        Target::Msccl => export_msccl::run(&args.msccl, Dialect::Msccl, &schedule, &file()?),
+        Target::Rccl => export_msccl::run(&args.msccl, Dialect::Rccl, &schedule, &file()?),
         Target::Chakra => write_chakra(&schedule, &args.output),
         Target::Html => write_html(&schedule, args.chunk.map(ChunkId), &file()?),
         Target::Perfetto => file()?.write(|out| perfetto::write(&schedule, out)),

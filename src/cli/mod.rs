@@ -5,6 +5,7 @@ mod cluster;
 mod compare;
 mod critical_path;
 mod export;
+mod export_msccl;
 mod import;
 mod inputs;
 mod output;

@@ -31,6 +31,10 @@ impl OutputFile {
         Ok(Self { path: path.to_owned(), target })
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Whether the file takes over standard output, so that a report must stay off it.
     pub fn is_stdout(&self) -> bool {
         matches!(self.target, Target::Stdout)

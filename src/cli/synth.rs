@@ -1,5 +1,6 @@
 //! `tacos synth`.
 
+use super::export_msccl::{self, Runtime};
 use super::import::ImportArgs;
 use super::inputs::{CollectiveArgs, FaultArgs};
 use super::output;
@@ -14,6 +15,7 @@ Examples:
   tacos synth mesh-4x3 --size 12MiB --chunks 3
   tacos synth mesh-4x3 --collective all-reduce --fail-link 0-1 -o schedule.json
   tacos synth dgx1 all-reduce --algorithm ring
+  tacos synth dgx1 all-reduce --for msccl -o schedule.json
   tacos synth mesh-4x3 --format json --min-efficiency 0.8";
 
 #[derive(clap::Args)]
@@ -33,6 +35,9 @@ pub struct Args {
     /// recursive-halving-doubling, double-binary-tree or dimension-by-dimension
     #[arg(long, value_name = "NAME", help_heading = "Search")]
     algorithm: Option<Algorithm>,
+    /// Search only among schedules that `tacos export` can hand to this runtime
+    #[arg(long = "for", value_name = "RUNTIME", ignore_case = true, help_heading = "Search")]
+    runtime: Option<Runtime>,
     #[command(flatten)]
     results: ResultArgs,
 }
@@ -46,7 +51,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let results = args.results.prepare(&topology)?;
 
     let began = Instant::now();
-    let solution = search::synthesize(&topology, &collective, &options)?;
+    let solution = match args.runtime {
+        Some(runtime) => export_msccl::synthesize_for(runtime, &topology, &collective, &options)?,
+        None => search::synthesize(&topology, &collective, &options)?,
+    };
     output::note(format_args!("synthesized, verified and simulated in {:.1?}", began.elapsed()));
     results.deliver(&Summary::of(&solution))
 }

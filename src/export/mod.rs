@@ -3,4 +3,5 @@
 pub mod chakra;
 pub mod html;
 pub mod interpreter;
+pub mod msccl;
 pub mod perfetto;

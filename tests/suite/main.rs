@@ -9,6 +9,7 @@ mod collective_files;
 mod compare;
 mod critical_path;
 mod export;
+mod export_msccl;
 mod fabrics;
 mod grids;
 mod html;
