@@ -39,5 +39,9 @@ pub fn script(plan: &Plan, name: &str) -> String {
         ("MEGASCALE_PORT", format!("\"{MEGASCALE_PORT}\"")),
     ];
     let settings = joined(settings.map(|(name, value)| format!("{name} = {value}")), "\n");
-    include_str!("reserve.py").replacen("# SETTINGS", &settings, 1)
+    // The file holds empty settings of its own, so that it can be linted and type-checked as it stands.
+    let template = include_str!("reserve.py").split_once("# SETTINGS");
+    let parts = template.and_then(|(head, rest)| Some((head, rest.split_once("# END OF SETTINGS")?.1)));
+    let (head, tail) = parts.expect("reserve.py marks its settings");
+    format!("{head}{settings}{tail}")
 }

@@ -1,30 +1,45 @@
 #!/usr/bin/env python3
 """Reserves whole TPU slices on a Ray cluster and runs work() in every bundle. Written by tacos place."""
 
+from __future__ import annotations
+
 import os
+from collections.abc import Callable
+from typing import Any
 
 import ray
 from ray.util.placement_group import placement_group, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 # SETTINGS
+NAME = ""
+ACCELERATOR_TYPE = ""
+POD_TYPE = ""
+TOPOLOGY = ""
+HEAD_RESOURCE = ""
+TPU_PER_SLICE = 0
+TPU_PER_HOST = 0
+BUNDLE: dict[str, Any] = {}
+SLICE_NAMES: list[str | None] = []
+MEGASCALE_PORT = ""
+# END OF SETTINGS
 TIMEOUT_S = 100
 
 
-def work(rank, world_size):
+def work(rank: int, world_size: int) -> object:
     """Put the job here. Import JAX inside this function, so that it sees the MEGASCALE variables."""
     return f"rank {rank} of {world_size} runs on {ray.util.get_node_ip_address()}"
 
 
-def kind_selector():
+def kind_selector() -> dict[str, str]:
     return {"ray.io/accelerator-type": ACCELERATOR_TYPE, "ray.io/tpu-topology": TOPOLOGY}
 
 
-def pinned(selector, slice_name):
+def pinned(selector: dict[str, str], slice_name: str | None) -> dict[str, str]:
     return selector if slice_name is None else {**selector, "ray.io/tpu-slice-name": slice_name}
 
 
-def tpu_per_host():
+def tpu_per_host() -> int:
     """A 2x4 slice is one VM or two, and a bundle larger than a VM would wait for ever. Follow the cluster."""
     sizes = {
         int(node["Resources"].get("TPU", 0))
@@ -34,7 +49,7 @@ def tpu_per_host():
     return max(sizes) if TOPOLOGY == "2x4" and sizes and TPU_PER_HOST not in sizes else TPU_PER_HOST
 
 
-def hold(held, what, bundles, selectors, **options):
+def hold(held: list[Any], what: str, bundles: list[Any], selectors: list[dict[str, str]], **options: str) -> Any:
     """Creates a placement group, lists it in `held` and waits for it."""
     group = placement_group(bundles=bundles, bundle_label_selector=selectors, **options)
     held.append(group)
@@ -44,22 +59,22 @@ def hold(held, what, bundles, selectors, **options):
     return group
 
 
-def start(function, group, index, *arguments, **options):
+def start(function: Callable[..., object], group: Any, index: int, *arguments: object, **options: Any) -> Any:
     strategy = PlacementGroupSchedulingStrategy(placement_group=group, placement_group_bundle_index=index)
     return ray.remote(function).options(**{"num_cpus": 0, **options}, scheduling_strategy=strategy).remote(*arguments)
 
 
-def local_slice_name():
+def local_slice_name() -> Any:
     from ray.util.tpu import get_current_pod_name
 
     return get_current_pod_name()
 
 
-def local_address():
+def local_address() -> Any:
     return ray.util.get_node_ip_address()
 
 
-def reserve(held, bundle, per_host):
+def reserve(held: list[Any], bundle: dict[str, Any], per_host: int) -> list[tuple[int, Any, int]]:
     """Returns (slice, placement group, bundle index) for each rank."""
     hosts, per_worker = TPU_PER_SLICE // per_host, per_host // bundle["TPU"]
     if hosts == 1:
@@ -92,12 +107,12 @@ def reserve(held, bundle, per_host):
     return [(index // (hosts * per_worker), group, index) for index in range(len(selectors))]
 
 
-def run_rank(rank, world_size, variables):
+def run_rank(rank: int, world_size: int, variables: dict[str, str]) -> object:
     os.environ.update(variables)
     return work(rank, world_size)
 
 
-def main():
+def main() -> None:
     ray.init(address=os.environ.get("RAY_ADDRESS", "auto"))
     per_host = tpu_per_host()
     bundle = {name: amount for name, amount in BUNDLE.items() if amount}
@@ -105,7 +120,7 @@ def main():
     built_in = {"CPU": "num_cpus", "GPU": "num_gpus", "memory": "memory"}
     options = {built_in[name]: amount for name, amount in bundle.items() if name in built_in}
     options["resources"] = {name: amount for name, amount in bundle.items() if name not in built_in}
-    held = []
+    held: list[Any] = []
     try:
         places = reserve(held, bundle, per_host)
         coordinator = ray.get(start(local_address, *places[0][1:]), timeout=TIMEOUT_S)
