@@ -179,6 +179,11 @@ impl Layout {
         &self.chunks[id.index()]
     }
 
+    /// Rounded up, and at least 1.
+    pub fn pieces_per_share(&self) -> u32 {
+        (self.chunks.len() as u64).div_ceil(self.job.share_count().max(1)).max(1) as u32
+    }
+
     /// Every chunk's id.
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = ChunkId> + ExactSizeIterator + use<> {
         (0..self.chunks.len() as u32).map(ChunkId)

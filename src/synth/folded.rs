@@ -2,13 +2,14 @@
 
 use super::SynthError;
 use super::judge::Timed;
+use super::mirror::last_arrival;
 use super::routing::{Goal, Recipe, Scale, symmetric};
 use crate::bound::quick_bound;
 use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::memory;
 use crate::schedule::Folded;
 use crate::sim::{Usage, simulate_folded};
-use crate::topology::{Symmetry, Topology};
+use crate::topology::Topology;
 use crate::units::{Bytes, Picos};
 use crate::verify::verify_folded;
 use rayon::prelude::*;
@@ -47,8 +48,12 @@ impl Symmetric {
         let needed = Bytes((transfers * TASK_BYTES) as u64);
         memory::check(needed).map_err(|limit| SynthError::TooLarge { transfers, needed, limit })?;
         let goal = Goal { bound, enough: Picos(bound.0 + bound.0 / 1000) };
-        let runs: Vec<_> =
-            recipes.par_iter().map(|recipe| run(topology, &symmetry, job, recipe, &goal, seed)).collect();
+        let run = |recipe| {
+            let draft = symmetric::schedule(topology, &symmetry, job, recipe, &goal, seed)?;
+            let sane = last_arrival(topology, &draft.base.layout, &draft.base.transfers()) <= Picos::LIMIT;
+            if sane { simulate_folded(&draft).ok() } else { None }
+        };
+        let runs: Vec<_> = recipes.par_iter().map(run).collect();
         let runs = runs.into_iter().zip(&recipes).filter_map(|(folded, recipe)| Some((folded?, recipe)));
         let Some((folded, recipe)) = runs.min_by_key(|(folded, _)| folded.base.time) else { return Ok(None) };
         verify_folded(&folded)?;
@@ -78,19 +83,6 @@ impl Symmetric {
         let layout = Arc::new(Layout::cut(job, &self.weights));
         Ok(Timed::judged(self.folded.unfold(layout), usage))
     }
-}
-
-fn run(
-    topology: &Arc<Topology>,
-    symmetry: &Arc<Symmetry>,
-    job: &Job,
-    recipe: &Recipe,
-    goal: &Goal,
-    seed: u64,
-) -> Option<Folded> {
-    let draft = symmetric::schedule(topology, symmetry, job, recipe, goal, seed)?;
-    let sane = super::mirror::last_arrival(topology, &draft.base.layout, &draft.base.transfers()) <= Picos::LIMIT;
-    if sane { simulate_folded(&draft).ok() } else { None }
 }
 
 fn cost(topology: &Topology, job: &Job, scale: &Scale, recipe: &Recipe) -> f64 {

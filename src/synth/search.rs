@@ -96,7 +96,7 @@ pub fn run(
     let trials = search.trials;
     let (timed, engine) = trials.best.ok_or(SimError::TooLong)?;
     let (schedule, usage) = timed.verified()?;
-    let chunks = (schedule.layout.chunks.len() as u64).div_ceil(job.share_count().max(1)).max(1) as u32;
+    let chunks = schedule.layout.pieces_per_share();
     let search = Search { engine, chunks, candidates: trials.count, stop };
     Ok(Solution { report: Report::new(&schedule, bound, usage), schedule, search })
 }

@@ -83,7 +83,7 @@ pub fn synthesize_within(
     let (schedule, usage) = timed.verified()?;
     let search = Search {
         engine,
-        chunks: (schedule.layout.chunks.len() as u64).div_ceil(job.share_count().max(1)).max(1) as u32,
+        chunks: schedule.layout.pieces_per_share(),
         candidates: trials.count + searched.map_or(0, |solution| solution.search.candidates),
         stop: if schedule.time <= enough { Stop::MetLowerBound } else { Stop::EffortSpent },
     };
