@@ -38,6 +38,8 @@ pub mod compare;
 #[doc(hidden)]
 pub mod export;
 #[doc(hidden)]
+pub mod halo;
+#[doc(hidden)]
 pub mod import;
 #[doc(hidden)]
 pub mod input;

@@ -6,6 +6,7 @@ mod compare;
 mod critical_path;
 mod export;
 mod export_msccl;
+mod halo;
 mod import;
 mod inputs;
 mod output;
@@ -53,6 +54,8 @@ enum Command {
     Calibrate(calibrate::Args),
     /// Plan a job on TPU slices, or on Ascend virtual NPUs
     Place(Box<place::Args>),
+    /// Partition a stencil grid and plan its halo exchange
+    Halo(Box<halo::Args>),
 }
 
 /// A check that failed on good input. It exits with 1, and every other error with 2.
@@ -70,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Compare(args) => compare::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Place(args) => place::run(&args),
+        Command::Halo(args) => halo::run(&args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::error(format_args!("{error:#}"));

@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use tacos::report::Report;
 use tacos::schedule::Schedule;
 use tacos::synth::{Search, Solution};
+use tacos::topology::Topology;
 use tacos::units::Picos;
 
 const GIGA: f64 = 1e9;
@@ -154,9 +155,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-/// The lines that say which problem a schedule solves.
-pub fn write_job(schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
-    let (topology, job) = (schedule.topology(), &schedule.layout.job);
+pub fn write_topology(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
     let mut parts = vec![count(topology.npus(), "NPU")];
     if !topology.failed_npus().is_empty() {
         parts[0] += &format!(" ({} failed)", topology.failed_npus().len());
@@ -166,8 +165,13 @@ pub fn write_job(schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
     }
     parts.extend([count(topology.working_links().len(), "link"), topology.link_model().name().to_owned()]);
     let name = if topology.name().is_empty() { String::new() } else { printable(topology.name()) + ": " };
-    field(out, "Topology", name + &parts.join(", "))?;
+    field(out, "Topology", name + &parts.join(", "))
+}
 
+/// The lines that say which problem a schedule solves.
+pub fn write_job(schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
+    write_topology(schedule.topology(), out)?;
+    let job = &schedule.layout.job;
     let mut text = format!("{} of {} on {}", job.kind, job.size, count(job.ranks(), "rank"));
     if job.groups.len() > 1 {
         text += &format!(" in {} groups", job.groups.len());

@@ -12,6 +12,7 @@ mod export;
 mod export_msccl;
 mod fabrics;
 mod grids;
+mod halo;
 mod html;
 mod import;
 mod import_gpu;

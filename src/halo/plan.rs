@@ -1,0 +1,181 @@
+//! Chooses among the ways to cut the grid: guesses at all, maps the likely ones, and simulates the best of those.
+
+use super::mapping::Fabric;
+use super::{CellRate, Cuts, Exchange, HaloError, Load, Partition, Speeds, Stencil, Step, Style};
+use crate::bound::quick_bound;
+use crate::collective::Job;
+use crate::synth::{self, Effort, Options, Solution, SynthError};
+use crate::topology::{NodeId, Topology};
+use crate::units::Picos;
+use rayon::prelude::*;
+use rustc_hash::FxHashSet;
+
+/// For strips and for blocks each: the parts to map, and to simulate, over all their cuts at the quick effort.
+const MAPPED_PARTS: usize = 4096;
+const SIMULATED_PARTS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub struct Request<'a> {
+    pub topology: &'a Topology,
+    /// Each rank's NPU; healthy, and at least one.
+    pub npus: Vec<NodeId>,
+    /// Whether the other healthy NPUs may forward borders.
+    pub relay: bool,
+    pub stencil: Stencil,
+    pub style: Style,
+    pub rate: CellRate,
+    pub speeds: Speeds,
+    pub options: Options,
+}
+
+/// A partition, and the work that it makes.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub partition: Partition,
+    pub exchange: Exchange,
+    pub loads: Vec<Load>,
+}
+
+impl Layout {
+    fn new(request: &Request<'_>, partition: Partition) -> Self {
+        let exchange = Exchange::new(&request.stencil, &partition);
+        Self { loads: Load::by_rank(request, &partition, &exchange), partition, exchange }
+    }
+}
+
+/// A cut that reached the last round.
+#[derive(Clone, Copy, Debug)]
+pub struct Trial {
+    pub cuts: Cuts,
+    pub step: Step,
+    /// If not, `step` is a lower bound, and shows that the cut cannot win.
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub layout: Layout,
+    /// The verified exchange.
+    pub solution: Solution,
+    pub step: Step,
+    pub trials: Vec<Trial>,
+    /// The step of the fastest rank on the whole grid.
+    pub one_rank: Picos,
+    /// The best step with equal parts, on ranks of the same speeds.
+    pub even: Step,
+}
+
+/// A cut, and the rank in each of its slots.
+type Placed = (Cuts, Vec<usize>);
+
+pub fn plan(request: &Request<'_>) -> Result<Plan, HaloError> {
+    let Request { stencil, speeds, rate, .. } = request;
+    let (given, ranks) = (speeds.by_rank().len(), request.npus.len());
+    if given != ranks {
+        return Err(HaloError::SpeedCount { given, ranks });
+    }
+    let cuts = fitting(stencil, request.style.cuts(stencil.grid, ranks)?)?;
+    let planner = Planner { request, fabric: Fabric::new(request) };
+    let placed = planner.place(cuts);
+    let mut plan = planner.fastest(&placed, speeds)?;
+    if !speeds.is_even() {
+        plan.even = planner.fastest(&placed, &Speeds::even(ranks))?.step;
+    }
+    plan.one_rank = rate.time(stencil.grid.product(), speeds.fastest());
+    let longest = plan.one_rank.max(plan.step.without_overlap).max(plan.even.without_overlap);
+    if longest > Picos::LIMIT { Err(HaloError::TooSlow) } else { Ok(plan) }
+}
+
+/// The cuts whose equal parts are thick enough. Unequal parts can only be thinner.
+fn fitting(stencil: &Stencil, mut cuts: Vec<Cuts>) -> Result<Vec<Cuts>, HaloError> {
+    let thickness = |cuts: &Cuts| (0..cuts.axes).map(|axis| stencil.grid.along[axis] / cuts.along[axis]).min();
+    if let Some(&thickest) = cuts.iter().max_by_key(|cuts| thickness(cuts)) {
+        Partition::even(stencil, thickest)?;
+    }
+    cuts.retain(|cuts| thickness(cuts) >= Some(stencil.width));
+    Ok(cuts)
+}
+
+struct Planner<'a> {
+    request: &'a Request<'a>,
+    fabric: Fabric,
+}
+
+impl Planner<'_> {
+    /// Keeps the first few strips and the first few blocks, so that `auto` tries all that either style would.
+    fn shortlist<T>(&self, items: &mut Vec<T>, cuts: impl Fn(&T) -> Cuts, parts: usize, range: (usize, usize)) {
+        let scale = match self.request.options.effort {
+            Effort::Quick => 1,
+            Effort::Normal => 2,
+            Effort::Thorough => 4,
+        };
+        let (most, mut kept) = (scale * (parts / self.request.npus.len()).clamp(range.0, range.1), [0, 0]);
+        items.retain(|item| {
+            let kept = &mut kept[usize::from(cuts(item).is_strips())];
+            *kept += 1;
+            *kept <= most
+        });
+    }
+
+    /// Maps the cuts that would be fastest if every neighbour were near.
+    fn place(&self, mut cuts: Vec<Cuts>) -> Vec<Placed> {
+        let Request { stencil, options, speeds, .. } = self.request;
+        if self.fabric.can_map() {
+            // The mapping can turn a cut, so 4x3 on a square grid stands for 3x4.
+            let mut seen = FxHashSet::default();
+            cuts.retain(|cuts| {
+                let mut axes =
+                    [0, 1, 2].map(|axis| (stencil.grid.along[axis], stencil.periodic[axis], cuts.along[axis]));
+                axes.sort_unstable();
+                seen.insert(axes)
+            });
+        }
+        let guess = |&cuts: &Cuts| {
+            let in_order = (0..self.request.npus.len()).collect();
+            let partition = Partition::new(stencil, cuts, in_order, speeds.by_rank()).ok();
+            let layout = partition.map(|partition| Layout::new(self.request, partition));
+            let step = layout.map(|layout| Step::new(&layout.loads, self.fabric.ideal_time(&layout.exchange)));
+            // A part that is too thin here may yet fit once the ranks are mapped.
+            ((step.is_none(), step), cuts)
+        };
+        let mut guesses: Vec<_> = cuts.par_iter().map(guess).collect();
+        guesses.sort_by_key(|guess| guess.0);
+        self.shortlist(&mut guesses, |guess| guess.1, MAPPED_PARTS, (3, 16));
+        let map = |&(_, cuts): &(_, Cuts)| {
+            let exchange = Exchange::new(stencil, &Partition::even(stencil, cuts).ok()?);
+            Some((cuts, self.fabric.map(cuts, &exchange, options.seed)))
+        };
+        guesses.par_iter().filter_map(map).collect()
+    }
+
+    /// The best plan whose parts are in proportion to `weights`.
+    fn fastest(&self, placed: &[Placed], weights: &Speeds) -> Result<Plan, HaloError> {
+        let Request { topology, npus, relay, stencil, options, .. } = self.request;
+        let cut = |(cuts, ranks): &Placed| Partition::new(stencil, *cuts, ranks.clone(), weights.by_rank());
+        let mut layouts: Vec<_> = placed.iter().flat_map(cut).map(|parts| Layout::new(self.request, parts)).collect();
+        layouts.sort_by_cached_key(|layout| Step::new(&layout.loads, self.fabric.likely_time(&layout.exchange)));
+        self.shortlist(&mut layouts, |layout| layout.partition.cuts, SIMULATED_PARTS, (1, 3));
+
+        let (mut best, mut trials) = (None::<Plan>, Vec::new());
+        for layout in layouts {
+            let (cuts, collective) = (layout.partition.cuts, layout.exchange.collective(npus, *relay));
+            let job = Job::new(&collective, topology).map_err(SynthError::from)?;
+            let least = Step::new(&layout.loads, quick_bound(topology, &job).time);
+            if best.as_ref().is_some_and(|best| best.step <= least) {
+                trials.push(Trial { cuts, step: least, simulated: false });
+                continue;
+            }
+            let solution = synth::synthesize(topology, &collective, options)?;
+            let step = Step::new(&layout.loads, solution.report.time);
+            trials.push(Trial { cuts, step, simulated: true });
+            if best.as_ref().is_none_or(|best| step < best.step) {
+                best = Some(Plan { layout, solution, step, trials: Vec::new(), one_rank: Picos::ZERO, even: step });
+            }
+        }
+        trials.sort_by_key(|trial| (trial.step, !trial.simulated));
+        match best {
+            Some(best) => Ok(Plan { trials, ..best }),
+            None => Err(cut(&placed[0]).expect_err("a partition that fits would have been tried")),
+        }
+    }
+}
