@@ -46,6 +46,14 @@ pub enum HaloError {
     Thin { parts: Sizes, axis: char, thickness: i64, width: u32, uneven: bool },
     #[error("a step would take more than 11 days; raise --cell-rate or --speeds, or give a smaller --grid")]
     TooSlow,
+    #[error("--run solves on a 2D grid, and {0} has three axes; give --grid two sizes, or leave --run out")]
+    RunAxes(Sizes),
+    #[error("--run computes with floats of 4 or 8 bytes, not {0}; change --element-size, or leave --run out")]
+    RunElement(Bytes),
+    #[error(
+        "--run needs about {needed} of memory, but {limit} is the limit; give a smaller --grid, or leave --run out"
+    )]
+    RunMemory { needed: Bytes, limit: Bytes },
     #[error(transparent)]
     Synth(#[from] SynthError),
 }

@@ -74,3 +74,64 @@ impl Exchange {
         Collective { groups: vec![npus.to_vec()], relay, custom, ..Collective::new(kind, Bytes(8)) }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::halo::{Periodic, Sizes};
+    use proptest::prelude::*;
+    use std::collections::BTreeSet;
+
+    fn cells(block: Block) -> impl Iterator<Item = [i64; 3]> {
+        let span = move |axis: usize| block.start[axis]..block.end[axis];
+        span(2).flat_map(move |z| span(1).flat_map(move |y| span(0).map(move |x| [x, y, z])))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { cases: 64, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        /// Held against the stencil itself, cell by cell.
+        #[test]
+        fn borders_are_exactly_the_cells_that_a_part_reads_and_lacks(
+            (axes, width, corners) in (2..=3usize, 1..=2u32, any::<bool>()),
+            (cuts, spare, wraps) in (prop::array::uniform3(1..=3u32), prop::array::uniform3(0..6u32), any::<[bool; 3]>()),
+            weights in prop::collection::vec(1.0..2.0, 27),
+        ) {
+            let sizes = |along: [u32; 3]| Sizes { along: from_fn(|axis| if axis < axes { along[axis] } else { 1 }), axes };
+            let (grid, cuts) = (sizes(from_fn(|axis| cuts[axis] * width + spare[axis])), sizes(cuts));
+            let periodic = from_fn(|axis| wraps[axis] && axis < axes);
+            let stencil = Stencil::new(grid, width, corners, Bytes(8), Periodic::Axes(periodic)).unwrap();
+            let Ok(partition) = Partition::new(&stencil, cuts, (0..cuts.stride(3)).rev().collect(), &weights) else {
+                return Err(TestCaseError::reject("too thin"));
+            };
+            let owners = |cell: [i64; 3]| -> Vec<usize> {
+                let holds = |part: Block| (0..3).all(|axis| (part.start[axis]..part.end[axis]).contains(&cell[axis]));
+                (0..partition.parts.len()).filter(|&rank| holds(partition.parts[rank])).collect()
+            };
+            prop_assert!(cells(stencil.whole()).all(|cell| owners(cell).len() == 1));
+
+            let reach: [i64; 3] = from_fn(|axis| if axis < axes { width.into() } else { 0 });
+            let offsets = cells(Block { start: reach.map(|by| -by), end: reach.map(|by| by + 1) });
+            let offsets: Vec<_> = offsets.filter(|by| corners || by.iter().filter(|&&by| by != 0).count() == 1).collect();
+            let mut needed = BTreeSet::new();
+            for (to, &part) in partition.parts.iter().enumerate() {
+                let interior: BTreeSet<_> = cells(stencil.interior(part)).collect();
+                for (cell, by) in cells(part).flat_map(|cell| offsets.iter().map(move |by| (cell, by))) {
+                    let seen: [i64; 3] = from_fn(|axis| cell[axis] + by[axis]);
+                    let wrap = |axis: usize| seen[axis].rem_euclid(grid.along[axis].into());
+                    let read = from_fn(|axis| if periodic[axis] { wrap(axis) } else { seen[axis] });
+                    for from in owners(read).into_iter().filter(|&from| from != to || read != seen) {
+                        prop_assert!(from == to || !interior.contains(&cell));
+                        needed.insert((from, to, read, seen));
+                    }
+                }
+            }
+            let mut sent = Vec::new();
+            for Border { from, to, cells: read, halo } in Exchange::new(&stencil, &partition).borders {
+                sent.extend(cells(read).zip(cells(halo)).map(|(read, seen)| (from, to, read, seen)));
+            }
+            sent.sort_unstable();
+            prop_assert_eq!(sent, Vec::from_iter(needed));
+        }
+    }
+}

@@ -68,7 +68,8 @@ pub struct Plan {
 /// A cut, and the rank in each of its slots.
 type Placed = (Cuts, Vec<usize>);
 
-pub fn plan(request: &Request<'_>) -> Result<Plan, HaloError> {
+/// `progress` hears the share of the synthesis that is done.
+pub fn plan(request: &Request<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Plan, HaloError> {
     let Request { stencil, speeds, rate, .. } = request;
     let (given, ranks) = (speeds.by_rank().len(), request.npus.len());
     if given != ranks {
@@ -77,9 +78,10 @@ pub fn plan(request: &Request<'_>) -> Result<Plan, HaloError> {
     let cuts = fitting(stencil, request.style.cuts(stencil.grid, ranks)?)?;
     let planner = Planner { request, fabric: Fabric::new(request) };
     let placed = planner.place(cuts);
-    let mut plan = planner.fastest(&placed, speeds)?;
+    let share = if speeds.is_even() { 1.0 } else { 0.5 };
+    let mut plan = planner.fastest(&placed, speeds, &|done| progress(share * done))?;
     if !speeds.is_even() {
-        plan.even = planner.fastest(&placed, &Speeds::even(ranks))?.step;
+        plan.even = planner.fastest(&placed, &Speeds::even(ranks), &|done| progress(share + share * done))?.step;
     }
     plan.one_rank = rate.time(stencil.grid.product(), speeds.fastest());
     let longest = plan.one_rank.max(plan.step.without_overlap).max(plan.even.without_overlap);
@@ -149,14 +151,14 @@ impl Planner<'_> {
     }
 
     /// The best plan whose parts are in proportion to `weights`.
-    fn fastest(&self, placed: &[Placed], weights: &Speeds) -> Result<Plan, HaloError> {
+    fn fastest(&self, placed: &[Placed], weights: &Speeds, progress: &(dyn Fn(f64) + Sync)) -> Result<Plan, HaloError> {
         let Request { topology, npus, relay, stencil, options, .. } = self.request;
         let cut = |(cuts, ranks): &Placed| Partition::new(stencil, *cuts, ranks.clone(), weights.by_rank());
         let mut layouts: Vec<_> = placed.iter().flat_map(cut).map(|parts| Layout::new(self.request, parts)).collect();
         layouts.sort_by_cached_key(|layout| Step::new(&layout.loads, self.fabric.likely_time(&layout.exchange)));
         self.shortlist(&mut layouts, |layout| layout.partition.cuts, SIMULATED_PARTS, (1, 3));
 
-        let (mut best, mut trials) = (None::<Plan>, Vec::new());
+        let (mut best, mut trials, count) = (None::<Plan>, Vec::new(), layouts.len() as f64);
         for layout in layouts {
             let (cuts, collective) = (layout.partition.cuts, layout.exchange.collective(npus, *relay));
             let job = Job::new(&collective, topology).map_err(SynthError::from)?;
@@ -165,7 +167,8 @@ impl Planner<'_> {
                 trials.push(Trial { cuts, step: least, simulated: false });
                 continue;
             }
-            let solution = synth::synthesize(topology, &collective, options)?;
+            let progress = |done| progress((trials.len() as f64 + done) / count);
+            let solution = synth::synthesize_with_progress(topology, &collective, options, &progress)?;
             let step = Step::new(&layout.loads, solution.report.time);
             trials.push(Trial { cuts, step, simulated: true });
             if best.as_ref().is_none_or(|best| step < best.step) {

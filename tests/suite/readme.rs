@@ -48,9 +48,17 @@ fn the_first_command_of_the_readme_works() {
 
 #[test]
 fn the_command_examples_work() {
-    ["docs/commands.md", "docs/compare.md", "docs/html.md", "docs/textbook.md", "docs/traces.md", "docs/tpu.md"]
-        .into_iter()
-        .for_each(run_examples);
+    [
+        "docs/commands.md",
+        "docs/compare.md",
+        "docs/halo.md",
+        "docs/html.md",
+        "docs/textbook.md",
+        "docs/traces.md",
+        "docs/tpu.md",
+    ]
+    .into_iter()
+    .for_each(run_examples);
 }
 
 #[test]

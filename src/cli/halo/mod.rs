@@ -6,6 +6,7 @@ use super::import::ImportArgs;
 use super::inputs::{FaultArgs, protect_input};
 use super::output::Format;
 use super::output_file::OutputFile;
+use super::progress;
 use super::search::{SearchArgs, with_exit_status};
 use anyhow::{Context, Result};
 use report::Report;
@@ -117,7 +118,7 @@ pub fn run(args: &Args) -> Result<()> {
     let PartArgs { partition: style, cell_rate: rate, no_relay, .. } = args.parts;
     let speeds = args.parts.speeds.clone().unwrap_or_else(|| Speeds::even(npus.len()));
     let request = Request { topology, npus, relay: !no_relay, stencil, style, rate, speeds, options };
-    let plan = halo::plan(&request).map_err(|error| match error {
+    let plan = progress::with_bar("Planning", |done| halo::plan(&request, done)).map_err(|error| match error {
         HaloError::Synth(error) => with_exit_status(error),
         _ => error.into(),
     })?;
