@@ -25,6 +25,8 @@ mod calendar;
 mod memory;
 mod prefetch;
 
+pub mod runtime;
+
 #[doc(hidden)]
 pub mod baseline;
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! A schedule's figures beside its bound.
 
 use crate::bound::{Bound, lower_bound};
+use crate::collective::Job;
 use crate::schedule::Schedule;
 use crate::sim::Usage;
 use crate::units::Picos;
@@ -29,13 +30,18 @@ impl Report {
 
     pub(crate) fn new(schedule: &Schedule, bound: Bound, usage: Usage) -> Self {
         let (job, time) = (&schedule.layout.job, schedule.time);
-        let algbw = if time == Picos::ZERO { 0.0 } else { job.size.0 as f64 / time.seconds() };
-        let ranks = job.groups.iter().map(Vec::len).max().unwrap_or(1);
-        Self { time, bound, usage, algbw, busbw: algbw * job.kind.bus_factor(ranks) }
+        let (algbw, busbw) = bandwidths(job, time.seconds());
+        Self { time, bound, usage, algbw, busbw }
     }
 
     /// The bound over the time: 1 is optimal.
     pub fn efficiency(&self) -> f64 {
         if self.time == Picos::ZERO { 1.0 } else { self.bound.time.0 as f64 / self.time.0 as f64 }
     }
+}
+
+/// nccl-tests' algorithm bandwidth and bus bandwidth, in bytes per second.
+pub fn bandwidths(job: &Job, seconds: f64) -> (f64, f64) {
+    let algbw = if seconds == 0.0 { 0.0 } else { job.size.0 as f64 / seconds };
+    (algbw, algbw * job.kind.bus_factor(job.groups.iter().map(Vec::len).max().unwrap_or(1)))
 }

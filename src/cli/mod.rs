@@ -9,11 +9,13 @@ mod export_msccl;
 mod halo;
 mod import;
 mod inputs;
+mod launch;
 mod output;
 mod output_file;
 mod place;
 mod progress;
 mod results;
+mod run;
 mod schedule_table;
 mod search;
 mod sim;
@@ -50,6 +52,8 @@ enum Command {
     Compare(compare::Args),
     /// Write a schedule for a runtime, a simulator or a viewer
     Export(export::Args),
+    /// Execute a schedule on real buffers, check the result and time it
+    Run(run::Args),
     /// Hold the model against nccl-tests logs, and fit it to them
     Calibrate(calibrate::Args),
     /// Plan a job on TPU slices, or on Ascend virtual NPUs
@@ -72,6 +76,7 @@ pub fn main() -> ExitCode {
         Command::Calibrate(args) => calibrate::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Export(args) => export::run(&args),
+        Command::Run(args) => run::run(&args),
         Command::Place(args) => place::run(&args),
         Command::Halo(args) => halo::run(&args),
     };

@@ -9,7 +9,7 @@ use tacos::synth::{Search, Solution};
 use tacos::topology::Topology;
 use tacos::units::Picos;
 
-const GIGA: f64 = 1e9;
+pub const GIGA: f64 = 1e9;
 
 pub struct Summary<'a> {
     pub schedule: &'a Schedule,
@@ -188,7 +188,7 @@ fn percent(picos: f64, whole: Picos) -> f64 {
 }
 
 /// In nccl-tests' unit, with more places where a tiny message would round to zero.
-fn gigabytes_per_second(bytes_per_second: f64) -> String {
+pub fn gigabytes_per_second(bytes_per_second: f64) -> String {
     let places = if bytes_per_second < GIGA { 6 } else { 2 };
     format!("{:.places$} GB/s", bytes_per_second / GIGA)
 }

@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// Pieces are whole elements of the widest type, so that any type can be reduced.
-const ELEMENT_BYTES: u64 = 8;
+pub(super) const ELEMENT_BYTES: u64 = 8;
 
 /// A position in [`Layout::chunks`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -5,7 +5,7 @@ mod file;
 mod job;
 mod kind;
 mod layout;
-mod offsets;
+pub(crate) mod offsets;
 mod parse;
 
 pub use file::CollectiveFile;

@@ -1,9 +1,11 @@
 //! Where custom chunks lie in their NPUs' buffers.
 
-use super::{Chunk, Party};
+use super::layout::ELEMENT_BYTES;
+use super::{Chunk, Layout, Party};
 use crate::topology::NodeId;
 use crate::units::Bytes;
 use rustc_hash::FxHashMap;
+use std::borrow::Cow;
 
 /// Where a chunk ends in a buffer, and which chunk that is.
 type End = (Bytes, usize);
@@ -56,4 +58,28 @@ pub(super) fn overlap(chunks: &[Chunk], groups: &[Vec<NodeId>]) -> Option<(usize
         buffers.fill(npus, (chunk.destination_offset + chunk.bytes, index));
         (end > chunk.destination_offset).then_some((index.min(other), index.max(other)))
     })
+}
+
+/// The chunks of a custom layout, each with an output place of its own, or else two that overlap.
+///
+/// A schedule file may leave out all offsets. Its chunks then follow each other, each from the start of an element.
+pub fn distinct(layout: &Layout) -> Result<Cow<'_, [Chunk]>, (usize, usize)> {
+    let groups = &layout.job.groups;
+    let Some(pair) = overlap(&layout.chunks, groups) else { return Ok(Cow::Borrowed(&layout.chunks)) };
+    if layout.chunks.iter().any(|chunk| chunk.source_offset + chunk.destination_offset > Bytes(0)) {
+        return Err(pair);
+    }
+    let (mut chunks, mut inputs, mut outputs) = (layout.chunks.clone(), Buffers::default(), Buffers::default());
+    for (index, chunk) in chunks.iter_mut().enumerate() {
+        chunk.bytes = Bytes(chunk.bytes.0.next_multiple_of(ELEMENT_BYTES));
+        let place = |buffers: &mut Buffers, party| {
+            let npus = holders(party, chunk.group, groups);
+            let offset = buffers.end(npus).0;
+            buffers.fill(npus, (offset + chunk.bytes, index));
+            offset
+        };
+        (chunk.source_offset, chunk.destination_offset) =
+            (place(&mut inputs, &chunk.sources), place(&mut outputs, &chunk.destinations));
+    }
+    Ok(Cow::Owned(chunks))
 }

@@ -1,10 +1,9 @@
 //! The order that the written times impose on the data. Whatever retimes or executes a schedule keeps it.
 
-use super::{Fold, Op, Transfers};
+use super::{Access, Fold, Op, Touch, Transfers, each_history};
 use crate::buckets::group;
 use crate::collective::Layout;
 use crate::topology::Topology;
-use crate::units::Picos;
 
 /// What a transfer waits for in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,13 +75,6 @@ impl Cell {
     }
 }
 
-/// Arrivals sort before the reads of their instant.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Touch {
-    Write(Op),
-    Read,
-}
-
 impl Dependencies {
     pub fn derive(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Self {
         Self::derive_with(topology, layout, transfers, None)
@@ -90,33 +82,18 @@ impl Dependencies {
 
     /// With a fold, a wait on a transfer is a wait on one of its translates.
     pub fn derive_with(topology: &Topology, layout: &Layout, transfers: &Transfers, fold: Option<&Fold>) -> Self {
-        let (chunk_starts, carriers) = group(layout.chunks.len(), || {
-            (0..transfers.len()).flat_map(|index| {
-                let entries = transfers.get(index).chunks.iter().zip(transfers.chunk_range(index));
-                entries.map(move |(chunk, entry)| (chunk.index(), (index as u32, entry as u32)))
-            })
-        });
         let mut cells = vec![Cell::default(); topology.nodes()];
-        let mut events: Vec<(Picos, Touch, u32, u32)> = Vec::new();
         let mut found = Vec::new();
-        let arrivals = transfers.arrivals(topology, layout);
-        for range in chunk_starts.windows(2) {
-            for &(index, entry) in &carriers[range[0]..range[1]] {
-                let transfer = transfers.get(index as usize);
-                let (sender, receiver) = Fold::ends(fold, entry as usize, transfer.ends(topology));
-                events.push((transfer.start(), Touch::Read, index, sender.0));
-                events.push((arrivals[index as usize], Touch::Write(transfer.op), index, receiver.0));
-            }
-            events.sort_unstable();
-            for &(_, touch, index, npu) in &events {
-                let mut wait = |on, hazard| found.push((index, Wait { on, hazard }));
-                match touch {
-                    Touch::Read => cells[npu as usize].read(index, &mut wait),
-                    Touch::Write(op) => cells[npu as usize].write(index, op, &mut wait),
+        each_history(topology, layout, transfers, fold, |_, touches| {
+            for &Touch { access, transfer, npu, .. } in touches {
+                let mut wait = |on, hazard| found.push((transfer, Wait { on, hazard }));
+                match access {
+                    Access::Read => cells[npu.index()].read(transfer, &mut wait),
+                    Access::Write(op) => cells[npu.index()].write(transfer, op, &mut wait),
                 }
             }
-            events.drain(..).for_each(|(.., npu)| cells[npu as usize].reset());
-        }
+            touches.iter().for_each(|touch| cells[touch.npu.index()].reset());
+        });
         let (starts, waits) = group(transfers.len(), || found.iter().map(|&(index, wait)| (index as usize, wait)));
         Self { starts, waits }
     }

@@ -3,11 +3,13 @@
 mod deps;
 pub mod file;
 mod folded;
+mod history;
 mod transfers;
 mod wire;
 
 pub use deps::{Dependencies, Hazard, Wait};
 pub use folded::{Fold, Folded};
+pub use history::{Access, Touch, each_history};
 pub use transfers::{Hop, Op, Transfer, Transfers};
 pub use wire::WireTimes;
 

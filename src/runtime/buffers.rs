@@ -1,0 +1,239 @@
+//! Where each chunk lies in a rank's input and output.
+//!
+//! A rank's buffers hold one segment for each group that it is in. A segment is one share or a share per member:
+//!
+//! ```text
+//!   all-gather, member 1 of 3:   input [ s1 ]   output [ s0 | s1 | s2 ]
+//! ```
+//!
+//! A share is rounded up to whole elements, and so are the borders between its chunks. Padding has no place.
+
+use super::{ElementType, RunError};
+use crate::collective::{ChunkId, Kind, Layout, offsets};
+use crate::topology::NodeId;
+use rustc_hash::FxHashMap;
+use std::ops::Range;
+
+/// A chunk's place, for any element size.
+#[derive(Clone, Debug, Default)]
+struct Spot {
+    group: u32,
+    /// Which share of the input and of the output holds it, or for a custom chunk its offsets.
+    input: usize,
+    output: usize,
+    /// Within the share.
+    bytes: Range<usize>,
+}
+
+#[derive(Debug)]
+pub struct Buffers {
+    kind: Kind,
+    root: usize,
+    /// By group: its members, and the bytes of a share.
+    groups: Vec<(usize, usize)>,
+    spots: Vec<Spot>,
+    /// By NPU: its groups in order, each with its position there.
+    memberships: FxHashMap<NodeId, Vec<(u32, usize)>>,
+    /// By NPU: the bytes of its input and output, for a custom collective.
+    extents: FxHashMap<NodeId, [usize; 2]>,
+    /// Custom chunks that are reduced, and so must hold whole elements.
+    reduced: Vec<ChunkId>,
+}
+
+/// The part of a rank's buffers that one group uses, in bytes.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub group: u32,
+    pub position: usize,
+    pub share: usize,
+    pub input: Range<usize>,
+    pub output: Range<usize>,
+}
+
+/// One rank's buffers for one element type, in bytes.
+pub struct View<'a> {
+    buffers: &'a Buffers,
+    element: usize,
+    /// A custom collective has none.
+    pub segments: Vec<Segment>,
+    pub input: usize,
+    pub output: usize,
+}
+
+/// How many shares the input and the output of one member hold.
+fn shares(kind: Kind, members: usize, is_root: bool) -> (usize, usize) {
+    let at_root = |count| if is_root { count } else { 0 };
+    match kind {
+        Kind::AllGather => (1, members),
+        Kind::ReduceScatter => (members, 1),
+        Kind::AllReduce => (1, 1),
+        Kind::AllToAll => (members, members),
+        Kind::Broadcast => (at_root(1), 1),
+        Kind::Reduce => (1, at_root(1)),
+        Kind::Gather => (1, at_root(members)),
+        Kind::Scatter => (at_root(members), 1),
+        Kind::Custom => (0, 0),
+    }
+}
+
+impl Buffers {
+    pub fn new(layout: &Layout) -> Result<Self, RunError> {
+        let job = &layout.job;
+        let share = |members| if job.kind == Kind::AllReduce { job.size } else { job.share_bytes(members) };
+        let mut buffers = Self {
+            kind: job.kind,
+            root: job.root as usize,
+            groups: job.groups.iter().map(|npus| (npus.len(), share(npus.len()).0 as usize)).collect(),
+            spots: Vec::with_capacity(layout.chunks.len()),
+            memberships: FxHashMap::default(),
+            extents: FxHashMap::default(),
+            reduced: Vec::new(),
+        };
+        for (group, npus) in (0..).zip(&job.groups) {
+            for (position, &npu) in npus.iter().enumerate() {
+                buffers.memberships.entry(npu).or_default().push((group, position));
+            }
+        }
+        match job.kind {
+            Kind::Custom => buffers.place_custom(layout)?,
+            _ => buffers.place_shares(layout),
+        }
+        Ok(buffers)
+    }
+
+    /// Chunks fill their share in the order listed. One that the collective does not need stays empty.
+    fn place_shares(&mut self, layout: &Layout) {
+        let mut filled: FxHashMap<_, usize> = FxHashMap::default();
+        for id in layout.ids() {
+            let (group, bytes) = (layout.chunk(id).group, layout.chunk(id).bytes.0 as usize);
+            let spot = self.shares_of(group, layout.sources(id), layout.destinations(id)).map(|(input, output)| {
+                let share = self.groups[group as usize].1;
+                let end = filled.entry((group, input, output)).or_default();
+                let start = std::mem::replace(end, share.min(*end + bytes));
+                Spot { group, input, output, bytes: start..*end }
+            });
+            self.spots.push(spot.unwrap_or(Spot { group, ..Spot::default() }));
+        }
+    }
+
+    /// Which share of the input goes to which of the output, between these NPUs.
+    fn shares_of(&self, group: u32, sources: &[NodeId], destinations: &[NodeId]) -> Option<(usize, usize)> {
+        #[derive(Clone, Copy)]
+        enum End {
+            All,
+            One(usize),
+        }
+        use End::{All, One};
+        let members = self.groups[group as usize].0;
+        let end = |npus: &[NodeId]| match npus {
+            _ if members == 1 => None,
+            [npu] => self.memberships[npu].iter().find(|member| member.0 == group).map(|member| One(member.1)),
+            _ => (npus.len() == members).then_some(All),
+        };
+        match (self.kind, end(sources)?, end(destinations)?) {
+            (_, One(from), One(to)) if from == to => None,
+            (Kind::AllGather, One(from), All) => Some((0, from)),
+            (Kind::ReduceScatter, All, One(to)) => Some((to, 0)),
+            (Kind::AllReduce, All, All) => Some((0, 0)),
+            (Kind::AllToAll, One(from), One(to)) => Some((to, from)),
+            (Kind::Broadcast, One(root), All) | (Kind::Reduce, All, One(root)) if root == self.root => Some((0, 0)),
+            (Kind::Gather, One(from), One(root)) if root == self.root => Some((0, from)),
+            (Kind::Scatter, One(root), One(to)) if root == self.root => Some((to, 0)),
+            _ => None,
+        }
+    }
+
+    fn place_custom(&mut self, layout: &Layout) -> Result<(), RunError> {
+        let chunks = offsets::distinct(layout).map_err(|(first, second)| {
+            RunError::Usage(format!(
+                "chunks {first} and {second} overlap in an output buffer; give them separate destination offsets"
+            ))
+        })?;
+        for (id, chunk) in layout.ids().zip(chunks.iter()) {
+            let [input, output, bytes] =
+                [chunk.source_offset, chunk.destination_offset, chunk.bytes].map(|b| b.0 as usize);
+            for (side, npus, offset) in [(0, layout.sources(id), input), (1, layout.destinations(id), output)] {
+                for &npu in npus {
+                    let extent = &mut self.extents.entry(npu).or_default()[side];
+                    *extent = (offset + bytes).max(*extent);
+                }
+            }
+            if layout.sources(id).len() > 1 {
+                self.reduced.push(id);
+            }
+            self.spots.push(Spot { group: chunk.group, input, output, bytes: 0..bytes });
+        }
+        Ok(())
+    }
+
+    pub fn view(&self, npu: NodeId, element: ElementType) -> Result<View<'_>, RunError> {
+        let width = element.bytes();
+        for &chunk in &self.reduced {
+            let Spot { input, output, ref bytes, .. } = self.spots[chunk.index()];
+            if !(input | output | bytes.end).is_multiple_of(width) {
+                return Err(RunError::Usage(format!(
+                    "chunk {chunk} is reduced, but does not hold whole {} elements; make its size and offsets multiples of {width}",
+                    element.name()
+                )));
+            }
+        }
+        let [input, output] = self.extents.get(&npu).map_or([0, 0], |ends| ends.map(|end| end.next_multiple_of(width)));
+        let mut view = View { buffers: self, element: width, segments: Vec::new(), input, output };
+        for &(group, position) in self.memberships.get(&npu).filter(|_| self.kind != Kind::Custom).into_iter().flatten()
+        {
+            let (members, share) = self.groups[group as usize];
+            let (share, counts) = (share.next_multiple_of(width), shares(self.kind, members, position == self.root));
+            let grow = |end: &mut usize, count| std::mem::replace(end, end.saturating_add(count * share))..*end;
+            let (input, output) = (grow(&mut view.input, counts.0), grow(&mut view.output, counts.1));
+            view.segments.push(Segment { group, position, share, input, output });
+        }
+        Ok(view)
+    }
+}
+
+impl View<'_> {
+    pub fn segment(&self, group: u32) -> &Segment {
+        &self.segments[self.segments.partition_point(|segment| segment.group < group)]
+    }
+
+    fn within_share(&self, spot: &Spot) -> Range<usize> {
+        match self.buffers.kind {
+            Kind::Custom => spot.bytes.clone(),
+            _ => spot.bytes.start.next_multiple_of(self.element)..spot.bytes.end.next_multiple_of(self.element),
+        }
+    }
+
+    pub fn bytes(&self, chunk: ChunkId) -> usize {
+        self.within_share(&self.buffers.spots[chunk.index()]).len()
+    }
+
+    /// Where a chunk lies in the input of a source and in the output of a destination.
+    pub fn place(&self, chunk: ChunkId) -> (Range<usize>, Range<usize>) {
+        let spot = &self.buffers.spots[chunk.index()];
+        let within = self.within_share(spot);
+        let (input, output) = match self.buffers.kind {
+            _ if within.is_empty() => return (0..0, 0..0),
+            Kind::Custom => (spot.input, spot.output),
+            _ => {
+                let segment = self.segment(spot.group);
+                (segment.input.start + spot.input * segment.share, segment.output.start + spot.output * segment.share)
+            }
+        };
+        (input + within.start..input + within.end, output + within.start..output + within.end)
+    }
+
+    /// The shares that a rank sends to itself, which need no chunk: from where in the input to where in the output.
+    pub fn kept_shares(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+        self.segments.iter().filter_map(|&Segment { group, position, share, ref input, ref output }| {
+            let (from, to) = match self.buffers.kind {
+                _ if self.buffers.groups[group as usize].0 == 1 => (0, 0),
+                Kind::AllToAll => (position, position),
+                Kind::Gather if position == self.buffers.root => (0, position),
+                Kind::Scatter if position == self.buffers.root => (position, 0),
+                _ => return None,
+            };
+            let (from, to) = (input.start + from * share, output.start + to * share);
+            Some((from..from + share, to..to + share))
+        })
+    }
+}

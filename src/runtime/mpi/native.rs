@@ -1,0 +1,72 @@
+//! MPI's own collective for a plan's job.
+
+use crate::collective::Kind;
+use crate::runtime::buffers::Segment;
+use crate::runtime::element::with_element;
+use crate::runtime::trial::Trial;
+use crate::runtime::{Element, ElementType, Plan, Rank, Reduction, RunError};
+use bytemuck::{cast_slice, cast_slice_mut};
+use mpi::collective::SystemOperation;
+use mpi::topology::{Color, SimpleCommunicator};
+use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
+
+pub struct Native {
+    kind: Kind,
+    root: i32,
+    trial: Trial,
+    /// The groups that this rank is in. All ranks take theirs in one order, so overlapping groups cannot deadlock.
+    groups: Vec<(SimpleCommunicator, Segment)>,
+}
+
+impl Native {
+    /// Nothing for a custom collective, or for more elements than MPI can count. All ranks must call it.
+    pub fn new(plan: &Plan, trial: &Trial, rank: Rank) -> Result<Option<Self>, RunError> {
+        let (job, view, world) = (&plan.layout.job, plan.view(rank, trial.element)?, SimpleCommunicator::world());
+        if job.kind == Kind::Custom || job.size.0 / trial.element.bytes() as u64 + plan.ranks() as u64 > i32::MAX as u64
+        {
+            return Ok(None);
+        }
+        let groups = (0..job.groups.len() as u32).filter_map(|group| {
+            let segment = view.segments.iter().find(|segment| segment.group == group);
+            let (color, key) =
+                segment.map_or((Color::undefined(), 0), |own| (Color::with_value(0), own.position as i32));
+            world.split_by_color_with_key(color, key).zip(segment.cloned())
+        });
+        Ok(Some(Self { kind: job.kind, root: job.root as i32, trial: *trial, groups: groups.collect() }))
+    }
+
+    pub fn run(&self, input: &[u8], output: &mut [u8]) {
+        for (group, segment) in &self.groups {
+            let (input, output) = (&input[segment.input.clone()], &mut output[segment.output.clone()]);
+            with_element!(self.trial.element, T => self.call::<T>(group, cast_slice(input), cast_slice_mut(output)));
+        }
+    }
+
+    fn call<T: Element + Equivalence>(&self, group: &SimpleCommunicator, input: &[T], output: &mut [T]) {
+        let op = match self.trial.reduction {
+            Reduction::Sum => SystemOperation::sum(),
+            Reduction::Min => SystemOperation::min(),
+            Reduction::Max => SystemOperation::max(),
+        };
+        let root = group.process_at_rank(self.root);
+        match (self.kind, group.rank() == self.root) {
+            (Kind::AllGather, _) => group.all_gather_into(input, output),
+            (Kind::ReduceScatter, _) => group.reduce_scatter_block_into(input, output, op),
+            (Kind::AllReduce, _) => group.all_reduce_into(input, output, op),
+            (Kind::AllToAll, _) => group.all_to_all_into(input, output),
+            (Kind::Broadcast, is_root) => {
+                if is_root {
+                    output.copy_from_slice(input);
+                }
+                root.broadcast_into(output);
+            }
+            (Kind::Reduce, true) => root.reduce_into_root(input, output, op),
+            (Kind::Reduce, false) => root.reduce_into(input, op),
+            (Kind::Gather, true) => root.gather_into_root(input, output),
+            (Kind::Gather, false) => root.gather_into(input),
+            (Kind::Scatter, true) => root.scatter_into_root(input, output),
+            (Kind::Scatter, false) => root.scatter_into(output),
+            (Kind::Custom, _) => unreachable!("`new` gives nothing for it"),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! A schedule's transfers as MPI messages. Messages between two ranks keep their order, so they need no tags.
+
+use super::watchdog::Watchdog;
+use crate::runtime::communicator::Transport;
+use crate::runtime::exchange::{Exchange, Room};
+use crate::runtime::program::{Traffic, ValueId};
+use crate::runtime::{Deadline, Rank, RunError};
+use mpi::request::{LocalScope, Request, scope};
+use mpi::topology::{Process, SimpleCommunicator};
+use mpi::traits::{Communicator, Destination, Source};
+use std::collections::VecDeque;
+use std::time::Duration;
+
+const DATA: i32 = 0;
+const TEXT: i32 = 1;
+/// MPI counts in an `int`.
+const MESSAGE_BYTES: usize = 1 << 30;
+/// Values under way to or from one peer. MPI searches its open requests in a list.
+const WINDOW: usize = 32;
+/// Rank 0 knows who is late for a gather, so the others give it time to speak first.
+const HEAD_START: Duration = Duration::from_secs(1);
+
+pub struct Mpi(pub Watchdog);
+
+impl Transport for Mpi {
+    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError> {
+        let (world, waited) = (SimpleCommunicator::world(), self.0.timeout);
+        let silent = |rank: i32| RunError::Silent { ranks: vec![Rank(rank as u32)], waited };
+        let receive =
+            |from| String::from_utf8_lossy(&world.process_at_rank(from).receive_vec_with_tag(TEXT).0).into_owned();
+        let send = |to, text: &str| world.process_at_rank(to).send_with_tag(text.as_bytes(), TEXT);
+        // Compact JSON holds no line break.
+        let all = if world.rank() == 0 {
+            let others = (1..world.size()).map(|rank| self.0.within(waited, silent(rank), || receive(rank)));
+            let all = [text].into_iter().chain(others).collect::<Vec<_>>().join("\n");
+            (1..world.size()).for_each(|rank| self.0.within(waited, silent(rank), || send(rank, &all)));
+            all
+        } else {
+            self.0.within(waited.saturating_add(HEAD_START), silent(0), || {
+                send(0, &text);
+                receive(0)
+            })
+        };
+        Ok(all.split('\n').map(str::to_owned).collect())
+    }
+
+    fn exchange(&mut self, exchange: &mut Exchange<'_>, _: u64) -> Result<(), RunError> {
+        let (world, waited) = (SimpleCommunicator::world(), self.0.timeout);
+        scope(|scope| {
+            let mut flows: Vec<_> = exchange.peers().map(|(rank, traffic)| Flow::new(rank, traffic)).collect();
+            let mut deadline = Deadline::after(waited);
+            while !flows.is_empty() {
+                let mut moved = exchange.loop_back();
+                for flow in &mut flows {
+                    moved |= flow.step(world.process_at_rank(flow.peer.0 as i32), scope, exchange);
+                }
+                flows.retain(|flow| !flow.is_done());
+                if moved {
+                    deadline = Deadline::after(waited);
+                } else if deadline.has_passed() {
+                    // MPI still holds the buffers, so there is no returning.
+                    let (rank, on) = (Rank(world.rank() as u32), flows.iter().map(|flow| flow.peer).collect());
+                    (self.0.give_up)(RunError::Stalled { rank, on, waited });
+                }
+            }
+        });
+        exchange.loop_back();
+        Ok(())
+    }
+
+    fn finish(&mut self) -> Result<(), RunError> {
+        self.gather(String::new()).map(drop)
+    }
+}
+
+/// The open messages of one value.
+struct Messages<'a, 's>(Vec<Request<'a, [u8], &'s LocalScope<'a>>>);
+
+impl Messages<'_, '_> {
+    fn are_done(&mut self) -> bool {
+        self.0 = self.0.drain(..).filter_map(|request| request.test().err()).collect();
+        self.0.is_empty()
+    }
+}
+
+struct Flow<'a, 's> {
+    peer: Rank,
+    sends: &'a [ValueId],
+    receives: &'a [ValueId],
+    sending: VecDeque<Messages<'a, 's>>,
+    /// Each room is without its bytes until MPI has filled them.
+    receiving: VecDeque<(Messages<'a, 's>, Room<'a>, *mut [u8])>,
+}
+
+impl<'a, 's> Flow<'a, 's> {
+    fn new(peer: Rank, traffic: &'a Traffic) -> Self {
+        Self {
+            peer,
+            sends: &traffic.sends,
+            receives: &traffic.receives,
+            sending: VecDeque::new(),
+            receiving: VecDeque::new(),
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.sends.is_empty() && self.receives.is_empty() && self.sending.is_empty() && self.receiving.is_empty()
+    }
+
+    /// Starts and ends what messages it can. Returns whether any ended.
+    fn step(&mut self, peer: Process<'_>, scope: &'s LocalScope<'a>, exchange: &mut Exchange<'a>) -> bool {
+        while self.receiving.len() < WINDOW
+            && let Some(&value) = self.receives.split_off_first()
+        {
+            let Some(mut room) = exchange.room(value) else { continue };
+            let bytes = std::ptr::from_mut(std::mem::take(&mut room.bytes));
+            // SAFETY: it was the only reference to those bytes, and they live for 'a.
+            let pieces = unsafe { &mut *bytes }.chunks_mut(MESSAGE_BYTES);
+            let messages = pieces.map(|piece| peer.immediate_receive_into_with_tag(scope, piece, DATA));
+            self.receiving.push_back((Messages(messages.collect()), room, bytes));
+        }
+        while self.sending.len() < WINDOW
+            && let Some(bytes) = self.sends.first().and_then(|&value| exchange.complete(value))
+        {
+            self.sends = &self.sends[1..];
+            let messages = bytes.chunks(MESSAGE_BYTES).map(|piece| peer.immediate_send_with_tag(scope, piece, DATA));
+            self.sending.push_back(Messages(messages.collect()));
+        }
+        let open = self.sending.len() + self.receiving.len();
+        while self.sending.front_mut().is_some_and(Messages::are_done) {
+            self.sending.pop_front();
+        }
+        while self.receiving.front_mut().is_some_and(|(messages, ..)| messages.are_done())
+            && let Some((_, mut room, bytes)) = self.receiving.pop_front()
+        {
+            // SAFETY: the requests that borrowed the bytes have ended and are gone.
+            room.bytes = unsafe { &mut *bytes };
+            exchange.arrived(room);
+        }
+        self.sending.len() + self.receiving.len() < open
+    }
+}

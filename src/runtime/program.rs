@@ -1,0 +1,114 @@
+//! One rank's part of a schedule.
+//!
+//! Every arrival makes a new value with a place of its own, and no value changes once it is complete. So a send may
+//! take as long as it likes, a receive never waits, and reductions happen in the schedule's order whatever the timing.
+//!
+//! ```text
+//!   own ──► + from rank 1 ──► + from rank 2 ──► output
+//!    └──► to rank 1
+//! ```
+
+use super::Rank;
+use crate::collective::{ChunkId, Layout};
+use crate::schedule::{Access, Op, Transfers, each_history};
+use crate::topology::Topology;
+use std::collections::BTreeMap;
+
+/// A position in [`Program::values`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ValueId(u32);
+
+impl ValueId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Input,
+    Arrives,
+    /// It arrives, and an earlier value is merged into it.
+    Merges(ValueId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Value {
+    pub chunk: ChunkId,
+    pub origin: Origin,
+    /// The value that this one is merged into.
+    pub next: Option<ValueId>,
+    /// Whether it is the chunk's result.
+    pub is_output: bool,
+}
+
+/// What passes between this rank and one other, in start order. A send waits only for transfers that start earlier,
+/// so keeping to that order cannot deadlock.
+#[derive(Clone, Debug, Default)]
+pub struct Traffic {
+    pub sends: Vec<ValueId>,
+    pub receives: Vec<ValueId>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub values: Vec<Value>,
+    pub peers: BTreeMap<Rank, Traffic>,
+    pub to_itself: Traffic,
+}
+
+impl Program {
+    fn add(&mut self, chunk: ChunkId, origin: Origin) -> ValueId {
+        let id = ValueId(self.values.len() as u32);
+        if let Origin::Merges(earlier) = origin {
+            self.values[earlier.index()].next = Some(id);
+        }
+        self.values.push(Value { chunk, origin, next: None, is_output: false });
+        id
+    }
+}
+
+/// The programs of all ranks for a verified schedule. `rank_of` is by NPU.
+pub fn compile(
+    topology: &Topology,
+    layout: &Layout,
+    transfers: &Transfers,
+    rank_of: &[Rank],
+    ranks: usize,
+) -> Vec<Program> {
+    let mut programs = vec![Program::default(); ranks];
+    let entries = transfers.len().checked_sub(1).map_or(0, |last| transfers.chunk_range(last).end);
+    let (mut sent, mut received) = (vec![ValueId::default(); entries], vec![ValueId::default(); entries]);
+    let mut held: Vec<Option<ValueId>> = vec![None; ranks];
+    each_history(topology, layout, transfers, None, |chunk, touches| {
+        let sources = || layout.sources(chunk).iter().map(|npu| rank_of[npu.index()].index());
+        sources().for_each(|rank| held[rank] = Some(programs[rank].add(chunk, Origin::Input)));
+        for touch in touches {
+            let (rank, entry) = (rank_of[touch.npu.index()].index(), touch.entry as usize);
+            match touch.access {
+                Access::Read => sent[entry] = held[rank].expect("the verifier saw the sender hold it"),
+                Access::Write(op) => {
+                    let origin = held[rank].filter(|_| op == Op::Reduce).map_or(Origin::Arrives, Origin::Merges);
+                    received[entry] = programs[rank].add(chunk, origin);
+                    held[rank] = Some(received[entry]);
+                }
+            }
+        }
+        for rank in layout.destinations(chunk).iter().map(|npu| rank_of[npu.index()].index()) {
+            programs[rank].values[held[rank].expect("the verifier saw it delivered").index()].is_output = true;
+        }
+        sources()
+            .chain(touches.iter().map(|touch| rank_of[touch.npu.index()].index()))
+            .for_each(|rank| held[rank] = None);
+    });
+    for index in transfers.start_order().into_iter().map(|index| index as usize) {
+        let (sender, receiver) = transfers.get(index).ends(topology);
+        let (from, to) = (rank_of[sender.index()], rank_of[receiver.index()]);
+        programs[from.index()].peers.entry(to).or_default().sends.extend(&sent[transfers.chunk_range(index)]);
+        programs[to.index()].peers.entry(from).or_default().receives.extend(&received[transfers.chunk_range(index)]);
+    }
+    for (rank, program) in (0..).zip(&mut programs) {
+        program.to_itself = program.peers.remove(&Rank(rank)).unwrap_or_default();
+    }
+    programs
+}

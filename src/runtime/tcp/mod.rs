@@ -1,0 +1,227 @@
+//! The built-in transport. Ranks meet in a star around the id's root, and send data directly:
+//!
+//! ```text
+//!   rank 0 ═══ rank 1 ═══ rank 2      ═ data, only between ranks that exchange any
+//!      └──────── root ───────┘        ─ joining, barriers and bad news
+//! ```
+//!
+//! A rank serves all its sockets from the calling thread, and none of them blocks.
+
+mod control;
+mod flow;
+mod gate;
+mod id;
+mod line;
+mod root;
+
+pub use id::UniqueId;
+
+use super::communicator::{Transport, out_of_step};
+use super::exchange::Exchange;
+use super::{Deadline, Rank, RunError};
+use control::Control;
+use flow::{Break, Flow, Peer};
+use gate::{GATE, Gate, Secret, greeting};
+use line::{FRAME_LIMIT, FromRoot, ToRoot, process_name};
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token};
+use rustc_hash::FxHashMap;
+use std::io::{self, ErrorKind, Write};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
+
+/// Waits for events. A signal ends the wait early, with none.
+fn wait(poll: &mut Poll, events: &mut Events, deadline: Deadline) -> io::Result<()> {
+    match poll.poll(events, deadline.remaining()) {
+        Err(error) if error.kind() == ErrorKind::Interrupted => Ok(()),
+        other => other,
+    }
+}
+
+pub struct Tcp {
+    rank: Rank,
+    timeout: Duration,
+    secret: Secret,
+    control: Control,
+    gate: Gate,
+    /// Where each rank listens.
+    table: Vec<SocketAddr>,
+    /// Each is registered under its rank.
+    peers: FxHashMap<Rank, Peer>,
+}
+
+impl Tcp {
+    pub fn join(id: &UniqueId, rank: Rank, size: usize, timeout: Duration) -> Result<Self, RunError> {
+        let deadline = Deadline::after(timeout);
+        let mut control = Control::dial(id, rank, timeout)?;
+        control.limit = FRAME_LIMIT * size;
+        // The address that leads to the root is the one that the other ranks are most likely to reach.
+        let listening = control.line.stream.local_addr().and_then(|local| {
+            let gate = Gate::open(local.ip(), id.secret, control.poll.registry())?;
+            Ok((gate.address()?, gate))
+        });
+        let (address, gate) = listening.map_err(RunError::system("listen for the other ranks"))?;
+        let mut tcp =
+            Self { rank, timeout, secret: id.secret, control, gate, table: Vec::new(), peers: FxHashMap::default() };
+        match tcp.ask(&ToRoot::Join { size, address, process: process_name() }, deadline)? {
+            FromRoot::Table(table) if table.len() == size => tcp.table = table,
+            _ => return Err(tcp.misunderstood()),
+        }
+        Ok(tcp)
+    }
+
+    fn ask(&mut self, request: &ToRoot, deadline: Deadline) -> Result<FromRoot, RunError> {
+        self.control.send(request);
+        self.control.listen()?;
+        loop {
+            if let Some(answer) = self.control.answer.take() {
+                return Ok(answer);
+            }
+            if deadline.has_passed() {
+                return Err(self.stalled(Vec::new()));
+            }
+            self.wait(deadline)?;
+        }
+    }
+
+    fn wait(&mut self, deadline: Deadline) -> Result<(), RunError> {
+        self.control.wait(deadline)?;
+        let mut knocked = false;
+        for event in &self.control.events {
+            knocked |= event.token() == GATE;
+            if let Some(peer) = u32::try_from(event.token().0).ok().and_then(|rank| self.peers.get_mut(&Rank(rank))) {
+                peer.readable |= event.is_readable() || event.is_read_closed() || event.is_error();
+                peer.writable |= event.is_writable() || event.is_write_closed() || event.is_error();
+            }
+        }
+        if knocked && let Err(error) = self.admit() {
+            return Err(self.failed(format!("cannot take a connection: {error}")));
+        }
+        Ok(())
+    }
+
+    fn admit(&mut self) -> io::Result<()> {
+        for (rank, mut stream) in self.gate.admit(self.control.poll.registry())? {
+            if rank < self.rank && !self.peers.contains_key(&rank) {
+                self.control.poll.registry().reregister(&mut stream, Token(rank.index()), BOTH_WAYS)?;
+                self.peers.insert(rank, Peer::new(stream));
+            }
+        }
+        Ok(())
+    }
+
+    /// Connects to those of `ranks` that are new. The lower rank of a pair dials.
+    fn connect(&mut self, ranks: &[Rank]) -> Result<(), RunError> {
+        let mut dialled = Vec::new();
+        for &to in ranks {
+            if to > self.rank && !self.peers.contains_key(&to) {
+                dialled.push((to, self.dial(to).map_err(|error| self.unreachable(to, error))?));
+            }
+        }
+        let deadline = Deadline::after(self.timeout);
+        loop {
+            for (to, mut stream) in std::mem::take(&mut dialled) {
+                match self.greet(&mut stream) {
+                    Ok(true) => drop(self.peers.insert(to, Peer::new(stream))),
+                    Ok(false) if deadline.has_passed() => return Err(self.unreachable(to, ErrorKind::TimedOut.into())),
+                    Ok(false) => dialled.push((to, stream)),
+                    Err(error) => return Err(self.unreachable(to, error)),
+                }
+            }
+            match ranks.iter().copied().filter(|rank| !self.peers.contains_key(rank)).collect::<Vec<_>>() {
+                absent if absent.is_empty() => return Ok(()),
+                absent if deadline.has_passed() => return Err(self.stalled(absent)),
+                _ => self.wait(deadline)?,
+            }
+        }
+    }
+
+    fn dial(&self, to: Rank) -> io::Result<TcpStream> {
+        let mut stream = TcpStream::connect(self.table[to.index()])?;
+        self.control.poll.registry().register(&mut stream, Token(to.index()), BOTH_WAYS)?;
+        Ok(stream)
+    }
+
+    /// Returns whether the connection stands yet. The greeting always fits the empty buffer of a new socket.
+    fn greet(&self, stream: &mut TcpStream) -> io::Result<bool> {
+        stream.take_error()?.map_or(Ok(()), Err)?;
+        if stream.peer_addr().is_err() {
+            return Ok(false);
+        }
+        stream.set_nodelay(true)?;
+        stream.write_all(&greeting(&self.secret, self.rank)).map(|()| true)
+    }
+
+    fn stalled(&mut self, on: Vec<Rank>) -> RunError {
+        self.control.verdict(RunError::Stalled { rank: self.rank, on, waited: self.timeout })
+    }
+
+    fn unreachable(&mut self, to: Rank, error: io::Error) -> RunError {
+        let (from, address) = (self.rank, self.table[to.index()]);
+        self.control.verdict(RunError::Unreachable { from, to, address, cause: error.to_string() })
+    }
+
+    fn failed(&mut self, cause: String) -> RunError {
+        self.control.verdict(RunError::Failed { rank: self.rank, cause })
+    }
+
+    fn misunderstood(&mut self) -> RunError {
+        self.failed("the maker of the id gave an answer that does not fit".to_owned())
+    }
+}
+
+impl Transport for Tcp {
+    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError> {
+        match self.ask(&ToRoot::Share(text), Deadline::after(self.timeout))? {
+            FromRoot::Shared(texts) if texts.len() == self.table.len() => Ok(texts),
+            _ => Err(self.misunderstood()),
+        }
+    }
+
+    fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError> {
+        self.control.listen()?;
+        let mut flows: Vec<_> = exchange.peers().map(|(rank, traffic)| (rank, Flow::new(traffic, stamp))).collect();
+        let waited_for = |flows: &[(Rank, Flow<'_>)]| flows.iter().map(|flow| flow.0).collect::<Vec<_>>();
+        self.connect(&waited_for(&flows))?;
+        let mut deadline = Deadline::after(self.timeout);
+        loop {
+            let mut moved = exchange.loop_back();
+            for (rank, flow) in &mut flows {
+                let peer = self.peers.get_mut(rank).expect("it was connected above");
+                match flow.push(peer, exchange).and_then(|pushed| Ok(pushed | flow.pull(peer, exchange)?)) {
+                    Ok(any) => moved |= any,
+                    Err(Break::WrongStamp) => return Err(self.control.verdict(out_of_step(*rank, self.rank))),
+                    Err(Break::Closed) => {
+                        return Err(self.control.verdict(RunError::Lost { rank: *rank, process: String::new() }));
+                    }
+                }
+            }
+            flows.retain(|(_, flow)| !flow.is_done());
+            if flows.is_empty() {
+                exchange.loop_back();
+                return Ok(());
+            }
+            if moved {
+                deadline = Deadline::after(self.timeout);
+            } else if deadline.has_passed() {
+                return Err(self.stalled(waited_for(&flows)));
+            }
+            self.wait(if moved { Deadline::after(Duration::ZERO) } else { deadline })?;
+        }
+    }
+
+    fn finish(&mut self) -> Result<(), RunError> {
+        self.ask(&ToRoot::Leave, Deadline::after(self.timeout)).map(drop)
+    }
+}
+
+/// A rank that is done may go while others still work. One that panics must count as lost.
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.control.send(&ToRoot::Leave);
+        }
+    }
+}

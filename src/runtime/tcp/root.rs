@@ -1,0 +1,271 @@
+//! The thread behind an id. Every rank keeps a line to it, so it sees who is missing and tells all the first cause.
+
+use super::gate::{GATE, Gate, Secret};
+use super::line::{FRAME_LIMIT, FromRoot, Line, ToRoot, frame, process_name};
+use super::wait;
+use crate::runtime::{Deadline, Rank, RunError};
+use mio::{Events, Interest, Poll, Token};
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, SocketAddr};
+use std::time::Duration;
+
+/// How long ranks have to answer a roll call, and how long a failed start waits to tell latecomers why.
+pub const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Starts the thread, and returns where it listens.
+pub fn start(host: IpAddr, secret: Secret, timeout: Duration) -> io::Result<SocketAddr> {
+    let poll = Poll::new()?;
+    let gate = Gate::open(host, secret, poll.registry())?;
+    let address = gate.address()?;
+    let root = Root {
+        poll,
+        gate: Some(gate),
+        process: process_name(),
+        maker: None,
+        callers: Vec::new(),
+        seats: Vec::new(),
+        phase: Phase::Unused(Deadline::after(timeout)),
+    };
+    std::thread::Builder::new().name("tacos-root".to_owned()).spawn(|| root.serve())?;
+    Ok(address)
+}
+
+enum Phase {
+    /// The id expires then.
+    Unused(Deadline),
+    Joining,
+    Running,
+    /// A rank has stalled. Those that do not answer in time are the cause.
+    RollCall(Deadline, RunError),
+    /// The maker's own ranks hear it last, since their process takes this thread with it when it ends.
+    Failed(Deadline, RunError),
+    Over,
+}
+
+/// Someone who knows the secret.
+struct Caller {
+    line: Line,
+    rank: Rank,
+    joined: bool,
+    is_maker: bool,
+}
+
+struct Seat {
+    process: String,
+    address: SocketAddr,
+    shared: Option<String>,
+    present: bool,
+    left: bool,
+}
+
+struct Root {
+    poll: Poll,
+    gate: Option<Gate>,
+    process: String,
+    maker: Option<Rank>,
+    /// By token.
+    callers: Vec<Option<Caller>>,
+    /// By rank. The first to join sets the size.
+    seats: Vec<Option<Seat>>,
+    phase: Phase,
+}
+
+impl Root {
+    fn serve(mut self) {
+        let mut events = Events::with_capacity(256);
+        loop {
+            let deadline = match self.phase {
+                Phase::Over => return,
+                Phase::Joining | Phase::Running => Deadline::NEVER,
+                Phase::Unused(end) | Phase::RollCall(end, _) | Phase::Failed(end, _) => end,
+            };
+            let mut served = wait(&mut self.poll, &mut events, deadline);
+            for event in &events {
+                match event.token() {
+                    GATE => served = served.and(self.admit()),
+                    Token(caller) => self.hear(caller),
+                }
+            }
+            if let Err(error) = served {
+                self.fail(RunError::system("take the ranks' connections at the maker of the id")(error));
+            }
+            self.keep_time();
+        }
+    }
+
+    fn admit(&mut self) -> io::Result<()> {
+        let Some(gate) = &mut self.gate else { return Ok(()) };
+        for (rank, mut stream) in gate.admit(self.poll.registry())? {
+            let token = self.callers.len();
+            self.poll.registry().reregister(&mut stream, Token(token), Interest::READABLE | Interest::WRITABLE)?;
+            let mut line = Line::new(stream);
+            line.send(&frame(&self.welcome()));
+            self.callers.push(Some(Caller { line, rank, joined: false, is_maker: false }));
+        }
+        Ok(())
+    }
+
+    fn welcome(&self) -> FromRoot {
+        FromRoot::Welcome { process: self.process.clone(), rank: self.maker }
+    }
+
+    fn hear(&mut self, token: usize) {
+        while let Some(caller) = &mut self.callers[token] {
+            let (rank, joined) = (caller.rank, caller.joined);
+            match caller.line.receive(FRAME_LIMIT) {
+                Ok(None) => return,
+                Ok(Some(ToRoot::Join { size, address, process })) if !joined => {
+                    (caller.joined, caller.is_maker) = (true, process == self.process);
+                    self.join(token, rank, size, Seat { process, address, shared: None, present: true, left: false });
+                }
+                Ok(Some(message)) if joined => self.take(rank, message),
+                broken => {
+                    self.callers[token] = None;
+                    match broken {
+                        _ if !joined || self.seat(rank).is_none_or(|seat| seat.left) => {}
+                        Err(error) if error.kind() == ErrorKind::InvalidData => {
+                            self.fail(RunError::Failed { rank, cause: error.to_string() });
+                        }
+                        _ => self.lose(rank),
+                    }
+                }
+            }
+        }
+    }
+
+    fn seat(&mut self, rank: Rank) -> Option<&mut Seat> {
+        self.seats.get_mut(rank.index())?.as_mut()
+    }
+
+    /// The ranks whose seats pass a test.
+    fn ranks(&self, test: impl Fn(Option<&Seat>) -> bool) -> Vec<Rank> {
+        (0..).zip(&self.seats).filter(|(_, seat)| test(seat.as_ref())).map(|(rank, _)| Rank(rank)).collect()
+    }
+
+    fn join(&mut self, token: usize, rank: Rank, size: usize, seat: Seat) {
+        if let Phase::Failed(_, cause) = &self.phase {
+            if let Some(caller) = self.callers[token].as_mut().filter(|caller| !caller.is_maker) {
+                caller.line.send(&frame(&FromRoot::Abort(cause.clone())));
+            }
+            return;
+        }
+        if let Err(error) = RunError::check_rank(rank, size) {
+            return self.fail(RunError::Failed { rank, cause: error.to_string() });
+        }
+        if self.seats.is_empty() {
+            self.seats.resize_with(size, || None);
+            self.phase = Phase::Joining;
+        }
+        if size != self.seats.len() {
+            let (other, expected) = (self.ranks(|seat| seat.is_some())[0], self.seats.len());
+            let what = format!("brought a different job: {size} ranks, where rank {other} has {expected}");
+            return self.fail(RunError::Differs { ranks: vec![rank], what });
+        }
+        if let Some(first) = self.seat(rank).map(|first| first.process.clone()) {
+            return self.fail(RunError::Duplicate { rank, first, second: seat.process });
+        }
+        if seat.process == self.process && self.maker.is_none() {
+            self.maker = Some(rank);
+            self.tell_all(&self.welcome());
+        }
+        self.seats[rank.index()] = Some(seat);
+        if let Some(table) = self.seats.iter().map(|seat| Some(seat.as_ref()?.address)).collect() {
+            self.phase = Phase::Running;
+            self.tell_all(&FromRoot::Table(table));
+        }
+    }
+
+    fn take(&mut self, rank: Rank, message: ToRoot) {
+        if matches!(self.phase, Phase::Failed(..) | Phase::Over) {
+            return;
+        }
+        let Some(seat) = self.seat(rank) else { return };
+        match message {
+            ToRoot::Share(text) => seat.shared = Some(text),
+            ToRoot::Leave => seat.left = true,
+            ToRoot::Present | ToRoot::Join { .. } => return seat.present = true,
+            ToRoot::Fault(RunError::Stalled { rank, on, waited }) => return self.investigate(rank, on, waited),
+            ToRoot::Fault(RunError::Lost { rank, .. }) => return self.lose(rank),
+            ToRoot::Fault(cause) => return self.fail(cause),
+        }
+        let all = |test: fn(&Seat) -> bool| self.seats.iter().all(|seat| seat.as_ref().is_some_and(test));
+        if all(|seat| seat.left) {
+            self.end(&FromRoot::Farewell);
+        } else if all(|seat| seat.shared.is_some()) {
+            let texts = self.seats.iter_mut().flatten().filter_map(|seat| seat.shared.take()).collect();
+            self.tell_all(&FromRoot::Shared(texts));
+        } else if let Some(&gone) = self.ranks(|seat| seat.is_some_and(|seat| seat.left)).first()
+            && (matches!(self.phase, Phase::Joining) || self.seats.iter().flatten().any(|seat| seat.shared.is_some()))
+        {
+            self.lose(gone);
+        }
+    }
+
+    /// The rank that times out is seldom the one at fault.
+    fn investigate(&mut self, rank: Rank, mut on: Vec<Rank>, waited: Duration) {
+        match self.phase {
+            Phase::Joining => {
+                let ranks = self.ranks(|seat| seat.is_none());
+                self.end(&FromRoot::Abort(RunError::Missing { ranks, waited }));
+            }
+            Phase::Running => {
+                if on.is_empty() {
+                    on = self.ranks(|seat| seat.is_some_and(|seat| seat.shared.is_none() && !seat.left));
+                }
+                self.seats.iter_mut().flatten().for_each(|seat| seat.present = seat.left);
+                self.phase = Phase::RollCall(Deadline::after(PATIENCE), RunError::Stalled { rank, on, waited });
+                self.tell_all(&FromRoot::RollCall);
+            }
+            _ => {}
+        }
+    }
+
+    fn lose(&mut self, rank: Rank) {
+        let process = self.seat(rank).map(|seat| seat.process.clone()).unwrap_or_default();
+        self.fail(RunError::Lost { rank, process });
+    }
+
+    fn fail(&mut self, cause: RunError) {
+        match self.phase {
+            Phase::Failed(..) | Phase::Over => {}
+            Phase::Running | Phase::RollCall(..) => self.end(&FromRoot::Abort(cause)),
+            Phase::Unused(_) | Phase::Joining => {
+                self.tell(&frame(&FromRoot::Abort(cause.clone())), false);
+                self.phase = Phase::Failed(Deadline::after(PATIENCE), cause);
+            }
+        }
+    }
+
+    fn keep_time(&mut self) {
+        let cause = match &self.phase {
+            Phase::Unused(end) if end.has_passed() => return self.phase = Phase::Over,
+            Phase::Failed(end, cause) if end.has_passed() => cause.clone(),
+            Phase::RollCall(end, stalled @ RunError::Stalled { waited, .. }) => {
+                match self.ranks(|seat| seat.is_some_and(|seat| !seat.present)) {
+                    ranks if ranks.is_empty() => stalled.clone(),
+                    ranks if end.has_passed() => RunError::Silent { ranks, waited: *waited },
+                    _ => return,
+                }
+            }
+            _ => return,
+        };
+        self.end(&FromRoot::Abort(cause));
+    }
+
+    /// Closes the gate first, so that nobody who has heard the end finds the id alive.
+    fn end(&mut self, message: &FromRoot) {
+        (self.gate, self.phase) = (None, Phase::Over);
+        self.tell_all(message);
+    }
+
+    fn tell_all(&mut self, message: &FromRoot) {
+        let bytes = frame(message);
+        self.tell(&bytes, false);
+        self.tell(&bytes, true);
+    }
+
+    fn tell(&mut self, bytes: &[u8], makers: bool) {
+        let hearers = self.callers.iter_mut().flatten().filter(|caller| caller.joined && caller.is_maker == makers);
+        hearers.for_each(|caller| caller.line.send(bytes));
+    }
+}

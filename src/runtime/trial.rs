@@ -1,0 +1,145 @@
+//! Runs a plan on made-up data, checks it and times it.
+
+use super::element::with_element;
+use super::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError, exchange, sample, zeroed};
+use crate::memory;
+use crate::units::Bytes;
+use bytemuck::{cast_slice, cast_slice_mut};
+use std::time::{Duration, Instant};
+use twox_hash::XxHash64;
+
+/// Another implementation of the same collective: from this rank's input to its output.
+pub type Rival<'a> = &'a mut dyn FnMut(&[u8], &mut [u8]);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trial {
+    pub element: ElementType,
+    pub reduction: Reduction,
+    /// Timed runs, after one that warms up. At least one.
+    pub iterations: u32,
+}
+
+/// The same on every rank.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    /// The ranks whose result is wrong, and how.
+    pub mismatches: Vec<(Rank, String)>,
+    /// Of every rank's output.
+    pub checksum: u64,
+    pub times: Times,
+    pub rival_times: Option<Times>,
+}
+
+/// The time of each run on its slowest rank, ascending.
+#[derive(Clone, Debug)]
+pub struct Times(Vec<Duration>);
+
+impl Times {
+    fn new(mut times: Vec<Duration>) -> Self {
+        times.sort_unstable();
+        Self(times)
+    }
+
+    pub fn median(&self) -> Duration {
+        (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2
+    }
+
+    pub fn fastest(&self) -> Duration {
+        self.0[0]
+    }
+
+    pub fn slowest(&self) -> Duration {
+        self.0[self.0.len() - 1]
+    }
+}
+
+impl Trial {
+    /// Fails if the element type does not fit the plan, or if the buffers of `ranks` do not fit this machine.
+    pub fn check_fits(
+        &self,
+        plan: &Plan,
+        ranks: impl IntoIterator<Item = Rank>,
+        has_rival: bool,
+    ) -> Result<(), RunError> {
+        let mut needed = Bytes(0);
+        for rank in ranks {
+            let view = plan.view(rank, self.element)?;
+            let scratch = exchange::scratch_bytes(plan.program(rank), &view);
+            needed += [view.input, view.output, scratch, usize::from(has_rival) * view.output]
+                .into_iter()
+                .map(|bytes| Bytes(bytes as u64))
+                .sum();
+        }
+        memory::check(needed).map_err(|limit| {
+            RunError::Usage(format!(
+                "the buffers take {needed} of memory, but there is {limit}; synthesize with a smaller --size, or spread the ranks over hosts"
+            ))
+        })
+    }
+
+    pub fn run(
+        &self,
+        communicator: &mut Communicator,
+        plan: &Plan,
+        rival: Option<Rival<'_>>,
+    ) -> Result<Outcome, RunError> {
+        with_element!(self.element, T => self.run_on::<T>(communicator, plan, rival))
+    }
+
+    fn run_on<T: Element>(
+        &self,
+        communicator: &mut Communicator,
+        plan: &Plan,
+        mut rival: Option<Rival<'_>>,
+    ) -> Result<Outcome, RunError> {
+        let rank = communicator.rank();
+        communicator.agree(&format!("{} iterations", self.iterations))?;
+        let mut input = zeroed::<T>(plan.input_len::<T>(rank)?)?;
+        let mut output = zeroed::<T>(plan.output_len::<T>(rank)?)?;
+        let mut rival_output = zeroed::<T>(if rival.is_some() { output.len() } else { 0 })?;
+        sample::fill(&mut input, rank, 0);
+        let checksum = |output: &[T]| XxHash64::oneshot(0, cast_slice(output));
+
+        communicator.run(plan, &input, &mut output, self.reduction)?;
+        rival.iter_mut().for_each(|rival| rival(cast_slice(&input), cast_slice_mut(&mut rival_output)));
+        let first = checksum(&output);
+        // Or a run that wrote nothing would pass on the result of the one before.
+        output.fill(T::zeroed());
+
+        let (mut times, mut rival_times) = (Vec::new(), Vec::new());
+        for _ in 0..self.iterations.max(1) {
+            times
+                .push(timed(communicator, |communicator| communicator.run(plan, &input, &mut output, self.reduction))?);
+            if let Some(rival) = &mut rival {
+                rival_times.push(timed(communicator, |_| {
+                    rival(cast_slice(&input), cast_slice_mut(&mut rival_output));
+                    Ok(())
+                })?);
+            }
+        }
+
+        let from_rival = rival.is_some().then_some(&rival_output[..]);
+        let mismatch = sample::first_mismatch(plan, rank, self.reduction, &output, from_rival)?.or_else(|| {
+            (checksum(&output) != first).then(|| "the first and the last run gave different bits".to_owned())
+        });
+        let (mismatches, checksums): (Vec<_>, Vec<u64>) = communicator.share(&(mismatch, first))?.into_iter().unzip();
+        Ok(Outcome {
+            mismatches: (0..).zip(mismatches).filter_map(|(rank, how)| Some((Rank(rank), how?))).collect(),
+            checksum: XxHash64::oneshot(0, cast_slice(&checksums)),
+            times: Times::new(times),
+            rival_times: rival.map(|_| Times::new(rival_times)),
+        })
+    }
+}
+
+/// From a barrier to the end of the slowest rank.
+fn timed(
+    communicator: &mut Communicator,
+    run: impl FnOnce(&mut Communicator) -> Result<(), RunError>,
+) -> Result<Duration, RunError> {
+    communicator.barrier()?;
+    let began = Instant::now();
+    run(communicator)?;
+    let nanos = communicator.share(&(began.elapsed().as_nanos() as u64))?;
+    Ok(Duration::from_nanos(nanos.into_iter().max().unwrap_or_default()))
+}
