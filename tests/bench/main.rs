@@ -4,11 +4,13 @@
 
 mod measure;
 mod quality;
+mod runtime;
 mod speed;
 
 fn main() -> anyhow::Result<()> {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let tables: [(_, fn() -> _); 2] = [("speed", speed::table), ("quality", quality::table)];
+    let tables: [(_, fn() -> _); 3] =
+        [("speed", speed::table), ("quality", quality::table), ("runtime", runtime::table)];
     for (name, table) in tables.into_iter().filter(|(name, _)| name.contains(&filter)) {
         println!("## {name}\n");
         table()?;
