@@ -3,7 +3,7 @@
 use std::array::from_fn;
 
 /// The cells from `start` up to but not including `end`. A halo may lie outside the grid, below zero too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Block {
     pub start: [i64; 3],
     pub end: [i64; 3],

@@ -44,6 +44,8 @@ pub enum HaloError {
         if *.uneven { "bring the --speeds closer together, or " } else { "" }
     )]
     Thin { parts: Sizes, axis: char, thickness: i64, width: u32, uneven: bool },
+    #[error("the borders of one step are more than 1 PiB; give a smaller --grid, --halo or --element-size")]
+    TooMuchTraffic,
     #[error("a step would take more than 11 days; raise --cell-rate or --speeds, or give a smaller --grid")]
     TooSlow,
     #[error("--run solves on a 2D grid, and {0} has three axes; give --grid two sizes, or leave --run out")]

@@ -3,7 +3,7 @@
 use super::mapping::Fabric;
 use super::{CellRate, Cuts, Exchange, HaloError, Load, Partition, Speeds, Stencil, Step, Style};
 use crate::bound::quick_bound;
-use crate::collective::Job;
+use crate::collective::{Job, JobError};
 use crate::synth::{self, Effort, Options, Solution, SynthError};
 use crate::topology::{NodeId, Topology};
 use crate::units::Picos;
@@ -161,7 +161,10 @@ impl Planner<'_> {
         let (mut best, mut trials, count) = (None::<Plan>, Vec::new(), layouts.len() as f64);
         for layout in layouts {
             let (cuts, collective) = (layout.partition.cuts, layout.exchange.collective(npus, *relay));
-            let job = Job::new(&collective, topology).map_err(SynthError::from)?;
+            let job = Job::new(&collective, topology).map_err(|error| match error {
+                JobError::Size(_) => HaloError::TooMuchTraffic,
+                _ => SynthError::from(error).into(),
+            })?;
             let least = Step::new(&layout.loads, quick_bound(topology, &job).time);
             if best.as_ref().is_some_and(|best| best.step <= least) {
                 trials.push(Trial { cuts, step: least, simulated: false });

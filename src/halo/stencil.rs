@@ -92,6 +92,10 @@ impl Stencil {
         }
     }
 
+    pub fn shape(&self) -> &'static str {
+        if self.corners { "box" } else { "star" }
+    }
+
     pub fn whole(&self) -> Block {
         Block { start: [0; 3], end: self.grid.along.map(i64::from) }
     }

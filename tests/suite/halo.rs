@@ -133,6 +133,37 @@ fn a_single_rank_exchanges_nothing() {
 }
 
 #[test]
+fn the_distributed_solve_equals_the_serial_one() {
+    for flags in [
+        "--grid 97x61",
+        "--grid 97x61 --partition 4x3 --speeds 3,1,2,1,1,1,2.5,1,1,2,2,1 --stencil box --halo 3",
+        "--grid 97x61 --partition 3x4 --speeds 2x5,1x7 --stencil box --halo 2 --periodic --element-size 4",
+        "--grid 40x40 --ranks 0,1 --speeds 2,1 --stencil box --periodic",
+        "--grid 40x40 --ranks 0,1,4,5 --partition 2x2 --halo 4 --periodic x",
+        // Relays, parts with no interior, and no exchange at all.
+        "--grid 40x40 --ranks 11,0,3",
+        "--grid 8x6 --halo 2 --stencil box --periodic",
+        "--grid 9x9 --ranks 6 --stencil box --periodic",
+    ] {
+        let run = tacos(&format!("halo mesh-4x3 {flags} --run --steps 7 --format json")).json();
+        assert_eq!((run["correct"].as_bool(), run["different_cells"].as_u64()), (Some(true), Some(0)), "{flags}");
+        assert!(number(&run, "last_change") > 0.0, "{flags}");
+    }
+}
+
+#[test]
+fn ranks_may_be_processes_but_must_agree_on_the_parts() {
+    let pair = |speeds: [&str; 2]| {
+        let sandbox = &Sandbox::new();
+        let line = "halo ring-8 --ranks 0,1 --grid 50x50 --run --id-file id --format json";
+        let run = |rank: usize| sandbox.run(&format!("{line} --rank {rank} --speeds {}", speeds[rank]));
+        std::thread::scope(|scope| [0, 1].map(|rank| scope.spawn(move || run(rank))).map(|run| run.join().unwrap()))
+    };
+    assert!(pair(["2,1", "2,1"]).into_iter().all(|run| run.json()["correct"] == true));
+    pair(["2,1", "1,2"]).into_iter().for_each(|run| drop(run.fails(1, &["rank 1", "a different job"])));
+}
+
+#[test]
 fn bad_input_names_the_fix() {
     for (flags, phrase) in [
         ("--grid 0x8", "two or three sizes"),
@@ -152,6 +183,13 @@ fn bad_input_names_the_fix() {
         ("--grid 64x64 --cell-rate inf", "cells per second"),
         ("--grid 99999x99999 --cell-rate 1", "raise --cell-rate"),
         ("--grid 64x64 --element-size 0", "--element-size"),
+        ("--grid 1000x1000x1000 --element-size 1MB --halo 400 --stencil box --periodic", "borders of one step"),
+        ("--grid 64x64x64 --run", "2D grid"),
+        ("--grid 64x64 --steps 5", "add --run"),
+        ("--grid 64x64 --rank 5", "--ranks"),
+        ("--grid 64x64 --run --steps 0", "--steps"),
+        ("--grid 64x64 --run --element-size 2", "4 or 8 bytes"),
+        ("--grid 9000000x9000000 --run", "of memory"),
         ("--grid 64x64 --periodic z", "no z axis"),
         ("--grid 64x64 --partition 3x3", "product is 8"),
         ("--grid 64x64 --partition 2x2x2", "one number for each axis"),

@@ -1,6 +1,7 @@
 //! `tacos halo`.
 
 mod report;
+mod solve;
 
 use super::import::ImportArgs;
 use super::inputs::{FaultArgs, protect_input};
@@ -10,10 +11,12 @@ use super::progress;
 use super::search::{SearchArgs, with_exit_status};
 use anyhow::{Context, Result};
 use report::Report;
+use solve::{Outcome, RunArgs};
 use std::path::PathBuf;
 use tacos::collective::Job;
 use tacos::halo::{self, CellRate, HaloError, Periodic, Request, Sizes, Speeds, Stencil, Style};
 use tacos::input::ranges;
+use tacos::runtime::Rank;
 use tacos::schedule::file;
 use tacos::{Bytes, Collective, Effort, NodeId, Topology};
 
@@ -23,7 +26,8 @@ The search runs at --effort quick unless told otherwise.
 Examples:
   tacos halo mesh-4x3 --grid 8192x8192
   tacos halo torus-4x4x4 --grid 512x512x512 --halo 2 --stencil box --periodic -o exchange.json
-  tacos halo dgx1 --ranks 0,1 --grid 8192x8192 --speeds 2,1";
+  tacos halo dgx1 --ranks 0,1 --grid 8192x8192 --speeds 2,1
+  tacos halo mesh-4x3 --grid 1024x1024 --run --steps 100";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -34,6 +38,8 @@ pub struct Args {
     stencil: StencilArgs,
     #[command(flatten)]
     parts: PartArgs,
+    #[command(flatten)]
+    run: RunArgs,
     #[command(flatten)]
     import: ImportArgs,
     #[command(flatten)]
@@ -110,6 +116,7 @@ pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(Effort::Quick)?;
     let StencilArgs { grid, halo, stencil, element_size, periodic } = args.stencil;
     let stencil = Stencil::new(grid, halo, stencil == Shape::Box, element_size, periodic)?;
+    let poisson = args.run.problem(stencil)?;
     let topology = &args.faults.apply(args.import.load(&args.topology)?)?;
     let npus = args.parts.npus(topology).context("--ranks")?;
     protect_input(&args.topology, args.output.as_deref())?;
@@ -123,11 +130,14 @@ pub fn run(args: &Args) -> Result<()> {
         _ => error.into(),
     })?;
 
-    if let Some(target) = &target {
+    let outcome = poisson.map(|poisson| args.run.solve(&poisson, &plan)).transpose()?;
+    let run = outcome.as_ref();
+
+    if let Some(target) = target.as_ref().filter(|_| run.is_none_or(|run| run.rank == Rank(0))) {
         target.write(|out| file::write(&plan.solution.schedule, out))?;
     }
-    if !target.as_ref().is_some_and(OutputFile::is_stdout) {
-        Report { request: &request, plan: &plan }.print(args.format)?;
+    if !target.as_ref().is_some_and(OutputFile::is_stdout) && run.is_none_or(|run| args.run.reports(run)) {
+        Report { request: &request, plan: &plan, run }.print(args.format)?;
     }
-    Ok(())
+    Ok(run.map_or(Ok(()), Outcome::check)?)
 }

@@ -1,5 +1,6 @@
 //! A stencil's plan, for people and for scripts.
 
+use super::solve::Outcome;
 use crate::cli::compare::{print_csv, write_table};
 use crate::cli::output::{self, Format, GOOD, count, field};
 use crate::cli::summary::{Summary, write_topology};
@@ -15,6 +16,15 @@ const MOST_ROWS: usize = 64;
 pub struct Report<'a> {
     pub request: &'a Request<'a>,
     pub plan: &'a Plan,
+    pub run: Option<&'a Outcome>,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    plan: serde_json::Value,
+    #[serde(flatten)]
+    run: Option<&'a Outcome>,
 }
 
 /// A part spans `x_start..x_end`, and so on. A 2D grid has no z.
@@ -51,10 +61,11 @@ impl Report<'_> {
         match format {
             Format::Table => output::print(|out| {
                 self.write_summary(out)?;
+                self.run.map_or(Ok(()), |run| run.write(out))?;
                 self.write_trials(out)?;
                 self.write_parts(out)
             }),
-            Format::Json => output::print_json(&self.json()),
+            Format::Json => output::print_json(&Json { plan: self.json(), run: self.run }),
             Format::Csv => print_csv(&self.parts()),
         }
     }
@@ -96,10 +107,6 @@ impl Report<'_> {
         self.plan.layout.loads.iter().map(|load| load.sent).sum()
     }
 
-    fn shape(&self) -> &'static str {
-        if self.request.stencil.corners { "box" } else { "star" }
-    }
-
     fn json(&self) -> serde_json::Value {
         let (Request { stencil, topology, .. }, plan) = (self.request, self.plan);
         let cuts = plan.layout.partition.cuts;
@@ -118,7 +125,7 @@ impl Report<'_> {
             "ranks": self.request.npus.len(),
             "grid": stencil.grid.as_slice(),
             "halo_cells": stencil.width,
-            "stencil": self.shape(),
+            "stencil": stencil.shape(),
             "element_bytes": stencil.element.0,
             "periodic": stencil.periodic[..cuts.as_slice().len()],
             "cells_per_s": self.request.rate.per_second(),
@@ -145,7 +152,7 @@ impl Report<'_> {
         let wraps: Vec<_> = (0..3).filter(|&axis| stencil.periodic[axis]).map(|axis| AXES[axis].to_string()).collect();
         let wraps = if wraps.is_empty() { String::new() } else { format!(", periodic in {}", wraps.join(", ")) };
         field(out, "Grid", format_args!("{} cells of {}{wraps}", stencil.grid, stencil.element))?;
-        field(out, "Stencil", format_args!("{}, with a halo of {}", self.shape(), count(stencil.width, "cell")))?;
+        field(out, "Stencil", format_args!("{}, with a halo of {}", stencil.shape(), count(stencil.width, "cell")))?;
         let (cuts, sized) = (plan.layout.partition.cuts, if speeds.is_even() { "" } else { ", sized by speed" });
         field(out, "Partition", format_args!("{cuts} {} on {}{sized}", style(cuts), count(npus.len(), "rank")))?;
         let compute = micros(self.compute());

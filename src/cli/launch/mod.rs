@@ -67,17 +67,7 @@ impl LaunchArgs {
         })
     }
 
-    /// Runs `work` for each rank of this process. Returns rank 0's value, if rank 0 is here.
-    #[allow(dead_code, reason = "for `halo --run`")]
-    pub fn each_rank<T: Send>(
-        &self,
-        size: usize,
-        work: impl Fn(&mut Communicator) -> Result<T, RunError> + Sync,
-    ) -> anyhow::Result<Option<T>> {
-        self.first_rank(size, work).map(|(rank, value)| (rank == Rank(0)).then_some(value))
-    }
-
-    /// Like [`Self::each_rank`], but returns the first rank of this process, whichever it is.
+    /// Runs `work` for each rank of this process, and returns the first of them with its value.
     pub fn first_rank<T: Send>(
         &self,
         size: usize,

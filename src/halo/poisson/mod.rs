@@ -16,7 +16,8 @@ use crate::memory;
 use crate::units::Bytes;
 use field::{padded, rows};
 use std::mem::swap;
-use std::thread;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 /// Copies of the borders that a run may hold: packed to send, packed on arrival, and on their way.
 const BORDER_COPIES: u64 = 4;
@@ -42,6 +43,10 @@ impl Poisson {
             4 | 8 => Ok(Self { stencil, steps }),
             _ => Err(HaloError::RunElement(stencil.element)),
         }
+    }
+
+    pub fn is_single_precision(&self) -> bool {
+        self.stencil.element == Bytes(4)
     }
 
     /// Refuses a run that does not fit in one process: every part twice, and then once beside the serial solve.
@@ -72,13 +77,13 @@ impl Poisson {
     }
 
     /// Solves one rank's part. Each step calls `exchange` with the packed borders to send and the room for those to
-    /// receive, while another thread updates the interior.
+    /// receive, while another thread updates the interior. Also returns the time that the steps took.
     pub fn part<T: Real, E>(
         &self,
         layout: &Layout,
         rank: usize,
         mut exchange: impl FnMut(&[T], &mut [T]) -> Result<(), E>,
-    ) -> Result<Field<T>, E> {
+    ) -> Result<(Field<T>, Duration), E> {
         let borders = |from_here: bool, to_here: bool| -> Vec<Border> {
             let wanted = |border: &Border| (border.from == rank, border.to == rank) == (from_here, to_here);
             layout.exchange.borders.iter().copied().filter(wanted).collect()
@@ -88,6 +93,7 @@ impl Poisson {
         let (interior, (mut field, mut next)) = (self.stencil.interior(own), self.start(own));
         let arriving = incoming.iter().map(|border| border.cells.cells() as usize).sum();
         let (mut sent, mut received) = (Vec::new(), vec![T::default(); arriving]);
+        let began = Instant::now();
         for _ in 0..self.steps {
             sent.clear();
             for Border { cells, .. } in &outgoing {
@@ -109,7 +115,7 @@ impl Poisson {
             rest.for_each(|block| self.update(&field, &mut next, block));
             swap(&mut field, &mut next);
         }
-        Ok(field)
+        Ok((field, began.elapsed()))
     }
 
     /// The first guess, and room for the next. It is noise, so that a cell in the wrong place shows at once.
@@ -157,6 +163,15 @@ impl Poisson {
             }
             row.iter_mut().for_each(|cell| *cell = *cell * share);
         }
+    }
+}
+
+/// All that ranks must agree on, but for the parts.
+impl fmt::Display for Poisson {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Stencil { grid, width, element, periodic: [x, y, _], .. } = self.stencil;
+        let (steps, shape) = (self.steps, self.stencil.shape());
+        write!(f, "{steps} steps on {grid} cells of {element}, {shape} of width {width}, periodic {x} {y}")
     }
 }
 
