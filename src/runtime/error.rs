@@ -6,6 +6,9 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+/// `EMFILE`, for which the standard library has no kind.
+pub(super) const OUT_OF_DESCRIPTORS: i32 = 24;
+
 /// Why a plan cannot be made, or a communicator has failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -47,7 +50,10 @@ pub enum RunError {
 impl RunError {
     /// For `map_err` on a call to the system.
     pub(super) fn system(action: impl fmt::Display) -> impl FnOnce(std::io::Error) -> Self {
-        move |error| Self::System { action: action.to_string(), cause: error.to_string() }
+        move |error| {
+            let fix = if error.raw_os_error() == Some(OUT_OF_DESCRIPTORS) { "; raise `ulimit -n`" } else { "" };
+            Self::System { action: action.to_string(), cause: format!("{error}{fix}") }
+        }
     }
 
     pub(super) fn check_size(size: usize) -> Result<(), Self> {

@@ -63,63 +63,70 @@ fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
     Ok(claims)
 }
 
-/// Describes the first wrong element of a rank's `output`, or the first that is too far from MPI's.
-///
-/// Two float sums of n terms in different orders differ by less than n * epsilon * (the sum of the terms' sizes).
-/// Everything else must be exact.
-pub fn first_mismatch<T: Element>(
-    plan: &Plan,
-    rank: Rank,
-    reduction: Reduction,
-    output: &[T],
-    from_mpi: Option<&[T]>,
-) -> Result<Option<String>, RunError> {
-    let width = size_of::<T>();
-    let (mut expected, mut term) = (vec![T::zeroed(); BLOCK + 1], vec![T::zeroed(); BLOCK]);
-    let mut sizes = vec![0.0; BLOCK];
-    for Claim { output: place, sources } in claims::<T>(plan, rank)? {
-        let slack = if reduction == Reduction::Sum { sources.len() as f64 * T::EPSILON } else { 0.0 };
-        for done in (0..place.len()).step_by(BLOCK * width) {
-            let (start, bytes) = (place.start + done, (place.len() - done).min(BLOCK * width));
-            let (first, offset) = (sources[0].0, sources[0].1 + done);
-            let count = (offset % width + bytes).div_ceil(width);
-            fill(&mut expected[..count], first, offset / width);
-            // A copy goes by bytes, since a custom chunk may begin within an element.
-            if sources.len() == 1 {
-                let expected = &cast_slice::<T, u8>(&expected)[offset % width..][..bytes];
-                let mut found =
-                    [Some(output), from_mpi].into_iter().flatten().map(|each| &cast_slice(each)[start..][..bytes]);
-                if let Some(wrong) = found.position(|found: &[u8]| found != expected) {
-                    let whose = ["the output", "MPI's output"][wrong];
-                    return Ok(Some(format!(
-                        "bytes {start} to {} of {whose} are not those of rank {first}",
-                        start + bytes
-                    )));
+/// A rank's output, to be held against the direct result, and against MPI's if there is one.
+pub struct Check<'a, T> {
+    pub reduction: Reduction,
+    pub output: &'a [T],
+    pub from_mpi: Option<&'a [T]>,
+}
+
+impl<T: Element> Check<'_, T> {
+    /// Describes the first thing wrong. Ranks with equal outputs may split the work: this is `part` of `parts`.
+    pub fn first_mismatch(
+        &self,
+        plan: &Plan,
+        rank: Rank,
+        (part, parts): (usize, usize),
+    ) -> Result<Option<String>, RunError> {
+        let step = BLOCK * size_of::<T>();
+        let found = claims::<T>(plan, rank)?.iter().find_map(|Claim { output, sources }| {
+            (part * step..output.len()).step_by(parts * step).find_map(|done| {
+                let block = output.start + done..output.end.min(output.start + done + step);
+                match sources[..] {
+                    [(source, offset)] => self.copied(block, source, offset + done),
+                    _ => self.reduced(block, sources, done),
                 }
-                continue;
-            }
-            sizes.iter_mut().zip(&expected[..count]).for_each(|(size, value)| *size = value.to_f64().abs());
-            for &(source, offset) in &sources[1..] {
-                fill(&mut term[..count], source, (offset + done) / width);
-                reduction.apply(&mut expected[..count], &term[..count]);
-                if slack > 0.0 {
-                    sizes.iter_mut().zip(&term[..count]).for_each(|(size, value)| *size += value.to_f64().abs());
-                }
-            }
-            let range = start / width..start / width + count;
-            for (whose, wanted) in
-                [("the direct result", Some(&expected[..count])), ("MPI's", from_mpi.map(|all| &all[range.clone()]))]
-            {
-                let mut pairs = range.clone().zip(wanted.unwrap_or_default()).zip(&sizes);
-                if let Some(((index, wanted), _)) =
-                    pairs.find(|&((index, &wanted), size)| !is_close(output[index], wanted, slack * size))
-                {
-                    return Ok(Some(format!("element {index} is {}, but {whose} is {wanted}", output[index])));
-                }
+            })
+        });
+        Ok(found)
+    }
+
+    /// It goes by bytes, since a custom chunk may begin within an element.
+    fn copied(&self, block: Range<usize>, source: Rank, offset: usize) -> Option<String> {
+        let (width, skipped) = (size_of::<T>(), offset % size_of::<T>());
+        let mut covering = vec![T::zeroed(); (skipped + block.len()).div_ceil(width)];
+        fill(&mut covering, source, offset / width);
+        let expected = &cast_slice::<T, u8>(&covering)[skipped..][..block.len()];
+        let is_wrong = |found: &[T]| &cast_slice::<T, u8>(found)[block.clone()] != expected;
+        let outputs = [("the output", Some(self.output)), ("MPI's output", self.from_mpi)];
+        let (whose, _) = outputs.into_iter().find(|(_, found)| found.is_some_and(is_wrong))?;
+        Some(format!("bytes {} to {} of {whose} are not those of rank {source}", block.start, block.end))
+    }
+
+    /// Two float sums of n terms in different orders differ by less than n * epsilon * (the sum of the terms' sizes).
+    /// Everything else must be exact.
+    fn reduced(&self, block: Range<usize>, sources: &[(Rank, usize)], done: usize) -> Option<String> {
+        let block = block.start / size_of::<T>()..block.end / size_of::<T>();
+        let slack = if self.reduction == Reduction::Sum { sources.len() as f64 * T::EPSILON } else { 0.0 };
+        let (mut expected, mut term) = (Vec::new(), vec![T::zeroed(); block.len()]);
+        let mut tolerances = vec![0.0; block.len()];
+        for &(source, offset) in sources {
+            fill(&mut term, source, (offset + done) / size_of::<T>());
+            tolerances.iter_mut().zip(&term).for_each(|(sum, value)| *sum += slack * value.to_f64().abs());
+            if expected.is_empty() {
+                expected.clone_from(&term);
+            } else {
+                self.reduction.apply(&mut expected, &term);
             }
         }
+        let from_mpi = self.from_mpi.map_or(&[][..], |all| &all[block.clone()]);
+        [("the direct result", &expected[..]), ("MPI's", from_mpi)].into_iter().find_map(|(whose, wanted)| {
+            let mut all = block.clone().zip(wanted).zip(&tolerances);
+            let ((index, wanted), _) =
+                all.find(|&((index, &wanted), &most)| !is_close(self.output[index], wanted, most))?;
+            Some(format!("element {index} is {}, but {whose} is {wanted}", self.output[index]))
+        })
     }
-    Ok(None)
 }
 
 fn is_close<T: Number>(a: T, b: T, tolerance: f64) -> bool {

@@ -1,7 +1,9 @@
 //! Runs a plan on made-up data, checks it and times it.
 
 use super::element::with_element;
-use super::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError, exchange, sample, zeroed};
+use super::sample::{self, Check};
+use super::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError, exchange, zeroed};
+use crate::collective::Kind;
 use crate::memory;
 use crate::units::Bytes;
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -118,18 +120,45 @@ impl Trial {
             }
         }
 
-        let from_rival = rival.is_some().then_some(&rival_output[..]);
-        let mismatch = sample::first_mismatch(plan, rank, self.reduction, &output, from_rival)?.or_else(|| {
-            (checksum(&output) != first).then(|| "the first and the last run gave different bits".to_owned())
-        });
-        let (mismatches, checksums): (Vec<_>, Vec<u64>) = communicator.share(&(mismatch, first))?.into_iter().unzip();
+        let from_mpi = rival.is_some().then_some(&rival_output[..]);
+        let checksums = communicator.share(&[first, checksum(&output), checksum(&rival_output)])?;
+        let check = Check { reduction: self.reduction, output: &output, from_mpi };
         Ok(Outcome {
-            mismatches: (0..).zip(mismatches).filter_map(|(rank, how)| Some((Rank(rank), how?))).collect(),
-            checksum: XxHash64::oneshot(0, cast_slice(&checksums)),
+            mismatches: mismatches(communicator, plan, &check, &checksums)?,
+            checksum: XxHash64::oneshot(
+                0,
+                &checksums.iter().flat_map(|sums| sums[0].to_le_bytes()).collect::<Vec<_>>(),
+            ),
             times: Times::new(times),
             rival_times: rival.map(|_| Times::new(rival_times)),
         })
     }
+}
+
+/// `checksums` are by rank: of the first run's output, of the last run's, and of the rival's.
+fn mismatches<T: Element>(
+    communicator: &mut Communicator,
+    plan: &Plan,
+    check: &Check<'_, T>,
+    checksums: &[[u64; 3]],
+) -> Result<Vec<(Rank, String)>, RunError> {
+    // Each element of an all-reduce costs a term per rank, so the ranks that hold the same bits split the check.
+    let job = &plan.layout.job;
+    let members = if job.kind == Kind::AllReduce && job.groups.len() == 1 { job.ranks() } else { 0 };
+    let twins = |rank: usize| {
+        let candidates = if rank < members { 0..members } else { rank..rank + 1 };
+        candidates.filter(move |&other| checksums[other] == checksums[rank])
+    };
+    let own = communicator.rank();
+    let share = (twins(own.index()).filter(|&twin| twin < own.index()).count(), twins(own.index()).count());
+    let found = communicator.share(&check.first_mismatch(plan, own, share)?)?;
+    let verdict = |rank: usize| {
+        let unsteady = || "the first and the last run gave different bits".to_owned();
+        let how = twins(rank).find_map(|twin| found[twin].clone());
+        Some((Rank(rank as u32), how.or_else(|| (checksums[rank][0] != checksums[rank][1]).then(unsteady))?))
+    };
+    let all_right = found.iter().all(Option::is_none) && checksums.iter().all(|sums| sums[0] == sums[1]);
+    Ok(if all_right { Vec::new() } else { (0..found.len()).filter_map(verdict).collect() })
 }
 
 /// From a barrier to the end of the slowest rank.

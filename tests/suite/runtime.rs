@@ -196,8 +196,9 @@ proptest! {
 
 #[test]
 fn a_trial_notices_one_wrong_element() {
-    for (kind, said) in [(Kind::AllReduce, "element 3 is"), (Kind::AllGather, "bytes 0 to 32 of MPI's output")] {
-        let plan = plan(&line(1 + u32::from(kind == Kind::AllReduce)), &Collective::new(kind, Bytes(32)));
+    for (kind, said) in [(Kind::AllReduce, "element 3000 is"), (Kind::AllGather, "bytes 8192 to 16384 of MPI's output")]
+    {
+        let plan = plan(&line(1 + u32::from(kind == Kind::AllReduce)), &Collective::new(kind, Bytes(32_000)));
         let (trial, second_id) =
             (Trial { element: ElementType::F32, reduction: Reduction::Sum, iterations: 1 }, new_id());
         let outcomes = local::on_threads(&new_id(), plan.ranks(), LONG, |communicator| {
@@ -205,7 +206,7 @@ fn a_trial_notices_one_wrong_element() {
             let mut nearly_right = |input: &[u8], output: &mut [u8]| {
                 let output: &mut [f32] = bytemuck::cast_slice_mut(output);
                 second.run(&plan, bytemuck::cast_slice(input), output, Reduction::Sum).unwrap();
-                output[3] += 1e-5;
+                output[3000] += 1e-5;
             };
             trial.run(communicator, &plan, Some(&mut nearly_right))
         });

@@ -17,6 +17,7 @@ mod root;
 pub use id::UniqueId;
 
 use super::communicator::{Transport, out_of_step};
+use super::error::OUT_OF_DESCRIPTORS;
 use super::exchange::Exchange;
 use super::{Deadline, Rank, RunError};
 use control::Control;
@@ -97,7 +98,7 @@ impl Tcp {
             }
         }
         if knocked && let Err(error) = self.admit() {
-            return Err(self.failed(format!("cannot take a connection: {error}")));
+            return Err(self.failed(RunError::system("take a connection")(error).to_string()));
         }
         Ok(())
     }
@@ -159,6 +160,9 @@ impl Tcp {
     }
 
     fn unreachable(&mut self, to: Rank, error: io::Error) -> RunError {
+        if error.raw_os_error() == Some(OUT_OF_DESCRIPTORS) {
+            return self.failed(RunError::system("open a connection")(error).to_string());
+        }
         let (from, address) = (self.rank, self.table[to.index()]);
         self.control.verdict(RunError::Unreachable { from, to, address, cause: error.to_string() })
     }
