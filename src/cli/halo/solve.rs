@@ -114,11 +114,7 @@ fn solve_rank<T: Real + Element>(
 impl Outcome {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (steps, ranks) = (count(self.steps, "Jacobi step"), count(self.run_ranks, "rank"));
-        field(
-            out,
-            "Poisson run",
-            format_args!("{steps} on {ranks}; the last changed cells by {:.3e}", self.last_change),
-        )?;
+        field(out, "Poisson run", format_args!("{steps} on {ranks}; RMS change {:.3e} in the last", self.last_change))?;
         field(out, "Measured step", format_args!("{:.3} us, on CPUs", self.measured_step_us))?;
         match self.check() {
             Ok(()) => {

@@ -188,6 +188,7 @@ fn edges(own: Block, interior: Block) -> [Block; 4] {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::halo::{Exchange, Partition};
 
     fn solved(corners: bool, periodic: &str, steps: u32) -> Field<f64> {
         let stencil = Stencil::new("9x7".parse().unwrap(), 1, corners, Bytes(8), periodic.parse().unwrap()).unwrap();
@@ -207,6 +208,16 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_border_that_never_arrives_shows_in_one_step() {
+        let stencil = Stencil::new("9x8".parse().unwrap(), 2, false, Bytes(8), "none".parse().unwrap()).unwrap();
+        let partition = Partition::even(&stencil, "1x2".parse().unwrap()).unwrap();
+        let layout = Layout { exchange: Exchange::new(&stencil, &partition), partition, loads: Vec::new() };
+        let poisson = Poisson::new(stencil, 1).unwrap();
+        let (part, _) = poisson.part::<f64, ()>(&layout, 0, |_, _| Ok(())).unwrap();
+        assert_eq!(part.differences(&poisson.serial().field), 2 * 9);
     }
 
     #[test]
