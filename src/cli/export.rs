@@ -4,7 +4,7 @@ use super::export_msccl::{self, MscclArgs};
 use super::inputs::protect_input;
 use super::output::{self, count};
 use super::output_file::OutputFile;
-use super::verify::ScheduleArg;
+use super::schedule_arg::ScheduleArg;
 use anyhow::{Context, ensure};
 use std::path::{Path, PathBuf};
 use tacos::collective::ChunkId;

@@ -16,6 +16,7 @@ mod place;
 mod progress;
 mod results;
 mod run;
+mod schedule_arg;
 mod schedule_table;
 mod search;
 mod sim;

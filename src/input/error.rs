@@ -6,8 +6,25 @@ use std::fmt;
 /// A range of bytes in [`Source::text`].
 pub type Span = std::ops::Range<usize>;
 
-/// How many characters of a line are quoted on each side of the place.
-const CONTEXT: usize = 70;
+/// A line and a column, both counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    line: usize,
+    column: usize,
+}
+
+impl Position {
+    pub const START: Self = Self { line: 1, column: 1 };
+
+    /// Where `text` ends, if it starts here.
+    pub fn after(self, text: &str) -> Self {
+        let line = self.line + memchr::memchr_iter(b'\n', text.as_bytes()).count();
+        match memchr::memrchr(b'\n', text.as_bytes()) {
+            Some(last) => Self { line, column: text[last..].chars().count() },
+            None => Self { line, column: self.column + text.chars().count() },
+        }
+    }
+}
 
 /// Bad input: the file, the place if there is one, and a message with the cause and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,8 +36,7 @@ pub struct InputError {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Place {
-    line: usize,
-    column: usize,
+    position: Position,
     excerpt: String,
     underline: String,
 }
@@ -38,14 +54,19 @@ impl InputError {
 
     /// The line, counted from 1.
     pub fn line(&self) -> Option<usize> {
-        self.place.as_ref().map(|place| place.line)
+        self.place.as_ref().map(|place| place.position.line)
+    }
+
+    /// The same error, for one found in an extract of the input.
+    pub fn moved_to(self, position: Position) -> Self {
+        Self { place: self.place.map(|place| Box::new(Place { position, ..*place })), ..self }
     }
 }
 
 impl fmt::Display for InputError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (name, message) = (&self.name, printable(self.message.chars()));
-        let Some(Place { line, column, excerpt, underline }) = self.place.as_deref() else {
+        let Some(Place { position: Position { line, column }, excerpt, underline }) = self.place.as_deref() else {
             return write!(f, "{name}: {message}");
         };
         let gutter = " ".repeat(line.to_string().len());
@@ -64,6 +85,9 @@ impl fmt::Display for Note {
 }
 
 impl Source {
+    /// How many characters of a line an error quotes on each side of the place.
+    pub const CONTEXT: usize = 70;
+
     /// An error about the whole input.
     pub fn error(&self, message: impl fmt::Display) -> InputError {
         InputError::new(&self.name, message)
@@ -76,7 +100,7 @@ impl Source {
 
     /// A note that names the line of `span`.
     pub fn note_at(&self, span: Span, message: impl fmt::Display) -> Note {
-        Note(format!("{}:{}: {message}", self.name, self.place(span).line))
+        Note(format!("{}:{}: {message}", self.name, self.place(span).position.line))
     }
 
     /// The line that holds the byte at `offset`, cut in two there.
@@ -93,13 +117,13 @@ impl Source {
         let offset = span.start.min(self.text.trim_end().len());
         let line = self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
         let column = before.chars().count();
-        let skipped = column.saturating_sub(CONTEXT);
+        let skipped = column.saturating_sub(Self::CONTEXT);
         let dots = |cut| if cut { "..." } else { "" };
         let head = dots(skipped > 0).to_owned() + &printable(before.chars().skip(skipped));
-        let tail = printable(after.chars().take(CONTEXT)) + dots(after.chars().nth(CONTEXT).is_some());
-        let width = after.char_indices().take(CONTEXT).take_while(|&(index, _)| index < span.len()).count();
+        let tail = printable(after.chars().take(Self::CONTEXT)) + dots(after.chars().nth(Self::CONTEXT).is_some());
+        let width = after.char_indices().take(Self::CONTEXT).take_while(|&(index, _)| index < span.len()).count();
         let underline = " ".repeat(head.chars().count()) + &"^".repeat(width.max(1));
-        Place { line, column: column + 1, excerpt: head + &tail, underline }
+        Place { position: Position { line, column: column + 1 }, excerpt: head + &tail, underline }
     }
 }
 

@@ -107,6 +107,27 @@ impl Transfers {
         self.heads.is_empty()
     }
 
+    /// The memory that its entries take.
+    pub fn memory(&self) -> Bytes {
+        Bytes((size_of_val(&*self.heads) + size_of_val(&*self.chunks) + size_of_val(&*self.hops)) as u64)
+    }
+
+    /// How many more entries each array takes without growing, and within [`Self::LIMIT`].
+    #[inline]
+    pub fn room(&self) -> usize {
+        fn of<T>(array: &Vec<T>) -> usize {
+            array.capacity().min(Transfers::LIMIT) - array.len()
+        }
+        of(&self.heads).min(of(&self.chunks)).min(of(&self.hops))
+    }
+
+    /// Makes room in each array for one in `parts` of its length, and for `entries` at least.
+    pub fn grow(&mut self, parts: usize, entries: usize) {
+        self.heads.reserve_exact(entries.max(self.heads.len() / parts));
+        self.chunks.reserve_exact(entries.max(self.chunks.len() / parts));
+        self.hops.reserve_exact(entries.max(self.hops.len() / parts));
+    }
+
     pub fn clear(&mut self) {
         self.heads.clear();
         self.chunks.clear();

@@ -9,10 +9,12 @@
 //! - its time is its last arrival.
 
 mod demands;
+mod footprint;
 mod links;
 mod values;
 mod violation;
 
+pub use footprint::check_memory;
 pub use violation::Violation;
 
 use crate::calendar::Calendar;

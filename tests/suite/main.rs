@@ -28,6 +28,7 @@ mod run;
 mod run_confined;
 mod runtime;
 mod schedule_file;
+mod schedule_stream;
 mod textbook;
 mod topology;
 

@@ -53,14 +53,26 @@ impl<'a> Piece<'a> {
         deserializer.end().map(|()| value)
     }
 
-    /// Turns an error of [`Self::parse_with`] into a fault.
-    pub fn explain(self, error: &serde_json::Error, what: impl Display) -> Fault {
+    /// The length of the value that the piece starts with, or how far in its syntax breaks.
+    pub fn first_value(self) -> Result<usize, usize> {
+        let value = <&RawValue>::deserialize(&mut serde_json::Deserializer::from_str(self.text));
+        value.map(|value| value.get().len()).map_err(|error| self.locate(&error) - self.offset)
+    }
+
+    /// The offset of an error of [`Self::parse_with`].
+    pub fn locate(self, error: &serde_json::Error) -> usize {
         let lines_before = self.text.split_inclusive('\n').take(error.line().saturating_sub(1));
         let mut at =
             (lines_before.map(str::len).sum::<usize>() + error.column().saturating_sub(1)).min(self.text.len());
         while !self.text.is_char_boundary(at) {
             at -= 1;
         }
+        self.offset + at
+    }
+
+    /// Turns an error of [`Self::parse_with`] into a fault.
+    pub fn explain(self, error: &serde_json::Error, what: impl Display) -> Fault {
+        let mut at = self.locate(error) - self.offset;
         let full = error.to_string();
         let cause = full.rsplit_once(" at line ").map_or(&*full, |(cause, _)| cause);
         let message = if error.is_eof() || (cause == "invalid number" && at + 1 >= self.text.trim_end().len()) {

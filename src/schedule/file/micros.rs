@@ -5,8 +5,8 @@ use serde::de::{Deserialize, Deserializer, Error};
 use serde_json::value::RawValue;
 use std::fmt;
 
-const PLACES: usize = 6;
-const PICOS_PER_MICRO: u64 = 1_000_000;
+pub(super) const PLACES: usize = 6;
+pub(super) const PICOS_PER_MICRO: u64 = 1_000_000;
 
 /// A time as the schedule file spells it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -2,7 +2,10 @@
 
 mod json;
 mod micros;
+mod outline;
+mod plain;
 mod read;
+mod scan;
 mod transfers;
 mod whole;
 mod write;

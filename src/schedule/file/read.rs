@@ -1,10 +1,13 @@
 //! Reads a schedule file. It checks that every id exists; whether the schedule works is the verifier's question.
 
 use super::json::{Fault, Piece};
+use super::outline::too_large;
+use super::scan::scan;
+use super::transfers::Counts;
 use super::whole::Whole;
 use super::{FORMAT, Micros, VERSION, transfers};
 use crate::collective::{Chunk, Collective, Job, JobError, Kind, Layout, Party};
-use crate::input::{InputError, Source, names};
+use crate::input::{InputError, Stream, names};
 use crate::memory;
 use crate::schedule::{Body, Schedule};
 use crate::topology::{Link, LinkModel, NodeId, Topology, TopologyError};
@@ -13,13 +16,10 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
-/// The text, the transfers and the verifier's tables together take up to this many times the file's size.
-const MEMORY_PER_BYTE: u64 = 3;
-/// The length of a pipe is not known beforehand.
-const PIPE_LIMIT: u64 = 2 << 30;
+/// The links and the chunks, while they are parsed, take up to this many times their text.
+const MEMORY_PER_BYTE: u64 = 5;
 
 const NO_SCHEDULE: &str = "this is not a schedule file";
 
@@ -99,21 +99,23 @@ struct ChunkEntry {
     destination_offset_bytes: Whole<u64>,
 }
 
-/// Reads a schedule file, or standard input for `-`.
-pub fn read(path: impl AsRef<Path>) -> Result<Schedule, InputError> {
-    let path = path.as_ref();
-    let length = path.metadata().map_or(0, |file| file.len());
-    let needed = Bytes(length) * MEMORY_PER_BYTE;
-    memory::check(needed).map_err(|limit| {
-        let cause = format!("reading it takes about {needed} of memory, but there is {limit}");
-        InputError::new(path.display().to_string(), format!("{cause}; use a larger machine, or fewer chunks"))
-    })?;
-    let source = Source::read_up_to(path, length.max(PIPE_LIMIT))?;
-    parse(&source.text).map_err(|fault| source.error_at(fault.offset..fault.offset, fault.message))
+/// Reads a schedule file without holding its text. The transfers keep the file's order.
+pub fn read(stream: Stream<'_>) -> Result<Schedule, InputError> {
+    let (outline, list) = scan(stream)?;
+    let source = &outline.source;
+    memory::check_more(Bytes(source.text.len() as u64) * MEMORY_PER_BYTE)
+        .map_err(|shortage| too_large(&source.name, shortage))?;
+    let schedule =
+        parse_outline(&source.text, |offset| outline.omitted(offset)).map_err(|fault| outline.error(fault))?;
+    Ok(Schedule { body: list.map_or(schedule.body, Body::Listed), ..schedule })
 }
 
-/// Reads a schedule from the text of a file. The transfers keep the file's order.
+/// As [`read`], for a text that is in memory.
 pub fn parse(text: &str) -> Result<Schedule, Fault> {
+    parse_outline(text, |_| 0)
+}
+
+fn parse_outline(text: &str, omitted: impl Fn(usize) -> usize) -> Result<Schedule, Fault> {
     let file = Piece::whole(text);
     if text.trim_start().is_empty() {
         return Err(file.fault("the file is empty; write a schedule with `tacos synth -o`"));
@@ -128,7 +130,8 @@ pub fn parse(text: &str) -> Result<Schedule, Fault> {
     let document = document?;
     let topology = read_topology(file.part(document.topology))?;
     let layout = read_layout(file.part(document.collective), &topology)?;
-    let list = transfers::read(file.part(document.transfers), topology.links().len(), layout.chunks.len())?;
+    let counts = Counts { links: topology.links().len(), chunks: layout.chunks.len() };
+    let list = transfers::read(file.part(document.transfers), counts, omitted)?;
     let (topology, layout) = (Arc::new(topology), Arc::new(layout));
     Ok(Schedule { topology, layout, body: Body::Listed(list), time: document.time_us.0 })
 }

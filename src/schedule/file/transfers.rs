@@ -1,4 +1,4 @@
-//! Parses the `transfers` list straight into flat arrays.
+//! Parses transfers in every spelling that JSON allows, and says what is wrong with them.
 
 use super::Micros;
 use super::json::{Fault, Piece};
@@ -13,12 +13,49 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-/// Reads the list in the file's order, given how many links and chunks there are.
-pub(super) fn read(list: Piece<'_>, link_count: usize, chunk_count: usize) -> Result<Transfers, Fault> {
-    let mut reader = Reader { link_count, chunk_count, ..Reader::default() };
+pub(super) const TOO_LONG: &str = "the schedule is too long to hold in memory; use fewer chunks";
+
+/// How many links and chunks there are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Counts {
+    pub links: usize,
+    pub chunks: usize,
+}
+
+impl Counts {
+    pub const NONE: Self = Self { links: 0, chunks: 0 };
+    const ANY: Self = Self { links: usize::MAX, chunks: usize::MAX };
+}
+
+/// The transfer at hand. Its memory serves every transfer.
+pub(super) struct Entry {
+    pub op: Op,
+    pub chunks: Vec<ChunkId>,
+    pub hops: Vec<Hop>,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self { op: Op::Copy, chunks: Vec::new(), hops: Vec::new() }
+    }
+}
+
+impl Entry {
+    /// Becomes the transfer in `text`. Returns whether that is one, whatever ids it names.
+    pub fn parse(&mut self, text: &str) -> bool {
+        Piece::whole(text).parse_with(EntryReader(self, Counts::ANY)).is_ok()
+    }
+}
+
+/// Reads the list in the file's order. `omitted` tells how many transfers the text lacks before an offset.
+pub(super) fn read(list: Piece<'_>, counts: Counts, omitted: impl Fn(usize) -> usize) -> Result<Transfers, Fault> {
+    let mut reader = Reader { counts, in_list: false, done: Transfers::default() };
     match list.parse_with(&mut reader) {
         Ok(()) => Ok(reader.done),
-        Err(error) if reader.in_list => Err(list.explain(&error, format_args!("transfer {}", reader.done.len()))),
+        Err(error) if reader.in_list => {
+            let number = reader.done.len() + omitted(list.locate(&error));
+            Err(list.explain(&error, format_args!("transfer {number}")))
+        }
         Err(error) => Err(list.explain(&error, "transfers")),
     }
 }
@@ -41,16 +78,10 @@ struct HopEntry {
     start_us: Micros,
 }
 
-#[derive(Default)]
 struct Reader {
-    link_count: usize,
-    chunk_count: usize,
+    counts: Counts,
     in_list: bool,
     done: Transfers,
-    chunk_entries: usize,
-    // The lists of the transfer at hand; their memory serves every transfer.
-    chunks: Vec<ChunkId>,
-    hops: Vec<Hop>,
 }
 
 /// Makes a visitor its own seed.
@@ -77,19 +108,25 @@ impl<'de> Visitor<'de> for &mut Reader {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
         self.in_list = true;
-        while list.next_element_seed(Entry(self))?.is_some() {}
+        let (mut entry, mut chunk_entries) = (Entry::default(), 0);
+        while list.next_element_seed(EntryReader(&mut entry, self.counts))?.is_some() {
+            chunk_entries += entry.chunks.len();
+            if chunk_entries.max(self.done.hops().len() + entry.hops.len()) > Transfers::LIMIT {
+                return Err(Error::custom(TOO_LONG));
+            }
+            self.done.push(entry.op, &entry.chunks, &entry.hops);
+        }
         Ok(())
     }
 }
 
-/// Reads one transfer.
-struct Entry<'a>(&'a mut Reader);
+struct EntryReader<'a>(&'a mut Entry, Counts);
 
-impl<'de> DeserializeSeed<'de> for Entry<'_> {
+impl<'de> DeserializeSeed<'de> for EntryReader<'_> {
     seed!(deserialize_map);
 }
 
-impl<'de> Visitor<'de> for Entry<'_> {
+impl<'de> Visitor<'de> for EntryReader<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -97,18 +134,18 @@ impl<'de> Visitor<'de> for Entry<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        let Reader { link_count, chunk_count, done, chunk_entries, chunks, hops, .. } = self.0;
+        let Self(Entry { op: found_op, chunks, hops }, counts) = self;
         chunks.clear();
         hops.clear();
         let mut op = None;
         while let Some(key) = map.next_key()? {
             match key {
                 Key::Chunks if chunks.is_empty() => map.next_value_seed(Each::new("chunk", |Whole(id)| {
-                    check_id("chunk", id, *chunk_count).map(|()| chunks.push(ChunkId(id)))
+                    check_id("chunk", id, counts.chunks).map(|()| chunks.push(ChunkId(id)))
                 }))?,
                 Key::Hops if hops.is_empty() => {
                     map.next_value_seed(Each::new("hop", |HopEntry { link: Whole(link), start_us }| {
-                        check_id("link", link, *link_count)
+                        check_id("link", link, counts.links)
                             .map(|()| hops.push(Hop { link: LinkId(link), start: start_us.0 }))
                     }))?
                 }
@@ -118,15 +155,10 @@ impl<'de> Visitor<'de> for Entry<'_> {
                 Key::Op => return Err(Error::duplicate_field("op")),
             }
         }
-        let op = op.ok_or_else(|| Error::missing_field("op"))?;
+        *found_op = op.ok_or_else(|| Error::missing_field("op"))?;
         if chunks.is_empty() || hops.is_empty() {
             return Err(Error::missing_field(if chunks.is_empty() { "chunks" } else { "hops" }));
         }
-        *chunk_entries += chunks.len();
-        if (*chunk_entries).max(done.hops().len() + hops.len()) > Transfers::LIMIT {
-            return Err(Error::custom("the schedule is too long to hold in memory; use fewer chunks"));
-        }
-        done.push(op, chunks, hops);
         Ok(())
     }
 }

@@ -1,0 +1,67 @@
+//! The SCHEDULE argument that several commands share.
+
+use super::{CheckFailed, output};
+use anyhow::anyhow;
+use std::fmt::Display;
+use std::path::PathBuf;
+use tacos::input::{Source, Stream};
+use tacos::schedule::{Schedule, file};
+use tacos::verify::{self, Violation};
+
+const XML_LIMIT: u64 = 512 << 20;
+
+/// What a SCHEDULE argument turned out to hold.
+pub enum Content {
+    Schedule(Schedule),
+    Xml(Source),
+}
+
+#[derive(clap::Args)]
+pub struct ScheduleArg {
+    /// A schedule file, as `tacos synth -o` writes it, or `-` for standard input
+    #[arg(value_name = "SCHEDULE")]
+    path: PathBuf,
+}
+
+impl ScheduleArg {
+    pub fn is_stdin(&self) -> bool {
+        self.path == *"-"
+    }
+
+    pub fn name(&self) -> String {
+        if self.is_stdin() { "<stdin>".to_owned() } else { self.path.display().to_string() }
+    }
+
+    /// Reads the schedule, and fails with exit status 1 if it breaks the model.
+    pub fn load_verified(&self) -> anyhow::Result<Schedule> {
+        self.verified(file::read(Stream::open(&self.path)?)?)
+    }
+
+    pub fn verified(&self, schedule: Schedule) -> anyhow::Result<Schedule> {
+        self.verdict(&schedule)?.map_err(|violation| self.invalid(violation))?;
+        Ok(schedule)
+    }
+
+    /// What the verifier says, if there is memory for it.
+    pub fn verdict(&self, schedule: &Schedule) -> anyhow::Result<Result<(), Violation>> {
+        verify::check_memory(schedule).map_err(|shortage| anyhow!("{}: verifying it takes {shortage}", self.name()))?;
+        Ok(verify::verify(schedule))
+    }
+
+    /// Reads a schedule or XML, whichever the first character shows.
+    pub fn read(&self) -> anyhow::Result<Content> {
+        let stream = Stream::open(&self.path)?;
+        let head = stream.head();
+        if head.iter().find(|byte| byte.is_ascii_graphic()) != Some(&b'<') {
+            return Ok(Content::Schedule(file::read(stream)?));
+        }
+        if !head[0].is_ascii() || head.contains(&0) {
+            output::note("the runtime reads neither a byte order mark nor UTF-16; save the file as plain UTF-8");
+        }
+        Ok(Content::Xml(stream.into_source(XML_LIMIT)?))
+    }
+
+    pub fn invalid(&self, violation: impl Display) -> CheckFailed {
+        CheckFailed(format!("{} is not a valid schedule: {violation}", self.name()))
+    }
+}
