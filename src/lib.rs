@@ -19,9 +19,30 @@
 //! tacos::verify(&solution.schedule)?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! The files of the command line work here too, and [`runtime`] executes a schedule on real buffers.
+//!
+//! ```
+//! use tacos::{Collective, Effort, Options, Schedule, Topology};
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("schedule.json");
+//!
+//! let (mesh, _notes) = Topology::read("topologies/mesh-4x3.toml")?;
+//! let collective = Collective::read("collectives/all-gather-12mib.toml")?;
+//! let mut options = Options::default();
+//! options.effort = Effort::Quick;
+//! let solution = tacos::synthesize(&mesh, &collective, &options)?;
+//! solution.schedule.write(std::fs::File::create(&path)?)?;
+//!
+//! let schedule = Schedule::read(&path)?;
+//! tacos::verify(&schedule)?;
+//! assert_eq!(tacos::simulate(&schedule)?.time(), solution.report.time);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 mod buckets;
 mod calendar;
+mod files;
 mod memory;
 mod prefetch;
 
@@ -46,6 +67,8 @@ pub mod import;
 #[doc(hidden)]
 pub mod input;
 #[doc(hidden)]
+pub mod parallel;
+#[doc(hidden)]
 pub mod place;
 #[doc(hidden)]
 pub mod report;
@@ -67,6 +90,7 @@ pub use {
     baseline::{Algorithm, Mismatch},
     bound::Bound,
     collective::{Chunking, Collective, JobError, Kind},
+    input::{InputError, Note},
     report::Report,
     schedule::Schedule,
     sim::{SimError, simulate},

@@ -3,6 +3,7 @@
 
 use super::Sweep;
 use crate::collective::{Collective, Kind};
+use crate::parallel::in_parallel;
 use crate::schedule::Schedule;
 use crate::sim::{SimError, simulate_on};
 use crate::synth::{Effort, Options, SynthError, synthesize};
@@ -65,7 +66,12 @@ struct Model<'a> {
 }
 
 /// Fits `topology` to the sweeps that its links can explain. `None` if there is no such sweep.
-pub fn fit(topology: &Topology, sweeps: &[Sweep], seed: u64) -> Result<Option<Fit>, SynthError> {
+pub fn fit(
+    topology: &Topology,
+    sweeps: &[Sweep],
+    seed: u64,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Option<Fit>, SynthError> {
     let model = Model::new(topology, samples(sweeps));
     if model.samples.is_empty() {
         return Ok(None);
@@ -73,11 +79,12 @@ pub fn fit(topology: &Topology, sweeps: &[Sweep], seed: u64) -> Result<Option<Fi
     let options = Options { seed, effort: Effort::Quick, algorithm: None };
     let mut values: Vec<_> = model.unknowns.iter().map(|unknown| unknown.given).collect();
     let mut replayed: Vec<f64> = Vec::new();
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS {
         let fabric = model.fabric(&values);
-        let found =
-            model.samples.par_iter().map(|sample| Ok(synthesize(&fabric, &sample.collective, &options)?.schedule));
-        let schedules = found.collect::<Result<Vec<_>, SynthError>>()?;
+        let schedules =
+            in_parallel(&model.samples, &|done| progress((round as f64 + done) / ROUNDS as f64), |sample| {
+                synthesize(&fabric, &sample.collective, &options).map(|solution| solution.schedule)
+            })?;
         let times: Vec<_> = schedules.iter().map(|schedule| schedule.time().micros()).collect();
         let settled = !replayed.is_empty() && times.iter().zip(&replayed).all(|(a, b)| (a / b - 1.0).abs() < SETTLED);
         (values, replayed) = model.descend(&schedules, values, times)?;

@@ -9,12 +9,11 @@ pub use fit::{ClassFit, Fit, fit};
 pub use row::Row;
 pub use sweep::{Excess, LARGE, Sweep};
 
+use crate::parallel::in_parallel;
 use crate::synth::{Options, SynthError, synthesize};
 use crate::topology::Topology;
 use crate::units::Picos;
-use rayon::prelude::*;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 /// The simulated time of a synthesized schedule for each row of each sweep.
 pub fn predict(
@@ -26,12 +25,8 @@ pub fn predict(
     let key = |sweep: &Sweep, row: &Row| (sweep.kind.name(), row.size, row.root);
     let rows = sweeps.iter().flat_map(|sweep| sweep.rows.iter().map(move |row| (sweep, row)));
     let distinct: BTreeMap<_, _> = rows.map(|(sweep, row)| (key(sweep, row), sweep.collective(row))).collect();
-    let done = AtomicUsize::new(0);
-    let times = distinct.par_iter().map(|(&key, collective)| {
-        let time = synthesize(topology, collective, options)?.report.time;
-        progress((done.fetch_add(1, Ordering::Relaxed) + 1) as f64 / distinct.len() as f64);
-        Ok((key, time))
-    });
-    let times = times.collect::<Result<BTreeMap<_, _>, SynthError>>()?;
+    let time =
+        |&(&key, collective): &(_, _)| synthesize(topology, collective, options).map(|found| (key, found.report.time));
+    let times = BTreeMap::from_iter(in_parallel(&Vec::from_iter(&distinct), progress, time)?);
     Ok(sweeps.iter().map(|sweep| sweep.rows.iter().map(|row| times[&key(sweep, row)]).collect()).collect())
 }

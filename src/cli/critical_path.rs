@@ -1,6 +1,7 @@
 //! `tacos sim --critical-path`: the chain of transfers that sets the time, in place of the list of transfers.
 
 use super::output::{self, Format, HEADING, count, printable};
+use super::progress;
 use super::summary::Summary;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -36,7 +37,8 @@ struct Row {
 
 /// Prints the summary and the chain; with `all`, the table leaves out no row.
 pub fn print(summary: &Summary<'_>, format: Format, all: bool) -> anyhow::Result<()> {
-    let (schedule, steps) = (summary.schedule, critical_path(summary.schedule));
+    let schedule = summary.schedule;
+    let steps = progress::with_bar("Tracing", |_| critical_path(schedule));
     let rows = rows(schedule, &steps);
     match format {
         Format::Table => output::print(|out| {

@@ -5,7 +5,9 @@ use super::inputs::protect_input;
 use super::output::{self, count};
 use super::output_file::OutputFile;
 use super::schedule_arg::ScheduleArg;
+use super::progress::{Lines, with_bar};
 use anyhow::{Context, ensure};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use tacos::collective::ChunkId;
 use tacos::export::msccl::Dialect;
@@ -65,8 +67,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Target::Rccl => export_msccl::run(&args.msccl, Dialect::Rccl, &schedule, &file()?),
         Target::Chakra => write_chakra(&schedule, &args.output),
         Target::Html => write_html(&schedule, args.chunk.map(ChunkId), &file()?),
-        Target::Perfetto => file()?.write(|out| perfetto::write(&schedule, out)),
+        Target::Perfetto => write_perfetto(&schedule, &file()?),
     }
+}
+
+fn write_perfetto(schedule: &Schedule, file: &OutputFile) -> anyhow::Result<()> {
+    let (topology, hops) = (schedule.topology(), schedule.transfers().hops().len());
+    let events = (topology.nodes() + topology.links().len() + hops) as u64;
+    file.write_with_bar(|out, done| {
+        let mut out = BufWriter::new(Lines::new(out, events, done));
+        perfetto::write(schedule, &mut out).and_then(|()| out.flush())
+    })
 }
 
 fn write_html(schedule: &Schedule, chunk: Option<ChunkId>, file: &OutputFile) -> anyhow::Result<()> {
@@ -79,15 +90,13 @@ fn write_html(schedule: &Schedule, chunk: Option<ChunkId>, file: &OutputFile) ->
 
 fn write_chakra(schedule: &Schedule, path: &Path) -> anyhow::Result<()> {
     ensure!(path != "-", "chakra needs a file for each rank; give -o a prefix or a folder");
-    let (traces, kind) = (chakra::traces(schedule)?, schedule.layout.job.kind);
+    let (traces, kind) = (with_bar("Exporting", |_| chakra::traces(schedule))?, schedule.layout.job.kind);
     let is_folder = path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
     let prefix = if is_folder { path.join(kind.name()) } else { path.to_owned() };
     let prefix = prefix.to_str().context("ASTRA-sim's system file cannot name this path; give -o one that is UTF-8")?;
     // Every path is checked before the first is written.
     let files = (0..traces.len()).map(|rank| OutputFile::open(Path::new(&format!("{prefix}.{rank}.et"))));
-    for (file, trace) in files.collect::<anyhow::Result<Vec<_>>>()?.iter().zip(&traces) {
-        file.write(|out| out.write_all(trace))?;
-    }
+    OutputFile::write_set(&files.collect::<anyhow::Result<Vec<_>>>()?, &traces)?;
     let (written, size) = (count(traces.len(), "trace"), schedule.layout.job.size);
     output::note(format_args!("wrote {written} for {size}; ASTRA-sim picks its own routes. Its system file needs:"));
     output::print_data(|out| {

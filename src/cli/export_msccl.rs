@@ -74,8 +74,9 @@ impl MscclArgs {
 }
 
 pub fn run(args: &MscclArgs, dialect: Dialect, schedule: &Schedule, file: &OutputFile) -> anyhow::Result<()> {
-    let export = msccl::export(schedule, dialect, &args.settings()).map_err(|misfit| refusal(&misfit, dialect))?;
-    check(&export, dialect, schedule)?;
+    let export = progress::with_bar("Exporting", |_| msccl::export(schedule, dialect, &args.settings()));
+    let export = export.map_err(|misfit| refusal(&misfit, dialect))?;
+    progress::with_bar("Checking", |_| check(&export, dialect, schedule))?;
     file.write(|out| out.write_all(export.xml.as_bytes()))?;
     describe(&export, args, schedule);
     export.caveats.iter().for_each(output::note);

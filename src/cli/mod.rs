@@ -1,15 +1,19 @@
 //! The command line: one file per command, and one per piece that commands share.
 
+mod allocator;
 mod calibrate;
 mod cluster;
 mod compare;
 mod critical_path;
+mod draft;
+mod expansion;
 mod export;
 mod export_msccl;
 mod halo;
 mod import;
 mod inputs;
 mod launch;
+mod manual;
 mod output;
 mod output_file;
 mod place;
@@ -30,10 +34,16 @@ mod xml;
 use clap::{Parser, Subcommand};
 use std::process::ExitCode;
 
-const EXIT_STATUS: &str = "Exit status: 0 done, 1 a check failed, 2 bad input.";
+const EXAMPLES: &str = "\
+Examples:
+  tacos topo
+  tacos synth dgx1 all-reduce --size 1GiB -o schedule.json
+  tacos place --topology 4x4 --version v6e
+
+Exit status: 0 done, 1 a check failed, 2 bad input.";
 
 #[derive(Parser)]
-#[command(version, about, after_help = EXIT_STATUS)]
+#[command(version, about, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -61,6 +71,11 @@ enum Command {
     Place(Box<place::Args>),
     /// Partition a stencil grid and plan its halo exchange
     Halo(Box<halo::Args>),
+    /// Print a script that completes commands and flags in a shell
+    Completions(manual::CompletionsArgs),
+    /// Print the man page
+    #[command(after_help = manual::MAN_EXAMPLES)]
+    Man,
 }
 
 /// A check that failed on good input. It exits with 1, and every other error with 2.
@@ -80,6 +95,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(&args),
         Command::Place(args) => place::run(&args),
         Command::Halo(args) => halo::run(&args),
+        Command::Completions(args) => manual::completions(&args),
+        Command::Man => manual::man(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     output::error(format_args!("{error:#}"));

@@ -1,14 +1,17 @@
 //! Output files, written whole or not at all.
 
+use super::draft::Draft;
 use super::output;
+use super::progress::{self, Done};
 use anyhow::{Context, bail};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
-use tempfile::NamedTempFile;
 
 /// Linux gives up after as many.
 const MAX_SYMLINKS: usize = 40;
+/// Left free beside the drafts of a set.
+const SPARE_DESCRIPTORS: u64 = 64;
 
 /// A path that was found writable. Open it before long work, so that a typo costs no wait.
 pub struct OutputFile {
@@ -41,12 +44,52 @@ impl OutputFile {
     }
 
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+        self.write_with_bar(|out, _| write(out))
+    }
+
+    /// As [`Self::write`], for a writer that reports its progress.
+    pub fn write_with_bar(&self, write: impl FnOnce(&mut dyn Write, Done<'_>) -> io::Result<()>) -> anyhow::Result<()> {
+        let work = |done: Done<'_>| self.draft(true, |out| write(out, done));
+        let draft = match self.target {
+            Target::File(_) => progress::with_bar("Writing", work)?,
+            _ => progress::while_printing("Writing", work)?,
+        };
+        Draft::publish(draft.as_slice()).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+
+    /// Writes files that belong together. None appears until all are complete.
+    pub fn write_set(files: &[Self], contents: &[Vec<u8>]) -> anyhow::Result<()> {
+        let descriptors = rlimit::increase_nofile_limit(u64::MAX).unwrap_or(0);
+        let keep_open = files.len() as u64 + SPARE_DESCRIPTORS <= descriptors;
+        let mut drafts = Vec::new();
+        progress::with_bar("Writing", |done| {
+            files.iter().zip(contents).try_for_each(|(file, bytes)| {
+                done(drafts.len() as f64 / files.len() as f64);
+                file.draft(keep_open, |out| out.write_all(bytes)).map(|draft| drafts.extend(draft))
+            })
+        })?;
+        Draft::publish(&drafts).context("cannot put the files in place")
+    }
+
+    /// A stream gets its data at once, and has no draft.
+    fn draft(
+        &self,
+        keep_open: bool,
+        write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<Option<Draft>> {
         let written = match &self.target {
-            Target::Stdout => return output::print_data(write),
+            Target::Stdout => return output::print_data(write).map(|()| None),
             Target::Stream => {
-                output::unless_closed(File::options().append(true).open(&self.path).and_then(|out| fill(&out, write)))
+                let written = File::options().append(true).open(&self.path).and_then(|out| fill(&out, write));
+                output::unless_closed(written).map(|()| None)
             }
-            Target::File(path) => replace(path, write),
+            Target::File(path) => Draft::new(path, keep_open, |file| {
+                if let Ok(old) = fs::metadata(path) {
+                    file.set_permissions(old.permissions())?;
+                }
+                fill(file, write)
+            })
+            .map(Some),
         };
         written.with_context(|| format!("cannot write {}", self.path.display()))
     }
@@ -87,25 +130,10 @@ fn check(path: PathBuf) -> anyhow::Result<Target> {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(error.into()),
     }
-    if let Err(error) = draft(&path) {
+    if let Err(error) = Draft::new(&path, true, |_| Ok(())) {
         bail!("no file can be made in {} ({}); give another path", folder(&path).display(), error.kind());
     }
     Ok(Target::File(path))
-}
-
-fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-    let draft = draft(path)?;
-    if let Ok(old) = fs::metadata(path) {
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    fill(draft.as_file(), write)?;
-    draft.persist(path)?;
-    Ok(())
-}
-
-/// A temporary file beside `path`. It gets the permissions of any new file, not tempfile's private ones.
-fn draft(path: &Path) -> io::Result<NamedTempFile> {
-    tempfile::Builder::new().prefix(".tacos-").make_in(folder(path), |name| File::create_new(name))
 }
 
 fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
@@ -126,11 +154,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("kept.json");
         fs::write(&path, "old").unwrap();
-        let written = OutputFile::open(&path).unwrap().write(|out| {
-            out.write_all(&[b'x'; 100_000])?;
-            Err(io::ErrorKind::StorageFull.into())
-        });
-        assert!(written.is_err());
+        for keep_open in [true, false] {
+            let written = OutputFile::open(&path).unwrap().draft(keep_open, |out| {
+                out.write_all(&[b'x'; 100_000])?;
+                Err(io::ErrorKind::StorageFull.into())
+            });
+            assert!(written.is_err());
+        }
         assert_eq!(fs::read_to_string(&path).unwrap(), "old");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }

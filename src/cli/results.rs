@@ -1,6 +1,7 @@
 //! Hands over a finished schedule: the file, the report and the verdict on the thresholds.
 
 use super::critical_path;
+use super::expansion::{self, Expansion, ExpansionArgs};
 use super::inputs::protect_input;
 use super::output::{self, Format};
 use super::output_file::OutputFile;
@@ -9,8 +10,7 @@ use super::summary::Summary;
 use super::thresholds::Thresholds;
 use anyhow::ensure;
 use std::path::PathBuf;
-use tacos::schedule::file;
-use tacos::topology::Topology;
+use tacos::{Collective, Options, Topology};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Output")]
@@ -21,6 +21,8 @@ pub struct ResultArgs {
     /// Write the schedule file here; with `-` it replaces the report on standard output
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    limit: ExpansionArgs,
     #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
@@ -74,11 +76,24 @@ impl ResultArgs {
 }
 
 impl Results<'_> {
+    /// Refuses a job whose schedule could not be delivered.
+    pub fn check_job(&self, topology: &Topology, collective: &Collective, options: &Options) -> anyhow::Result<()> {
+        self.args.limit.check_job(self.expansion(), topology, collective, options)
+    }
+
+    fn expansion(&self) -> Option<Expansion> {
+        let ResultArgs { format, table, .. } = self.args;
+        table
+            .expansion(self.file.is_some(), self.listing == Listing::Transfers && (table.all || *format == Format::Csv))
+    }
+
     pub fn deliver(self, summary: &Summary<'_>) -> anyhow::Result<()> {
-        let (ResultArgs { format, table, thresholds, .. }, schedule) = (self.args, summary.schedule);
+        let (ResultArgs { format, limit, table, thresholds, .. }, schedule) = (self.args, summary.schedule);
+        let transfers = summary.report.usage.transfers;
         table.check_chunk(schedule)?;
+        limit.check_schedule(self.expansion(), schedule, transfers)?;
         if let Some(target) = &self.file {
-            target.write(|out| file::write(schedule, out))?;
+            expansion::write(schedule, transfers, target)?;
         }
         match format {
             _ if self.file.as_ref().is_some_and(OutputFile::is_stdout) => {}
@@ -86,10 +101,10 @@ impl Results<'_> {
             Format::Table => output::print(|out| {
                 summary.write(out)?;
                 writeln!(out)?;
-                table.write_table(schedule, summary.report.usage.transfers, out)
+                table.write_table(schedule, transfers, out)
             })?,
             Format::Json => output::print_json(&summary.json())?,
-            Format::Csv => output::print_data(|out| table.write_csv(schedule, out))?,
+            Format::Csv => output::print_data(|out| table.write_csv(schedule, transfers, out))?,
         }
         thresholds.check(summary.report)
     }

@@ -4,6 +4,7 @@ use super::CheckFailed;
 use super::launch::LaunchArgs;
 use super::output::{self, GOOD, ReportFormat, count, field};
 use super::schedule_arg::ScheduleArg;
+use super::progress::with_bar;
 use super::summary::{self, GIGA, gigabytes_per_second};
 use anyhow::{Context, bail};
 use serde::Serialize;
@@ -73,7 +74,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             trial
                 .check_fits(&plan, args.launch.own_ranks(plan.ranks())?, false)
                 .with_context(|| args.schedule.name())?;
-            args.launch.first_rank(plan.ranks(), |communicator| trial.run(communicator, &plan, None))?
+            with_bar("Running", |done| {
+                args.launch.first_rank(plan.ranks(), |communicator| trial.run(communicator, &plan, None, done))
+            })?
         }
         Transport::Mpi => match args.launch.tcp_flag() {
             Some(flag) => bail!("{flag} is for --transport tcp, and MPI finds its ranks itself; remove it"),
@@ -99,7 +102,8 @@ fn over_mpi(plan: &Plan, trial: &Trial, timeout: Duration) -> anyhow::Result<(Ra
         output::error(error);
         std::process::exit(1)
     };
-    tacos::runtime::mpi::run(plan, trial, timeout, give_up).map_err(super::launch::failure)
+    with_bar("Running", |done| tacos::runtime::mpi::run(plan, trial, timeout, give_up, done))
+        .map_err(super::launch::failure)
 }
 
 #[cfg(not(feature = "mpi"))]

@@ -1,6 +1,8 @@
 //! A schedule's transfers by time step, as a table or CSV. Rows are streamed: there may be billions.
 
+use super::expansion::Expansion;
 use super::output::{HEADING, count, printable};
+use super::progress;
 use anyhow::ensure;
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -12,6 +14,8 @@ use tacos::units::{Bytes, Picos};
 
 /// Not the terminal's height, so that standard output is the same everywhere.
 const SCREEN_ROWS: u64 = 16;
+/// Transfers between two reports of progress.
+const REPORT_EVERY: usize = 1 << 14;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Schedule table")]
@@ -42,7 +46,16 @@ struct Row<'a> {
 impl TableArgs {
     /// Whether any of the flags was given.
     pub fn is_set(&self) -> bool {
-        self.all || self.npu.is_some() || self.chunk.is_some()
+        self.all || self.filters()
+    }
+
+    fn filters(&self) -> bool {
+        self.npu.is_some() || self.chunk.is_some()
+    }
+
+    /// What takes the whole schedule: a file, or else a listing that is neither cut to a screen nor filtered.
+    pub fn expansion(&self, has_file: bool, uncut: bool) -> Option<Expansion> {
+        if has_file { Some(Expansion::File) } else { (uncut && !self.filters()).then_some(Expansion::Listing) }
     }
 
     pub fn check_npu(&self, topology: &Topology) -> anyhow::Result<()> {
@@ -62,7 +75,7 @@ impl TableArgs {
     pub fn write_table(&self, schedule: &Schedule, transfers: u64, out: &mut dyn Write) -> io::Result<()> {
         let columns = Columns::new(schedule, transfers);
         let (mut shown, mut last_step) = (0, None);
-        let stopped = self.try_rows(schedule, |row| {
+        let stopped = self.try_rows(schedule, transfers, |row| {
             if shown == SCREEN_ROWS && !self.all {
                 return ControlFlow::Break(Ok(()));
             }
@@ -72,7 +85,7 @@ impl TableArgs {
             go_on(header.and_then(|()| columns.write_row(&row, opens_step, out)))
         });
         let cut = stopped.break_value().transpose()?.is_some();
-        match (cut, self.npu.is_some() || self.chunk.is_some()) {
+        match (cut, self.filters()) {
             (true, false) => writeln!(
                 out,
                 "{shown} of {transfers} transfers. See the rest with --all, or a part with --npu N or --chunk C."
@@ -84,11 +97,11 @@ impl TableArgs {
     }
 
     /// Writes every transfer that passes the filters.
-    pub fn write_csv(&self, schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_csv(&self, schedule: &Schedule, transfers: u64, out: &mut dyn Write) -> io::Result<()> {
         let header = "transfer,step,start_us,arrival_us,from,to,op,bytes,chunks,links,route";
         let mut csv = csv::Writer::from_writer(out);
         csv.write_record(header.split(',')).map_err(io_error)?;
-        let stopped = self.try_rows(schedule, |row| {
+        let stopped = self.try_rows(schedule, transfers, |row| {
             let Row { index, step, transfer, from, to, bytes, arrival } = row;
             let times = (Micros(transfer.start()).to_string(), Micros(arrival).to_string());
             let chunks = spaced(transfer.chunks.iter());
@@ -103,19 +116,29 @@ impl TableArgs {
         csv.flush()
     }
 
-    fn try_rows<B>(&self, schedule: &Schedule, mut visit: impl FnMut(Row<'_>) -> ControlFlow<B>) -> ControlFlow<B> {
+    fn try_rows<B>(
+        &self,
+        schedule: &Schedule,
+        transfers: u64,
+        mut visit: impl FnMut(Row<'_>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
         let topology = schedule.topology();
         let (mut step, mut now) = (0, None);
-        schedule.try_for_each(|index, transfer| {
-            step += u64::from(now.replace(transfer.start()) != Some(transfer.start()));
-            let (from, to) = (transfer.sender(topology), transfer.receiver(topology));
-            if self.npu.is_some_and(|npu| from.0 != npu && to.0 != npu)
-                || self.chunk.is_some_and(|chunk| !transfer.chunks.contains(&ChunkId(chunk)))
-            {
-                return ControlFlow::Continue(());
-            }
-            let bytes = schedule.layout.bytes(transfer.chunks);
-            visit(Row { index, step, transfer, from, to, bytes, arrival: transfer.arrival(topology, bytes) })
+        progress::while_printing("Listing", |done| {
+            schedule.try_for_each(|index, transfer| {
+                if index % REPORT_EVERY == 0 {
+                    done(index as f64 / transfers as f64);
+                }
+                step += u64::from(now.replace(transfer.start()) != Some(transfer.start()));
+                let (from, to) = (transfer.sender(topology), transfer.receiver(topology));
+                if self.npu.is_some_and(|npu| from.0 != npu && to.0 != npu)
+                    || self.chunk.is_some_and(|chunk| !transfer.chunks.contains(&ChunkId(chunk)))
+                {
+                    return ControlFlow::Continue(());
+                }
+                let bytes = schedule.layout.bytes(transfer.chunks);
+                visit(Row { index, step, transfer, from, to, bytes, arrival: transfer.arrival(topology, bytes) })
+            })
         })
     }
 }

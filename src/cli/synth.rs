@@ -49,6 +49,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let collective = args.collective.load(&topology)?;
     [&args.topology].into_iter().chain(&args.collective.file).try_for_each(|input| args.results.protect(input))?;
     let results = args.results.prepare(&topology)?;
+    results.check_job(&topology, &collective, &options)?;
 
     let began = Instant::now();
     let solution = match args.runtime {

@@ -16,6 +16,9 @@ pub enum Chunking {
     Fixed(NonZeroU32),
 }
 
+/// The most pieces of one share.
+pub(super) const MAX_PIECES: u32 = 1 << 20;
+
 /// A collective as the user asks for it.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -58,6 +61,11 @@ impl Default for Collective {
 pub enum JobError {
     #[error("a size of {} bytes is out of range; give one from 1 byte to 1 PiB", .0.0)]
     Size(Bytes),
+    #[error(
+        "{pieces} pieces of each share make about {:.1e} chunks, but the limit is {MAX_PIECES} pieces; lower --chunks",
+        f64::from(*.pieces) * *.shares as f64
+    )]
+    Pieces { pieces: u32, shares: u64 },
     #[error("group {group} has no ranks; list at least one NPU")]
     EmptyGroup { group: usize },
     #[error("NPU {npu} does not exist; the NPUs are 0 to {last}")]
@@ -116,7 +124,12 @@ impl Job {
         let job = Self { kind, size, root, groups, relay, custom };
         job.check_chunks(&job.custom)?;
         check_size(size)?;
-        Ok(job)
+        match collective.chunks {
+            Chunking::Fixed(pieces) if pieces.get() > MAX_PIECES => {
+                Err(JobError::Pieces { pieces: pieces.get(), shares: job.share_count() })
+            }
+            _ => Ok(job),
+        }
     }
 
     /// Checks that each chunk has a size, and sources and destinations within its group.

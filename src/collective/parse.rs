@@ -1,5 +1,6 @@
 //! Kinds and chunk counts as people type them.
 
+use super::job::MAX_PIECES;
 use super::{Chunking, Kind};
 use crate::input::{UnknownName, names};
 use std::str::FromStr;
@@ -14,7 +15,7 @@ impl FromStr for Kind {
 
 /// A text that is neither `auto` nor a positive count.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0:?} is no chunk count; give a whole number from 1 to {max}, or \"auto\"", max = u32::MAX)]
+#[error("{0:?} is no chunk count; give a whole number from 1 to {MAX_PIECES}, or \"auto\"")]
 pub struct ChunkingError(String);
 
 impl FromStr for Chunking {

@@ -1,7 +1,7 @@
 //! What the loss of each cable costs.
 
-use super::in_parallel;
 use crate::collective::Collective;
+use crate::parallel::in_parallel;
 use crate::synth::{Options, SynthError, synthesize};
 use crate::topology::{LinkId, NodeId, Topology};
 use crate::units::Picos;

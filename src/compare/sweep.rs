@@ -1,9 +1,9 @@
 //! The synthesized schedule, each textbook algorithm and the bound, size by size.
 
-use super::in_parallel;
 use crate::baseline::{Algorithm, Allowance, Mismatch};
 use crate::bound::Bound;
 use crate::collective::{Collective, Job};
+use crate::parallel::in_parallel;
 use crate::report::Report;
 use crate::synth::{Options, SynthError, synthesize, textbook};
 use crate::topology::Topology;

@@ -84,8 +84,9 @@ impl Trial {
         communicator: &mut Communicator,
         plan: &Plan,
         rival: Option<Rival<'_>>,
+        progress: &dyn Fn(f64),
     ) -> Result<Outcome, RunError> {
-        with_element!(self.element, T => self.run_on::<T>(communicator, plan, rival))
+        with_element!(self.element, T => self.run_on::<T>(communicator, plan, rival, progress))
     }
 
     fn run_on<T: Element>(
@@ -93,6 +94,7 @@ impl Trial {
         communicator: &mut Communicator,
         plan: &Plan,
         mut rival: Option<Rival<'_>>,
+        progress: &dyn Fn(f64),
     ) -> Result<Outcome, RunError> {
         let rank = communicator.rank();
         communicator.agree(&format!("{} iterations", self.iterations))?;
@@ -109,7 +111,9 @@ impl Trial {
         output.fill(T::zeroed());
 
         let (mut times, mut rival_times) = (Vec::new(), Vec::new());
-        for _ in 0..self.iterations.max(1) {
+        for run in 1..=self.iterations.max(1) {
+            // The warm-up and the check count as a run each.
+            progress(f64::from(run) / (f64::from(self.iterations) + 2.0));
             times
                 .push(timed(communicator, |communicator| communicator.run(plan, &input, &mut output, self.reduction))?);
             if let Some(rival) = &mut rival {

@@ -242,13 +242,32 @@ fn sim_replays_on_a_changed_fabric() {
 }
 
 #[test]
-fn every_command_has_an_example_in_its_help() {
+fn every_command_has_an_example_in_its_help_and_a_section_in_the_man_page() {
     let help = tacos("--help").ok();
     let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let commands: Vec<_> = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).collect();
     assert!(commands.contains(&"synth"), "{help}");
-    for command in commands.into_iter().filter(|command| !["", "help"].contains(command)) {
+    let man = tacos("man").ok();
+    for command in commands.into_iter().filter(|command| !["", "help"].contains(command)).chain(["place vnpu"]) {
+        assert!(man.contains(&format!(".SH \"TACOS {}\"", command.to_uppercase())), "no {command} in the man page");
         let help = tacos(&format!("{command} --help")).ok();
         assert!(help.contains("Example") && help.contains(&format!("  tacos {command}")), "{help}");
     }
+}
+
+#[cfg(unix)]
+#[test]
+fn bash_completes_commands_flags_and_values() {
+    let sandbox = Sandbox::new();
+    sandbox.write("complete.sh", tacos("completions bash").ok());
+    for (typed, offered) in [("sy", "synth"), ("place vnpu --pol", "--policy"), ("export s.json --to ch", "chakra")] {
+        let script = format!(
+            r#". ./complete.sh; COMP_WORDS=(tacos {typed}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            _tacos tacos "${{COMP_WORDS[COMP_CWORD]}}" "${{COMP_WORDS[COMP_CWORD - 1]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        let output = std::process::Command::new("bash").args(["-c", &script]).current_dir(sandbox.path("")).output();
+        assert_eq!(Run::from(output.unwrap()).ok().trim(), offered);
+    }
+    assert!(tacos("completions zsh").ok().starts_with("#compdef tacos"));
+    tacos("completions csh").fails(2, &["bash"]);
 }

@@ -18,8 +18,10 @@ mod html;
 mod import;
 mod import_gpu;
 mod interpreter;
+mod interrupts;
 mod judges;
 mod laws;
+mod limits;
 mod place_mesh;
 mod place_tpu;
 mod place_vnpu;
@@ -72,6 +74,20 @@ impl Sandbox {
         command.args(line.split_whitespace()).current_dir(self.0.path());
         command.env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
         command
+    }
+
+    /// As [`Self::command`], after a shell has run `setup`, such as `ulimit -n 32`.
+    pub fn command_after(&self, setup: &str, line: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-ec", &format!("{setup}; exec \"$@\""), "sh", env!("CARGO_BIN_EXE_tacos")]);
+        command.args(line.split_whitespace()).current_dir(self.0.path());
+        command
+    }
+
+    /// The names of its files, in order.
+    pub fn files(&self) -> Vec<String> {
+        let names = self.0.path().read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+        std::collections::BTreeSet::from_iter(names).into_iter().collect()
     }
 
     pub fn run(&self, line: &str) -> Run {

@@ -22,7 +22,7 @@ fn wiring(shape: &[u32], wraps: bool) -> Wiring {
 
 fn plan(wiring: &Wiring, axes: &str, share: f64) -> Plan {
     let (topology, axes) = (wiring.topology("").unwrap(), mesh::parse(axes, Kind::AllGather, GIB).unwrap());
-    mesh::plan(wiring, &topology, &axes, Chunking::Auto, &Options::default(), share).unwrap()
+    mesh::plan(wiring, &topology, &axes, Chunking::Auto, &Options::default(), share, &|_| {}).unwrap()
 }
 
 #[test]

@@ -189,7 +189,7 @@ proptest! {
         let existing = |npus: Vec<u32>| npus.into_iter().filter(|&npu| npu < topology.npus()).map(NodeId).collect();
         collective.groups = groups.into_iter().map(existing).filter(|npus: &Vec<_>| !npus.is_empty()).collect();
         let (plan, trial) = (plan(&topology, &collective), Trial { element, reduction, iterations: 2 });
-        let outcomes = local::on_threads(&new_id(), plan.ranks(), LONG, |each| trial.run(each, &plan, None)).unwrap();
+        let outcomes = local::on_threads(&new_id(), plan.ranks(), LONG, |each| trial.run(each, &plan, None, &|_| {})).unwrap();
         prop_assert_eq!(&outcomes[0].mismatches, &[]);
     }
 }
@@ -208,7 +208,7 @@ fn a_trial_notices_one_wrong_element() {
                 second.run(&plan, bytemuck::cast_slice(input), output, Reduction::Sum).unwrap();
                 output[3000] += 1e-5;
             };
-            trial.run(communicator, &plan, Some(&mut nearly_right))
+            trial.run(communicator, &plan, Some(&mut nearly_right), &|_| {})
         });
         let mismatches = outcomes.unwrap().remove(0).mismatches;
         assert!(mismatches.len() == plan.ranks() && mismatches[0].1.contains(said), "{mismatches:?}");

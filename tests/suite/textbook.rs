@@ -148,7 +148,7 @@ fn an_algorithm_that_does_not_apply_says_why() {
     tacos("synth a100-1x8 --algorithm dimension-by-dimension").fails(2, &["two or more dimensions"]);
     tacos("synth ring-8 custom-shift --algorithm ring").fails(2, &["no textbook form"]);
     tacos("synth ring-8 --algorithm rnig").fails(2, &["did you mean \"ring\""]);
-    tacos("synth torus-8x8 --algorithm ring --chunks 4000000000").fails(2, &["memory"]);
+    tacos("synth torus-8x8 --algorithm ring --chunks 1000000").fails(2, &["memory"]);
 }
 
 proptest! {

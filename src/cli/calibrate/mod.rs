@@ -60,7 +60,11 @@ pub fn run(args: &Args) -> Result<()> {
     let given = args.import.load(&args.topology)?;
     let sweeps = read_sweeps(args, &given)?;
 
-    let fit = if args.no_fit { Ok(None) } else { calibrate::fit(&given, &sweeps, options.seed) };
+    let fit = if args.no_fit {
+        Ok(None)
+    } else {
+        with_bar("Fitting", |done| calibrate::fit(&given, &sweeps, options.seed, done))
+    };
     let fit = fit.map_err(with_exit_status)?;
     if fit.is_none() && !args.no_fit {
         output::note("every table beats the links' bound, so the topology stays as given; an all-gather fits best");

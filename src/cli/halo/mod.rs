@@ -3,6 +3,7 @@
 mod report;
 mod solve;
 
+use super::expansion::ExpansionArgs;
 use super::import::ImportArgs;
 use super::inputs::{FaultArgs, protect_input};
 use super::output::Format;
@@ -17,7 +18,6 @@ use tacos::collective::Job;
 use tacos::halo::{self, CellRate, HaloError, Periodic, Request, Sizes, Speeds, Stencil, Style};
 use tacos::input::ranges;
 use tacos::runtime::Rank;
-use tacos::schedule::file;
 use tacos::{Bytes, Collective, Effort, NodeId, Topology};
 
 const EXAMPLES: &str = "\
@@ -52,6 +52,8 @@ pub struct Args {
     /// Write the exchange's schedule file here; with `-` it replaces the report on standard output
     #[arg(short, long, value_name = "FILE", help_heading = "Output")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    limit: ExpansionArgs,
 }
 
 #[derive(clap::Args)]
@@ -134,7 +136,7 @@ pub fn run(args: &Args) -> Result<()> {
     let run = outcome.as_ref();
 
     if let Some(target) = target.as_ref().filter(|_| run.is_none_or(|run| run.rank == Rank(0))) {
-        target.write(|out| file::write(&plan.solution.schedule, out))?;
+        args.limit.save(&plan.solution, target)?;
     }
     if !target.as_ref().is_some_and(OutputFile::is_stdout) && run.is_none_or(|run| args.run.reports(run)) {
         Report { request: &request, plan: &plan, run }.print(args.format)?;

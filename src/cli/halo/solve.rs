@@ -3,6 +3,7 @@
 use crate::cli::CheckFailed;
 use crate::cli::launch::LaunchArgs;
 use crate::cli::output::{GOOD, count, field};
+use crate::cli::progress::{Done, with_bar};
 use anyhow::{Result, bail};
 use rustc_hash::FxBuildHasher;
 use serde::Serialize;
@@ -70,8 +71,10 @@ impl RunArgs {
 
     fn solve_in<T: Real + Element>(&self, poisson: &Poisson, plan: &Plan) -> Result<Outcome> {
         let (exchange, serial) = (runtime::Plan::new(&plan.solution.schedule)?, OnceLock::new());
-        let work = |comm: &mut Communicator| solve_rank::<T>(comm, poisson, &plan.layout, &exchange, &serial);
-        Ok(self.launch.first_rank(exchange.ranks(), work)?.1)
+        with_bar("Solving", |done| {
+            let work = |comm: &mut Communicator| solve_rank::<T>(comm, poisson, &plan.layout, &exchange, &serial, done);
+            Ok(self.launch.first_rank(exchange.ranks(), work)?.1)
+        })
     }
 }
 
@@ -81,13 +84,20 @@ fn solve_rank<T: Real + Element>(
     layout: &Layout,
     exchange: &runtime::Plan,
     serial: &OnceLock<Serial<T>>,
+    done: Done<'_>,
 ) -> Result<Outcome, RunError> {
     let (parts, rank) = (&layout.partition.parts, comm.rank().0 as usize);
     // Other speeds may give other parts and yet the same schedule.
     comm.agree(&format!("{poisson}, parts {:016x}", FxBuildHasher.hash_one(parts)))?;
-    let mut run = |sent: &[T], received: &mut [T]| match parts.len() {
-        1 => Ok(()),
-        _ => comm.run(exchange, sent, received, Reduction::Sum),
+    // The serial solve has as many steps again.
+    let mut steps = 0.0;
+    let mut step = || {
+        steps += 1.0;
+        done(steps / 2.0 / f64::from(poisson.steps));
+    };
+    let mut run = |sent: &[T], received: &mut [T]| {
+        step();
+        if parts.len() == 1 { Ok(()) } else { comm.run(exchange, sent, received, Reduction::Sum) }
     };
     let (part, elapsed) = match rank < parts.len() {
         true => poisson.part(layout, rank, run).map(|(part, elapsed)| (Some(part), elapsed))?,
@@ -96,7 +106,7 @@ fn solve_rank<T: Real + Element>(
     let times = comm.share(&(elapsed.as_secs_f64() * 1e6 / f64::from(poisson.steps)))?;
 
     // Relays wait for it too, so that they do not time out on those who do.
-    let serial = serial.get_or_init(|| poisson.serial());
+    let serial = serial.get_or_init(|| poisson.serial(step));
     let differences = comm.share(&part.map_or(0, |part| part.differences(&serial.field)))?;
     let different_ranks: Vec<_> = (0..differences.len()).filter(|&rank| differences[rank] > 0).collect();
     Ok(Outcome {

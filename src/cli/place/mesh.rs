@@ -2,6 +2,7 @@
 
 use super::times::TimesArgs;
 use crate::cli::output::{GOOD, HEADING, count, field, printable};
+use crate::cli::progress::with_bar;
 use crate::cli::search::with_exit_status;
 use anyhow::Context;
 use serde::Serialize;
@@ -65,7 +66,8 @@ impl MeshArgs {
         let Some(text) = &self.mesh else { return Ok(None) };
         let usual = times.collective();
         let axes = mesh::parse(text, usual.kind, usual.size).context("--mesh")?;
-        match mesh::plan(wiring, topology, &axes, usual.chunks, times.options()?, times.share(SHARE)?) {
+        let (options, share) = (times.options()?, times.share(SHARE)?);
+        match with_bar("Mapping", |done| mesh::plan(wiring, topology, &axes, usual.chunks, options, share, done)) {
             Ok(plan) => Ok(Some(MeshReport { wiring: wiring.clone(), axes, plan })),
             Err(MeshError::Axes(error)) => Err(error).context("--mesh"),
             Err(MeshError::Synth(error)) => Err(with_exit_status(error)),

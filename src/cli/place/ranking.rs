@@ -4,11 +4,12 @@ use super::report::{self, form, slice_json};
 use super::request::{Request, wiring};
 use super::times::TimesArgs;
 use crate::cli::output::{self, Format};
+use crate::cli::progress;
 use crate::cli::search::with_exit_status;
 use anyhow::Result;
-use rayon::prelude::*;
 use serde_json::json;
 use tacos::collective::Kind;
+use tacos::parallel::in_parallel;
 use tacos::place::estimate::estimate;
 use tacos::place::tpu::{Network, Plan, Slice, joined};
 use tacos::units::{Bytes, Picos};
@@ -57,8 +58,7 @@ impl Ranking {
             };
             kinds.iter().map(one).collect::<Result<Vec<_>>>()
         };
-        let timed: Vec<_> = boxes.par_iter().with_max_len(1).map(time).collect();
-        let timed = timed.into_iter().collect::<Result<Vec<_>>>()?;
+        let timed = progress::with_bar("Ranking", |done| in_parallel(&boxes, done, time))?;
 
         let simulated: Vec<_> =
             (0..kinds.len()).map(|kind| timed.iter().all(|times| times[kind].0.is_some())).collect();

@@ -1,19 +1,20 @@
 //! The times of collectives on a slice, and the schedule of one.
 
+use crate::cli::expansion::{self, ExpansionArgs};
 use crate::cli::output::{HEADING, field, printable};
 use crate::cli::output_file::OutputFile;
+use crate::cli::progress;
 use crate::cli::schedule_table::TableArgs;
 use crate::cli::search::{self, SearchArgs};
 use crate::cli::summary::Summary;
 use anyhow::ensure;
-use rayon::prelude::*;
 use serde::Serialize;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use tacos::collective::{Chunking, Collective, Kind};
+use tacos::parallel::in_parallel;
 use tacos::place::estimate::{Estimate, estimate};
-use tacos::schedule::file;
 use tacos::synth::{Effort, Options};
 use tacos::topology::Topology;
 use tacos::units::Bytes;
@@ -44,6 +45,8 @@ pub struct TimesArgs {
     /// Synthesize the collective and write the schedule file here; with `-` it replaces the report
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    limit: ExpansionArgs,
     #[command(flatten)]
     table: TableArgs,
     #[command(flatten)]
@@ -121,11 +124,14 @@ impl TimesArgs {
             Ok((kind, estimate(topology, &collective, options, share).map_err(search::with_exit_status)?))
         };
         // Thorough searches are parallel in themselves, and each may take all the memory.
-        let rows: Vec<anyhow::Result<_>> = match options.effort {
-            Effort::Thorough => kinds.iter().map(row).collect(),
-            _ => kinds.par_iter().with_max_len(1).map(row).collect(),
-        };
-        Ok(Times { args: self, rows: rows.into_iter().collect::<Result<_, _>>()? })
+        let rows: anyhow::Result<_> = progress::with_bar("Timing", |done| match options.effort {
+            Effort::Thorough => {
+                let begun = kinds.iter().enumerate().inspect(|&(before, _)| done(before as f64 / kinds.len() as f64));
+                begun.map(|(_, kind)| row(kind)).collect()
+            }
+            _ => in_parallel(kinds, done, row),
+        });
+        Ok(Times { args: self, rows: rows? })
     }
 
     fn synthesize(&self, topology: &Topology, options: &Options) -> anyhow::Result<Estimate> {
@@ -135,10 +141,14 @@ impl TimesArgs {
             "--schedule and its filters list transfers, but the schedule file takes standard output; give -o a file name"
         );
         self.table.check_npu(topology)?;
-        let solution = search::synthesize(topology, &self.collective(), options)?;
-        self.table.check_chunk(&solution.schedule)?;
+        let (collective, whole) = (self.collective(), self.table.expansion(target.is_some(), self.table.all));
+        self.limit.check_job(whole, topology, &collective, options)?;
+        let solution = search::synthesize(topology, &collective, options)?;
+        let (schedule, transfers) = (&solution.schedule, solution.report.usage.transfers);
+        self.table.check_chunk(schedule)?;
+        self.limit.check_schedule(whole, schedule, transfers)?;
         if let Some(target) = target {
-            target.write(|out| file::write(&solution.schedule, out))?;
+            expansion::write(schedule, transfers, &target)?;
         }
         Ok(solution.into())
     }

@@ -58,8 +58,8 @@ impl Poisson {
         memory::check(needed).map_err(|limit| HaloError::RunMemory { needed, limit })
     }
 
-    /// Knows nothing of partitions or borders, so that it can judge them.
-    pub fn serial<T: Real>(&self) -> Serial<T> {
+    /// Knows nothing of partitions or borders, so that it can judge them. It calls `stepped` after each step.
+    pub fn serial<T: Real>(&self, mut stepped: impl FnMut()) -> Serial<T> {
         let (whole, width) = (self.stencil.whole(), i64::from(self.stencil.width));
         let (mut field, mut next) = self.start(whole);
         for _ in 0..self.steps {
@@ -71,6 +71,7 @@ impl Poisson {
             }
             self.update(&field, &mut next, whole);
             swap(&mut field, &mut next);
+            stepped();
         }
         let squares: f64 = field.beside(&next).map(|(new, old)| (new - old).powi(2)).sum();
         Serial { field, last_change: (squares / whole.cells() as f64).sqrt() }
@@ -192,7 +193,7 @@ mod tests {
 
     fn solved(corners: bool, periodic: &str, steps: u32) -> Field<f64> {
         let stencil = Stencil::new("9x7".parse().unwrap(), 1, corners, Bytes(8), periodic.parse().unwrap()).unwrap();
-        Poisson::new(stencil, steps).unwrap().serial().field
+        Poisson::new(stencil, steps).unwrap().serial(|| {}).field
     }
 
     #[test]
@@ -217,7 +218,7 @@ mod tests {
         let layout = Layout { exchange: Exchange::new(&stencil, &partition), partition, loads: Vec::new() };
         let poisson = Poisson::new(stencil, 1).unwrap();
         let (part, _) = poisson.part::<f64, ()>(&layout, 0, |_, _| Ok(())).unwrap();
-        assert_eq!(part.differences(&poisson.serial().field), 2 * 9);
+        assert_eq!(part.differences(&poisson.serial(|| {}).field), 2 * 9);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use super::estimate::ALLOWANCE;
 use super::wiring::Wiring;
 use crate::bound::quick_bound;
 use crate::collective::{Chunk, Chunking, Collective, Job, Kind};
+use crate::parallel::in_parallel;
 use crate::synth::{self, Effort, Options, SynthError};
 use crate::topology::{NodeId, Topology};
 use crate::units::{Bytes, Picos};
@@ -68,6 +69,7 @@ pub fn plan(
     chunks: Chunking,
     options: &Options,
     share: f64,
+    progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Plan, MeshError> {
     let chips = topology.npus();
     axes::check(axes, chips)?;
@@ -87,9 +89,8 @@ pub fn plan(
     }
     let work = share * ALLOWANCE / most as f64;
     let simulated =
-        finalists.par_iter().with_max_len(1).map(|(_, order)| simulate(topology, axes, order, chunks, options, work));
-    let simulated: Vec<_> = simulated.collect();
-    let (times, basis) = match simulated.into_iter().collect::<Result<Option<Vec<_>>, _>>()? {
+        in_parallel(&finalists, progress, |(_, order)| simulate(topology, axes, order, chunks, options, work))?;
+    let (times, basis) = match simulated.into_iter().collect::<Option<Vec<_>>>() {
         Some(times) => (times, Basis::Simulated(finalists.len())),
         None => (finalists.iter().map(|(cost, _)| Picos::from_micros(cost.time * 1e6)).collect(), Basis::Modelled),
     };

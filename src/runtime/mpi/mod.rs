@@ -21,6 +21,7 @@ pub fn run(
     trial: &Trial,
     timeout: Duration,
     give_up: fn(RunError) -> !,
+    progress: &dyn Fn(f64),
 ) -> Result<(Rank, Outcome), RunError> {
     let watchdog = Watchdog::start(timeout, give_up)?;
     let started = watchdog.guard("start", || mpi::initialize_with_threading(Threading::Funneled));
@@ -47,7 +48,7 @@ pub fn run(
     let mut rival = native.as_ref().map(|native| {
         |input: &[u8], output: &mut [u8]| watchdog.guard("run its own collective", || native.run(input, output))
     });
-    let outcome = trial.run(&mut communicator, plan, rival.as_mut().map(|rival| rival as Rival<'_>))?;
+    let outcome = trial.run(&mut communicator, plan, rival.as_mut().map(|rival| rival as Rival<'_>), progress)?;
     communicator.finish()?;
     watchdog.guard("shut down", || drop((native, world, ManuallyDrop::into_inner(universe))));
     Ok((rank, outcome))
