@@ -3,8 +3,8 @@
 use super::CheckFailed;
 use super::launch::LaunchArgs;
 use super::output::{self, GOOD, ReportFormat, count, field};
-use super::schedule_arg::ScheduleArg;
 use super::progress::with_bar;
+use super::schedule_arg::ScheduleArg;
 use super::summary::{self, GIGA, gigabytes_per_second};
 use anyhow::{Context, bail};
 use serde::Serialize;

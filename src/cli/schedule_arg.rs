@@ -1,10 +1,11 @@
 //! The SCHEDULE argument that several commands share.
 
+use super::progress::with_bar;
 use super::{CheckFailed, output};
 use anyhow::anyhow;
 use std::fmt::Display;
 use std::path::PathBuf;
-use tacos::input::{Source, Stream};
+use tacos::input::{InputError, Source, Stream};
 use tacos::schedule::{Schedule, file};
 use tacos::verify::{self, Violation};
 
@@ -34,7 +35,7 @@ impl ScheduleArg {
 
     /// Reads the schedule, and fails with exit status 1 if it breaks the model.
     pub fn load_verified(&self) -> anyhow::Result<Schedule> {
-        self.verified(file::read(Stream::open(&self.path)?)?)
+        self.verified(self.parse(Stream::open(&self.path)?)?)
     }
 
     pub fn verified(&self, schedule: Schedule) -> anyhow::Result<Schedule> {
@@ -45,7 +46,7 @@ impl ScheduleArg {
     /// What the verifier says, if there is memory for it.
     pub fn verdict(&self, schedule: &Schedule) -> anyhow::Result<Result<(), Violation>> {
         verify::check_memory(schedule).map_err(|shortage| anyhow!("{}: verifying it takes {shortage}", self.name()))?;
-        Ok(verify::verify(schedule))
+        Ok(with_bar("Verifying", |_| verify::verify(schedule)))
     }
 
     /// Reads a schedule or XML, whichever the first character shows.
@@ -53,12 +54,17 @@ impl ScheduleArg {
         let stream = Stream::open(&self.path)?;
         let head = stream.head();
         if head.iter().find(|byte| byte.is_ascii_graphic()) != Some(&b'<') {
-            return Ok(Content::Schedule(file::read(stream)?));
+            return Ok(Content::Schedule(self.parse(stream)?));
         }
         if !head[0].is_ascii() || head.contains(&0) {
             output::note("the runtime reads neither a byte order mark nor UTF-16; save the file as plain UTF-8");
         }
         Ok(Content::Xml(stream.into_source(XML_LIMIT)?))
+    }
+
+    /// Whatever feeds a pipe may have a bar of its own.
+    fn parse(&self, stream: Stream<'_>) -> Result<Schedule, InputError> {
+        if self.is_stdin() { file::read(stream) } else { with_bar("Reading", |done| file::read(stream.watched(done))) }
     }
 
     pub fn invalid(&self, violation: impl Display) -> CheckFailed {

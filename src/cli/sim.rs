@@ -3,6 +3,7 @@
 use super::import::ImportArgs;
 use super::inputs::FaultArgs;
 use super::output::{Format, ReportFormat};
+use super::progress::with_bar;
 use super::results::{Listing, ResultArgs};
 use super::schedule_arg::{Content, ScheduleArg};
 use super::summary::{Origin, Summary};
@@ -105,11 +106,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let listing = if args.critical_path { Listing::CriticalPath } else { Listing::Transfers };
     let results = args.results.prepare_for(&topology, listing)?;
 
-    let replayed = if topology == *written.topology() {
-        sim::simulate(&written)
-    } else {
-        sim::simulate_on(&written, Arc::new(topology))
-    };
+    let replayed = with_bar("Simulating", |_| {
+        if topology == *written.topology() {
+            sim::simulate(&written)
+        } else {
+            sim::simulate_on(&written, Arc::new(topology))
+        }
+    });
     let schedule = replayed.with_context(|| format!("cannot replay {}", args.schedule.name()))?;
     let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin: Origin::File(written.time()) };
     results.deliver(&summary)

@@ -24,6 +24,7 @@ pub struct Stream<'a> {
     /// Read, and not yet decoded.
     bytes: Vec<u8>,
     decoder: Decoder,
+    progress: &'a dyn Fn(f64),
 }
 
 impl<'a> Stream<'a> {
@@ -48,10 +49,25 @@ impl<'a> Stream<'a> {
     /// Takes `block` bytes at a time from `reader`: two at least, which show the encoding.
     pub fn new(name: impl Into<String>, reader: impl Read + 'a, block: u64) -> Result<Self, InputError> {
         let (name, reader, block, decoder) = (name.into(), Box::new(reader), block.max(2), Decoder::new(&[]));
-        let mut stream = Self { name, reader, block, length: None, taken: 0, ended: false, bytes: Vec::new(), decoder };
+        let mut stream = Self {
+            name,
+            reader,
+            block,
+            length: None,
+            taken: 0,
+            ended: false,
+            bytes: Vec::new(),
+            decoder,
+            progress: &|_| {},
+        };
         stream.take(block)?;
         stream.decoder = Decoder::new(&stream.bytes);
         Ok(stream)
+    }
+
+    /// Has it tell `progress` how much of a file has been read.
+    pub fn watched(self, progress: &'a dyn Fn(f64)) -> Self {
+        Self { progress, ..self }
     }
 
     /// The name that errors call it by.
@@ -94,6 +110,7 @@ impl<'a> Stream<'a> {
             let read = self.reader.by_ref().take(count).read_to_end(&mut self.bytes);
             let read = read.map_err(|error| unreadable(&self.name, &error))? as u64;
             (self.taken, self.ended) = (self.taken + read, read < count);
+            self.share_read().into_iter().for_each(self.progress);
         }
         Ok(())
     }
