@@ -21,10 +21,20 @@ impl<T> Default for Calendar<T> {
 impl<T> Calendar<T> {
     #[inline(always)]
     pub fn push(&mut self, at: Picos, event: T) {
+        self.bucket(at).push(event);
+    }
+
+    #[inline(always)]
+    pub fn extend(&mut self, at: Picos, events: impl Iterator<Item = T>) {
+        self.bucket(at).extend(events);
+    }
+
+    #[inline(always)]
+    fn bucket(&mut self, at: Picos) -> &mut Vec<T> {
         if at != self.open.0 || self.open.1.is_empty() {
             self.reopen(at);
         }
-        self.open.1.push(event);
+        &mut self.open.1
     }
 
     #[inline(never)]

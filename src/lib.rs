@@ -43,7 +43,9 @@
 mod buckets;
 mod calendar;
 mod files;
+mod matrix;
 mod memory;
+mod pages;
 mod prefetch;
 
 pub mod runtime;

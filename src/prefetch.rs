@@ -12,9 +12,3 @@ pub fn prefetch<T>(items: &[T], index: usize) {
     #[cfg(not(target_arch = "x86_64"))]
     let _ = (items, index);
 }
-
-/// Starts loading one bit of a set.
-#[inline(always)]
-pub fn prefetch_bit(bits: &fixedbitset::FixedBitSet, bit: usize) {
-    prefetch(bits.as_slice(), bit / usize::BITS as usize);
-}

@@ -4,12 +4,14 @@ mod deps;
 pub mod file;
 mod folded;
 mod history;
+mod moves;
 mod transfers;
 mod wire;
 
 pub use deps::{Dependencies, Hazard, Wait};
 pub use folded::{Fold, Folded};
 pub use history::{Access, Touch, each_history};
+pub use moves::{Move, MoveStream, Moves, Salvo, TakeMoves};
 pub use transfers::{Hop, Op, Transfer, Transfers};
 pub use wire::WireTimes;
 

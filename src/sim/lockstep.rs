@@ -1,89 +1,138 @@
 //! The simulator for streams too large to keep.
 //!
-//! Retiming needs every chunk's arrival time at every NPU. But while all earlier transfers start at
-//! their earliest time, so does the next one if its link has just come free or its data has just
-//! arrived. That needs only what is in flight. On any other transfer the general simulator takes over.
+//! Retiming needs every chunk's arrival time at every NPU. But while all earlier moves start at their earliest time, so
+//! does the next one if its link has just come free or its data has just arrived. That needs only what is in flight.
 
 use super::Usage;
+use super::scratch::Scratch;
 use crate::calendar::Calendar;
 use crate::collective::{ChunkId, Layout};
-use crate::schedule::{Op, Transfer, WireTimes};
-use crate::topology::{NodeId, Topology};
+use crate::schedule::{Move, Salvo};
+use crate::topology::{Link, NodeId, Topology};
 use crate::units::Picos;
 
+/// The end of a list of arrivals.
+const NONE: u32 = u32::MAX;
+
+struct Lane {
+    from: NodeId,
+    to: NodeId,
+    free_at: Picos,
+    moves: u64,
+}
+
+/// From a start until the link is free, and until the arrival.
+#[derive(Clone, Copy, PartialEq)]
+struct Pace {
+    hold: Picos,
+    flight: Picos,
+}
+
 pub struct Lockstep<'a> {
-    topology: &'a Topology,
-    layout: &'a Layout,
-    wire: WireTimes<'a>,
-    free: Vec<Picos>,
+    lanes: Vec<Lane>,
+    paces: Vec<Pace>,
+    all_alike: bool,
+    /// The senders and chunks of the salvo in hand whose links stood idle.
+    woken: Vec<(NodeId, ChunkId)>,
     in_flight: Calendar<(NodeId, ChunkId)>,
     now: Picos,
-    /// What arrives at `now`; sorted once someone asks.
+    /// What arrives at `now`.
     arrived: Vec<(NodeId, ChunkId)>,
-    sorted: bool,
-    in_step: bool,
-    last_arrival: Picos,
-    usage: Usage,
+    /// Once someone asks, those of each NPU are linked: its last one, and for each the one before.
+    last: Vec<u32>,
+    before: Vec<u32>,
+    scratch: Option<Scratch<'a>>,
 }
 
 impl<'a> Lockstep<'a> {
     pub fn new(topology: &'a Topology, layout: &'a Layout) -> Self {
+        let bytes = layout.chunks.first().map(|chunk| chunk.bytes).unwrap_or_default();
+        let pace = |link: &Link| {
+            let wire = link.bandwidth.wire_time(bytes);
+            Pace { hold: topology.link_model().hold(link.latency, wire), flight: link.latency + wire }
+        };
+        let lane = |&Link { from, to, .. }| Lane { from, to, free_at: topology.startup(), moves: 0 };
+        let paces: Vec<_> = topology.links().iter().map(pace).collect();
         Self {
-            topology,
-            layout,
-            wire: WireTimes::new(topology),
-            free: vec![topology.startup(); topology.links().len()],
+            lanes: topology.links().iter().map(lane).collect(),
+            all_alike: paces.iter().all(|pace| *pace == paces[0]),
+            paces,
+            woken: Vec::new(),
             in_flight: Calendar::default(),
             now: Picos::ZERO,
             arrived: Vec::new(),
-            sorted: false,
-            in_step: true,
-            last_arrival: Picos::ZERO,
-            usage: Usage::idle(topology),
+            last: vec![NONE; topology.nodes()],
+            before: Vec::new(),
+            scratch: Scratch::new(topology, layout),
         }
     }
 
-    /// Takes the next transfer of a verified stream in start order.
-    #[inline]
-    pub fn push(&mut self, transfer: Transfer<'_>) {
-        let (Op::Copy, &[hop]) = (transfer.op, transfer.hops) else {
-            self.in_step = false;
-            return;
+    /// Takes the next moves of a stream in start order. Returns false if one of them could have started earlier.
+    pub fn push(&mut self, salvo: Salvo<'_>) -> bool {
+        if salvo.start != self.now {
+            self.advance(salvo.start);
+        }
+        let lanes = &mut self.lanes[..];
+        for moves in salvo.runs(self.all_alike, |link| self.paces[link.index()]) {
+            let Pace { hold, flight } = self.paces[moves[0].link.index()];
+            let until = salvo.start + hold;
+            self.in_flight.extend(
+                salvo.start + flight,
+                moves.iter().map(|&Move { link, chunk }| {
+                    let lane = &mut lanes[link.index()];
+                    if std::mem::replace(&mut lane.free_at, until) != salvo.start {
+                        self.woken.push((lane.from, chunk));
+                    }
+                    lane.moves += 1;
+                    (lane.to, chunk)
+                }),
+            );
+        }
+        while let Some((sender, chunk)) = self.woken.pop() {
+            if !self.arrives_now(sender, chunk) {
+                return false;
+            }
+        }
+        self.scratch.iter_mut().for_each(|scratch| scratch.push(salvo));
+        true
+    }
+
+    /// The simulated time, and the use of links and memory.
+    pub fn finish(self) -> (Picos, Usage) {
+        let lanes = || self.lanes.iter().zip(&self.paces);
+        let used = lanes().filter(|(lane, _)| lane.moves > 0);
+        let time = used.map(|(lane, pace)| lane.free_at + (pace.flight - pace.hold)).max().unwrap_or_default();
+        let usage = Usage {
+            transfers: self.lanes.iter().map(|lane| lane.moves).sum(),
+            busy: lanes().map(|(lane, pace)| pace.hold * lane.moves).collect(),
+            peak_scratch: self.scratch.map(Scratch::peak).unwrap_or_default(),
         };
-        if hop.start != self.now {
-            self.advance(hop.start);
-        }
-        let link = self.topology.link(hop.link);
-        if self.free[hop.link.index()] != self.now {
-            self.in_step &= transfer.chunks.iter().any(|&chunk| self.arrives_now(link.from, chunk));
-        }
-        let wire = self.wire.of(hop.link, self.layout.bytes(transfer.chunks));
-        let (hold, arrival) = (self.topology.link_model().hold(link.latency, wire), self.now + link.latency + wire);
-        self.free[hop.link.index()] = self.now + hold;
-        self.usage.busy[hop.link.index()] += hold;
-        self.usage.transfers += 1;
-        self.last_arrival = self.last_arrival.max(arrival);
-        transfer.chunks.iter().for_each(|&chunk| self.in_flight.push(arrival, (link.to, chunk)));
-    }
-
-    /// The simulated time and link use, if the stream had no idle gap to close.
-    pub fn finish(self) -> Option<(Picos, Usage)> {
-        self.in_step.then_some((self.last_arrival, self.usage))
+        (time, usage)
     }
 
     fn advance(&mut self, now: Picos) {
+        if !self.before.is_empty() {
+            self.arrived.iter().for_each(|(npu, _)| self.last[npu.index()] = NONE);
+            self.before.clear();
+        }
         let last = std::iter::from_fn(|| self.in_flight.pop(now, &mut self.arrived)).last();
         if last != Some(now) {
             self.arrived.clear();
         }
-        (self.now, self.sorted) = (now, false);
+        self.now = now;
     }
 
     fn arrives_now(&mut self, npu: NodeId, chunk: ChunkId) -> bool {
-        if !std::mem::replace(&mut self.sorted, true) {
-            self.arrived.sort_by_key(|&(at, _)| at);
+        if self.before.is_empty() {
+            let link = |(index, (npu, _)): (usize, &(NodeId, ChunkId))| {
+                std::mem::replace(&mut self.last[npu.index()], index as u32)
+            };
+            self.before.extend(self.arrived.iter().enumerate().map(link));
         }
-        let first = self.arrived.partition_point(|&(at, _)| at < npu);
-        self.arrived[first..].iter().take_while(|&&(at, _)| at == npu).any(|&(_, arrived)| arrived == chunk)
+        let mut index = self.last[npu.index()];
+        while index != NONE && self.arrived[index as usize].1 != chunk {
+            index = self.before[index as usize];
+        }
+        index != NONE
     }
 }

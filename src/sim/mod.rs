@@ -4,6 +4,7 @@
 mod critical;
 mod lockstep;
 mod replay;
+mod scratch;
 mod usage;
 
 pub use critical::{Cause, Step, critical_path};

@@ -1,18 +1,19 @@
 //! One run of one engine: what it costs, and making it.
 
 use super::judge::Timed;
+use super::matching::{self, Keeps};
 use super::routing::{self, Goal, Recipe, Scale, Step};
-use super::{SynthError, gossip, matching, mirror};
+use super::{SynthError, gossip};
 use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::memory;
-use crate::schedule::{Body, Schedule, Transfers};
-use crate::sim::SimError;
+use crate::schedule::Transfers;
 use crate::topology::Topology;
-use crate::units::{Bytes, Picos};
+use crate::units::Bytes;
 use std::sync::Arc;
 
-/// Work, in about a nanosecond each, and bytes, for each transfer of a flood that is streamed or listed.
-const STREAMED: (f64, f64) = (100.0, 2.0);
+/// Work, in about a nanosecond each, and bytes, for each transfer of a flood by what it keeps.
+const STREAMED: (f64, f64) = (100.0, 0.5);
+const REPLAYED: (f64, f64) = (900.0, matching::ORDER_BYTES);
 const LISTED: (f64, f64) = (900.0, 200.0);
 
 /// Bytes for each task of the routing engine, and for each chunk.
@@ -87,7 +88,7 @@ impl Candidate {
         );
         let too_large = |limit| SynthError::TooLarge { transfers, needed, limit };
         memory::check(needed).map_err(too_large)?;
-        let listed = if each == STREAMED.1 { chunks } else { transfers };
+        let listed = if each < LISTED.1 { chunks } else { transfers };
         if listed < Transfers::LIMIT as f64 / 8.0 { Ok(()) } else { Err(too_large(needed)) }
     }
 
@@ -100,11 +101,11 @@ impl Candidate {
     ) -> Result<Option<Timed>, SynthError> {
         let Problem { topology, job, .. } = *problem;
         let seed = |trial: u32| problem.seed.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(trial.into());
-        let (layout, body) = match self {
+        let (layout, transfers) = match self {
             Self::Matching { pieces, trial } => {
-                let layout = Arc::new(Layout::cut(job, &vec![1; *pieces as usize]));
-                let body = matching::schedule(topology, &layout, seed(*trial));
-                (layout, body)
+                let (layout, work) = (Arc::new(Layout::cut(job, &vec![1; *pieces as usize])), self.work(problem));
+                return matching::schedule(topology, &layout, seed(*trial), spare_core, &|share| done(share * work))
+                    .map(Some);
             }
             Self::Routing { recipe, trial } => {
                 let (layout, (sweep, pass)) = (Layout::cut(job, &recipe.weights()), problem.scale.steps(recipe));
@@ -115,23 +116,16 @@ impl Candidate {
                         SynthError::NoMeetingPoint { sources: sources.join(", ") }
                     })?;
                 done(2.0 * pass);
-                (Arc::new(layout), Body::Listed(transfers))
+                (layout, transfers)
             }
             Self::Gossip { trial } => {
                 let built = gossip::schedule(topology, job, problem.chunking, *trial, problem.seed);
-                let Some((layout, transfers)) = built else { return Ok(None) };
-                (Arc::new(layout), Body::Listed(transfers))
+                let Some(built) = built else { return Ok(None) };
+                done(self.work(problem));
+                built
             }
         };
-        if let Body::Listed(transfers) = &body {
-            // Saturated times no longer tell the order of the transfers.
-            if mirror::last_arrival(topology, &layout, transfers) > Picos::LIMIT {
-                return Err(SimError::TooLong.into());
-            }
-            done(if matches!(self, Self::Routing { .. }) { 0.0 } else { self.work(problem) });
-        }
-        let draft = Schedule { topology: topology.clone(), layout, body, time: Picos::ZERO };
-        Timed::new(draft, spare_core, &|transfers| done(transfers as f64 * STREAMED.0)).map(Some)
+        Timed::listed(topology, &Arc::new(layout), transfers).map(Some)
     }
 }
 
@@ -144,6 +138,10 @@ impl Problem<'_> {
     }
 
     fn flood_cost(&self) -> (f64, f64) {
-        if matching::streams(self.topology, self.job) { STREAMED } else { LISTED }
+        match matching::keeps(self.topology, self.job) {
+            Keeps::Nothing => STREAMED,
+            Keeps::Orders => REPLAYED,
+            Keeps::Everything => LISTED,
+        }
     }
 }

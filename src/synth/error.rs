@@ -2,6 +2,7 @@
 
 use crate::baseline::{Algorithm, Mismatch};
 use crate::collective::JobError;
+use crate::memory;
 use crate::sim::SimError;
 use crate::topology::NodeId;
 use crate::units::Bytes;
@@ -35,6 +36,14 @@ pub enum SynthError {
     Sim(#[from] SimError),
     #[error("tacos made an invalid schedule, which is a bug; please report it with the input: {0}")]
     Internal(#[from] Violation),
+}
+
+impl SynthError {
+    /// Refuses a job of this many transfers if `bytes` do not fit in memory.
+    pub(super) fn check_memory(transfers: f64, bytes: f64) -> Result<(), Self> {
+        let needed = Bytes(bytes as u64);
+        memory::check(needed).map_err(|limit| Self::TooLarge { transfers, needed, limit })
+    }
 }
 
 fn gib(bytes: Bytes) -> f64 {

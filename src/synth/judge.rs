@@ -1,18 +1,18 @@
 //! Passes a candidate through the simulator and the verifier.
 
 use super::SynthError;
-use crate::schedule::{Body, Generator, Schedule, Transfers};
+use super::mirror::last_arrival;
+use crate::collective::Layout;
+use crate::schedule::{Body, MoveStream, Moves, Schedule, TakeMoves, Transfers};
 use crate::sim::{Lockstep, SimError, Usage, simulate};
+use crate::topology::Topology;
 use crate::units::Picos;
-use crate::verify::{Verifier, Violation, verify};
+use crate::verify::{MoveVerifier, Violation, verify};
 use std::ops::ControlFlow;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 /// Batches that the engine may run ahead of the judges.
 const QUEUE: usize = 8;
-
-/// How many transfers ahead the verifier is told what comes.
-const AHEAD: usize = 12;
 
 /// A schedule with the simulator's times.
 pub struct Timed {
@@ -22,20 +22,64 @@ pub struct Timed {
 }
 
 impl Timed {
-    /// Simulates a draft, whose own `time` is ignored. With `spare_core` a stream is judged on a second thread.
-    pub fn new(mut draft: Schedule, spare_core: bool, progress: &(dyn Fn(u64) + Sync)) -> Result<Self, SynthError> {
-        if let Body::Generated(generator) = &draft.body
-            && let Some((time, usage)) = stream(&draft, generator.as_ref(), spare_core, progress)?
-        {
-            draft.time = time;
-            return Ok(Self { schedule: draft, streamed: Some(usage) });
+    /// Simulates a draft, whose own `time` is ignored.
+    pub fn new(draft: &Schedule) -> Result<Self, SynthError> {
+        Ok(Self { schedule: simulate(draft)?, streamed: None })
+    }
+
+    pub fn listed(topology: &Arc<Topology>, layout: &Arc<Layout>, transfers: Transfers) -> Result<Self, SynthError> {
+        // Saturated times no longer tell the order of the transfers.
+        if last_arrival(topology, layout, &transfers) > Picos::LIMIT {
+            return Err(SimError::TooLong.into());
         }
-        Ok(Self { schedule: simulate(&draft)?, streamed: None })
+        let (topology, layout) = (topology.clone(), layout.clone());
+        Self::new(&Schedule { topology, layout, body: Body::Listed(transfers), time: Picos::ZERO })
     }
 
     /// A schedule that has passed both judges in another form.
     pub fn judged(schedule: Schedule, usage: Usage) -> Self {
         Self { schedule, streamed: Some(usage) }
+    }
+
+    /// Judges moves as they are made, with `spare_core` on a second thread, and tells `progress` of each batch's length.
+    /// `None` if the simulator finds an idle gap, which it cannot close in a stream.
+    pub fn streamed(
+        (topology, layout): (&Arc<Topology>, &Arc<Layout>),
+        stream: Arc<dyn MoveStream>,
+        spare_core: bool,
+        progress: &dyn Fn(usize),
+    ) -> Result<Option<Self>, SynthError> {
+        let (mut verifier, mut simulator) = (MoveVerifier::new(topology, layout)?, Lockstep::new(topology, layout));
+        let mut outcome = ControlFlow::Continue(());
+        let mut judge = |batch: &mut Moves| {
+            outcome = batch.salvos().try_for_each(|salvo| match verifier.push(salvo) {
+                // Saturated times look like broken ones, so they are named first.
+                _ if salvo.start > Picos::LIMIT => ControlFlow::Break(Err(SimError::TooLong.into())),
+                Err(violation) => ControlFlow::Break(Err(violation.into())),
+                Ok(()) if simulator.push(salvo) => ControlFlow::Continue(()),
+                Ok(()) => ControlFlow::Break(Ok(None)),
+            });
+            progress(batch.all().len());
+            if outcome.is_break() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        if spare_core {
+            pipeline(&*stream, &mut judge)
+        } else {
+            stream.stream(&mut judge)
+        }
+        if let ControlFlow::Break(stopped) = outcome {
+            return stopped;
+        }
+        let (time, usage) = simulator.finish();
+        if time > Picos::LIMIT {
+            return Err(SimError::TooLong.into());
+        }
+        let actual = verifier.finish()?;
+        if actual != time {
+            return Err(Violation::WrongTime { claimed: time, actual }.into());
+        }
+        let body = Body::Generated(Arc::new(stream));
+        Ok(Some(Self::judged(Schedule { topology: topology.clone(), layout: layout.clone(), body, time }, usage)))
     }
 
     pub fn verified(self) -> Result<(Schedule, Usage), Violation> {
@@ -47,49 +91,13 @@ impl Timed {
     }
 }
 
-fn stream(
-    draft: &Schedule,
-    generator: &dyn Generator,
-    spare_core: bool,
-    progress: &(dyn Fn(u64) + Sync),
-) -> Result<Option<(Picos, Usage)>, SynthError> {
-    let mut verifier = Verifier::new(&draft.topology, &draft.layout)?;
-    let mut simulator = Lockstep::new(&draft.topology, &draft.layout);
-    let (mut done, mut verdict) = (0, Ok(()));
-    let mut judge = |batch: &mut Transfers| {
-        verdict = (done..).zip(batch.iter()).try_for_each(|(index, transfer)| {
-            if index - done + AHEAD < batch.len() {
-                verifier.expect(batch.get(index - done + AHEAD));
-            }
-            simulator.push(transfer);
-            verifier.push(index, transfer)
-        });
-        done += batch.len();
-        progress(batch.len() as u64);
-        if verdict.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
-    };
-    if spare_core {
-        pipeline(generator, &mut judge);
-    } else {
-        generator.generate(&mut judge);
-    }
-    // Saturated times look like broken ones, so they are named first.
-    let simulated = simulator.finish();
-    if simulated.as_ref().is_some_and(|(time, _)| *time > Picos::LIMIT) {
-        return Err(SimError::TooLong.into());
-    }
-    verdict?;
-    let verified = verifier.finish()?;
-    Ok(simulated.filter(|(time, _)| *time == verified))
-}
-
-/// Generates on a thread of its own and judges on this one. Spent batches go back for reuse.
-fn pipeline(generator: &dyn Generator, judge: &mut dyn FnMut(&mut Transfers) -> ControlFlow<()>) {
+/// Makes moves on a thread of its own and judges them on this one. Spent batches go back for reuse.
+fn pipeline(stream: &dyn MoveStream, judge: TakeMoves<'_>) {
     let (full, to_judge) = mpsc::sync_channel(QUEUE);
     let (spent, to_reuse) = mpsc::channel();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            generator.generate(&mut |batch| match full
+            stream.stream(&mut |batch| match full
                 .send(std::mem::replace(batch, to_reuse.try_recv().unwrap_or_default()))
             {
                 Ok(()) => ControlFlow::Continue(()),

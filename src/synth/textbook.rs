@@ -23,7 +23,7 @@ pub struct Winner {
 
 impl Winner {
     fn new(Draft { schedule, algorithm, pieces, built }: Draft) -> Result<Self, SynthError> {
-        Ok(Self { timed: Timed::new(schedule, false, &|_| {})?, algorithm, pieces, built })
+        Ok(Self { timed: Timed::new(&schedule)?, algorithm, pieces, built })
     }
 }
 

@@ -11,10 +11,12 @@
 mod demands;
 mod footprint;
 mod links;
+mod moves;
 mod values;
 mod violation;
 
 pub use footprint::check_memory;
+pub(crate) use moves::MoveVerifier;
 pub use violation::Violation;
 
 use crate::calendar::Calendar;
@@ -75,7 +77,7 @@ struct Arrival {
 }
 
 /// Checks transfers as a stream in start order, keeping only the NPUs' values and what is in flight.
-pub(crate) struct Verifier<'a> {
+struct Verifier<'a> {
     topology: &'a Topology,
     layout: &'a Layout,
     links: Links<'a>,
@@ -89,7 +91,7 @@ pub(crate) struct Verifier<'a> {
 }
 
 impl<'a> Verifier<'a> {
-    pub fn new(topology: &'a Topology, layout: &'a Layout) -> Result<Self, Violation> {
+    fn new(topology: &'a Topology, layout: &'a Layout) -> Result<Self, Violation> {
         Self::with_symmetry(topology, layout, None)
     }
 
@@ -114,14 +116,8 @@ impl<'a> Verifier<'a> {
         })
     }
 
-    /// Says that `transfer` comes soon. It changes nothing but the cache.
     #[inline]
-    pub fn expect(&self, transfer: Transfer<'_>) {
-        self.values.prefetch(transfer.sender(self.topology), transfer.chunks[0]);
-    }
-
-    #[inline]
-    pub fn push(&mut self, index: usize, transfer: Transfer<'_>) -> Result<(), Violation> {
+    fn push(&mut self, index: usize, transfer: Transfer<'_>) -> Result<(), Violation> {
         let (arrival, ends) = (self.carry(index, transfer)?, transfer.ends(self.topology));
         if transfer.chunks.len() > 1 {
             check_distinct(index, transfer.chunks.iter().map(|&chunk| (chunk, ends.0)))?;
@@ -172,7 +168,7 @@ impl<'a> Verifier<'a> {
     }
 
     /// Checks what every destination ends with, and returns the last arrival.
-    pub fn finish(mut self) -> Result<Picos, Violation> {
+    fn finish(mut self) -> Result<Picos, Violation> {
         self.advance(Picos::NEVER)?;
         self.layout.ids().try_for_each(|chunk| self.values.check_delivered(chunk))?;
         Ok(self.last_arrival)

@@ -12,7 +12,6 @@
 
 use super::Violation;
 use crate::collective::{ChunkId, Layout};
-use crate::prefetch::prefetch_bit;
 use crate::topology::{NodeId, Topology};
 use fixedbitset::FixedBitSet;
 
@@ -85,11 +84,6 @@ impl<'a> Values<'a> {
     #[inline]
     fn bit(&self, npu: NodeId, chunk: ChunkId) -> usize {
         npu.index() * self.rows.len() + chunk.index()
-    }
-
-    #[inline]
-    pub fn prefetch(&self, npu: NodeId, chunk: ChunkId) {
-        prefetch_bit(&self.held, self.bit(npu, chunk));
     }
 
     #[inline]

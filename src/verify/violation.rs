@@ -17,6 +17,8 @@ pub enum Violation {
     OutOfOrder { transfer: usize },
     #[error("transfer {transfer} of a folded schedule is not NPU 0's, or crosses more than one switch")]
     NotFoldable { transfer: usize },
+    #[error("a stream of moves does not follow trees: {what}")]
+    NotTrees { what: &'static str },
     #[error("transfer {transfer} uses NPU {npu}, which has failed")]
     FailedNpu { transfer: usize, npu: NodeId },
     #[error("transfer {transfer} starts or ends at switch {switch}; only NPUs hold data")]

@@ -4,377 +4,226 @@
 //! A free link moves its cursor past what the destination has or awaits and takes the next chunk,
 //! so every link looks at every chunk once, and the oldest chunks travel first.
 
-use super::{origins, usable_links};
-use crate::calendar::Calendar;
+use super::lanes::{self, AHEAD, Clock, Lane, Load};
+use super::logs::Logs;
+use super::origins;
+use super::slow::{Choice, Pool};
 use crate::collective::{ChunkId, Layout};
-use crate::prefetch::{prefetch, prefetch_bit};
-use crate::schedule::{Generator, Hop, Op, Transfers};
-use crate::topology::{LinkId, NodeId, Topology};
+use crate::matrix::BitMatrix;
+use crate::schedule::{MoveStream, Moves, Op, TakeMoves};
+use crate::topology::{NodeId, Topology};
 use crate::units::Picos;
-use fixedbitset::FixedBitSet;
+use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
-use rand::{RngExt, SeedableRng};
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
-
-/// Transfers per batch: enough to hide the hand-over, few enough to stay in cache.
-const BATCH: usize = 4096;
-
-/// How many lanes ahead memory is asked for.
-const AHEAD: usize = 8;
 
 /// How many of a destination's other links an unmatched link asks for their chunk.
 const MAX_SWAPS: usize = 8;
 
 #[derive(Debug)]
 pub struct Flood {
-    topology: Arc<Topology>,
-    layout: Arc<Layout>,
-    seed: u64,
+    pub topology: Arc<Topology>,
+    pub layout: Arc<Layout>,
+    pub seed: u64,
 }
 
-impl Flood {
-    pub fn new(topology: Arc<Topology>, layout: &Arc<Layout>, seed: u64) -> Self {
-        Self { topology, layout: layout.clone(), seed }
+impl MoveStream for Flood {
+    fn stream(&self, take: TakeMoves<'_>) {
+        let run = Run::new(self);
+        let _ = if run.claimed.is_large() { run.flood::<true>(take) } else { run.flood::<false>(take) };
     }
 }
 
-impl Generator for Flood {
-    fn generate(&self, take: &mut dyn FnMut(&mut Transfers) -> ControlFlow<()>) {
-        let _ = Run::new(self).flood(self.topology.startup(), take);
-    }
-}
-
-/// A link. Lanes are ordered by destination, fastest first.
-struct Lane {
-    id: LinkId,
-    from: NodeId,
-    to: NodeId,
-    cursor: u32,
-    hold: Picos,
-    /// From a message's start to its arrival.
-    flight: Picos,
-    free_at: Picos,
-    /// Its pool, if its destination has a faster lane.
-    slow: Option<u32>,
-}
-
-/// The chunks that a slow lane has seen and not sent.
+/// An NPU as a destination.
 #[derive(Clone, Default)]
-struct Pool {
-    novel: Vec<ChunkId>,
-    /// Those that a faster lane will come across too.
-    common: Vec<ChunkId>,
-}
-
-#[derive(Clone, Default)]
-struct Npu {
-    /// Its chunks by arrival, less the first `dropped`, which every link has passed.
-    log: Vec<ChunkId>,
-    dropped: u32,
-    /// The part of the log that holds its own chunks that no link has taken yet.
-    unsent: Range<u32>,
-    /// The lanes out of it that wait for an arrival.
-    hungry: Vec<u32>,
-    outgoing: Vec<u32>,
-    incoming: Range<usize>,
+struct Sink {
+    /// Its lanes, fastest first.
+    lanes: Range<u32>,
+    /// Where the slower ones begin.
+    slow: u32,
     /// The chunks that it neither has nor awaits.
-    lacking: u64,
-}
-
-#[derive(Clone, Copy)]
-enum Event {
-    Free(u32),
-    Arrive(u32, ChunkId),
+    lacking: u32,
 }
 
 struct Run {
     lanes: Vec<Lane>,
-    npus: Vec<Npu>,
+    clock: Clock,
+    sinks: Vec<Sink>,
+    logs: Logs,
+    /// Has it or awaits it.
+    claimed: BitMatrix,
+    /// By lane, and empty unless some lane is slow.
     pools: Vec<Pool>,
-    chunks: usize,
-    /// By NPU and chunk: has it or awaits it.
-    claimed: FixedBitSet,
-    events: Calendar<Event>,
+    free_at: Vec<Picos>,
     rng: Xoshiro256PlusPlus,
-    /// The matches of the destination in hand, and its unmatched lanes with their cursors before the scan.
-    matched: Vec<(u32, ChunkId)>,
+    /// The matches that have not started yet.
+    matched: Vec<Load>,
+    /// The unmatched lanes of the destination in hand, with their cursors before the scan.
     unmatched: Vec<(u32, u32)>,
 }
 
 impl Run {
     fn new(Flood { topology, layout, seed }: &Flood) -> Self {
-        let (chunks, mut rng) = (layout.chunks.len(), Xoshiro256PlusPlus::seed_from_u64(*seed));
-        let lane = |id| {
-            let link = topology.link(id);
-            let wire = link.bandwidth.wire_time(layout.chunks[0].bytes);
-            let (hold, flight) = (topology.link_model().hold(link.latency, wire), link.latency + wire);
-            Lane { id, from: link.from, to: link.to, cursor: 0, hold, flight, free_at: Picos::ZERO, slow: None }
-        };
-        let mut lanes: Vec<_> = usable_links(topology, &layout.job).into_iter().map(lane).collect();
-        let mut npus = vec![Npu { lacking: chunks as u64, ..Npu::default() }; topology.npus() as usize];
-        let (mut first, mut pools) = (0, Vec::new());
+        let (npus, chunks) = (topology.npus() as usize, layout.chunks.len());
+        let (mut lanes, mut rng) = (lanes::usable(topology, layout), Xoshiro256PlusPlus::seed_from_u64(*seed));
+        let mut sinks = vec![Sink { lacking: chunks as u32, ..Sink::default() }; npus];
+        let mut first = 0;
         for into in lanes.chunk_by_mut(|a, b| a.to == b.to) {
             into.shuffle(&mut rng);
             into.sort_by_key(|lane| lane.flight);
-            let fastest = into[0].flight;
-            for lane in into.iter_mut().filter(|lane| lane.flight > fastest) {
-                lane.slow = Some(pools.len() as u32);
-                pools.push(Pool::default());
-            }
-            npus[into[0].to.index()].incoming = first..first + into.len();
-            first += into.len();
+            let sink = &mut sinks[into[0].to.index()];
+            sink.slow = first + into.partition_point(|lane| lane.flight == into[0].flight) as u32;
+            sink.lanes = first..first + into.len() as u32;
+            first = sink.lanes.end;
         }
-        (0..).zip(&lanes).for_each(|(index, lane)| npus[lane.from.index()].outgoing.push(index));
-        let mut claimed = FixedBitSet::with_capacity(npus.len() * chunks);
-        for (chunk, origin) in layout.ids().zip(origins(layout)) {
-            let npu = &mut npus[origin.index()];
-            npu.log.push(chunk);
-            npu.unsent.end += 1;
-            npu.lacking -= 1;
-            claimed.insert(origin.index() * chunks + chunk.index());
+        let (origins, mut claimed) = (origins(layout), BitMatrix::new(npus, chunks));
+        let logs = Logs::new(npus, &lanes, &origins);
+        for (chunk, origin) in layout.ids().zip(origins) {
+            sinks[origin.index()].lacking -= 1;
+            claimed.put(origin, chunk);
         }
-        Self {
-            lanes,
-            npus,
-            pools,
-            chunks,
-            claimed,
-            events: Calendar::default(),
-            rng,
-            matched: Vec::new(),
-            unmatched: Vec::new(),
-        }
+        let pooled = if sinks.iter().any(|sink| sink.slow < sink.lanes.end) { lanes.len() } else { 0 };
+        let (pools, free_at) = (vec![Pool::default(); pooled], vec![Picos::ZERO; pooled]);
+        let (clock, matched, unmatched) = (Clock::new(topology, &lanes), Vec::new(), Vec::new());
+        Self { lanes, clock, sinks, logs, claimed, pools, free_at, rng, matched, unmatched }
     }
 
-    fn flood(mut self, start: Picos, take: &mut dyn FnMut(&mut Transfers) -> ControlFlow<()>) -> ControlFlow<()> {
-        let (mut batch, mut due, mut now) = (Transfers::default(), Vec::new(), start);
-        let mut ready: Vec<u32> = (0..self.lanes.len() as u32).collect();
-        let mut marks = FixedBitSet::with_capacity(self.lanes.len());
+    fn flood<const LOOK_AHEAD: bool>(mut self, take: TakeMoves<'_>) -> ControlFlow<()> {
+        let (mut batch, mut ready) = (Moves::default(), Vec::from_iter(0..self.lanes.len() as u32));
         loop {
-            sort_lanes(&mut ready, &mut marks);
             let mut rest = &ready[..];
             while let Some(&first) = rest.first() {
                 let to = self.lanes[first as usize].to;
-                let end = self.npus[to.index()].incoming.end as u32;
-                let into;
+                let end = self.sinks[to.index()].lanes.end;
                 let count = rest.iter().take_while(|&&lane| lane < end).count();
-                (0..count).for_each(|at| self.look_ahead(&rest[at..]));
-                (into, rest) = rest.split_at(count);
-                self.serve(to, into, now, &mut batch);
-                if batch.len() >= BATCH {
-                    take(&mut batch)?;
-                    batch.clear();
+                if LOOK_AHEAD {
+                    (0..count).for_each(|at| self.look_ahead(&rest[at..]));
+                }
+                self.serve(to, &rest[..count]);
+                rest = &rest[count..];
+                if rest.is_empty() || self.matched.len() >= Moves::BATCH {
+                    self.clock.start(&mut self.matched, &self.lanes, Op::Copy, &mut batch);
+                    batch.pass_if_full(take)?;
                 }
             }
-            ready.clear();
-            let Some(next) = self.events.pop(Picos::NEVER, &mut due) else { return take(&mut batch) };
-            now = next;
-            due.iter().for_each(|&event| self.land(event, &mut ready));
+            let Self { clock, lanes, logs, .. } = &mut self;
+            let land = |npu, chunk, soon| {
+                if LOOK_AHEAD && let Some(soon) = soon {
+                    logs.prefetch_end(soon);
+                }
+                logs.push(npu, chunk, lanes);
+            };
+            if !clock.tick(lanes, &mut ready, land) {
+                return take(&mut batch);
+            }
         }
     }
 
     /// Prefetches the log of a lane far down the queue, and the bits that a nearer one will test.
     #[inline(always)]
     fn look_ahead(&self, queue: &[u32]) {
-        if let Some(&index) = queue.get(2 * AHEAD) {
-            let lane = &self.lanes[index as usize];
-            let unseen = self.npus[lane.from.index()].since(lane.cursor);
-            prefetch(unseen, 0);
-            prefetch(unseen, 6);
-        }
-        if let Some(&index) = queue.get(AHEAD) {
-            let lane = &self.lanes[index as usize];
-            if let Some(next) = self.npus[lane.from.index()].since(lane.cursor).first_chunk::<4>() {
-                next.iter()
-                    .for_each(|chunk| prefetch_bit(&self.claimed, lane.to.index() * self.chunks + chunk.index()));
-            }
-        }
+        let Some(&far) = queue.get(2 * AHEAD) else { return };
+        let (near, far) = (&self.lanes[queue[AHEAD] as usize], &self.lanes[far as usize]);
+        self.logs.prefetch_at(far);
+        self.logs.glimpse::<6>(near).into_iter().flatten().for_each(|chunk| self.claimed.prefetch(near.to, chunk));
     }
 
-    #[inline]
-    fn land(&mut self, event: Event, ready: &mut Vec<u32>) {
-        let (index, chunk) = match event {
-            Event::Free(lane) => return ready.push(lane),
-            Event::Arrive(lane, chunk) => (lane, chunk),
-        };
-        let lane = &self.lanes[index as usize];
-        if lane.hold == lane.flight {
-            ready.push(index);
-        }
-        let npu = &mut self.npus[lane.to.index()];
-        if npu.log.len() == npu.log.capacity() {
-            npu.drop_passed(&self.lanes);
-        }
-        npu.log.push(chunk);
-        if !npu.hungry.is_empty() {
-            ready.append(&mut npu.hungry);
-        }
-    }
-
-    /// Matches the free lanes into one NPU with chunks, and starts them.
-    #[inline]
-    fn serve(&mut self, to: NodeId, lanes: &[u32], now: Picos, batch: &mut Transfers) {
-        for &lane in lanes {
-            let cursor = self.lanes[lane as usize].cursor;
-            match self.claim(lane, now) {
-                Some(chunk) => self.matched.push((lane, chunk)),
-                None => self.unmatched.push((lane, cursor)),
-            }
-        }
-        while let Some((lane, cursor)) = self.unmatched.pop() {
-            if self.npus[to.index()].lacking == 0 {
-                // Past the end of any log, so that it holds no log back.
-                self.lanes[lane as usize].cursor = u32::MAX;
-            } else if !self.swap(lane, cursor, now) {
-                self.npus[self.lanes[lane as usize].from.index()].hungry.push(lane);
-            }
-        }
-        for &(index, chunk) in &self.matched {
-            let lane = &self.lanes[index as usize];
-            if lane.hold != lane.flight {
-                self.events.push(lane.free_at, Event::Free(index));
-            }
-            self.events.push(now + lane.flight, Event::Arrive(index, chunk));
-            batch.push(Op::Copy, &[chunk], &[Hop { link: lane.id, start: now }]);
-        }
-        self.matched.clear();
-        let log = &self.npus[to.index()].log;
-        prefetch(log, log.len());
-    }
-
-    /// Finds the lane a chunk and marks both as taken.
+    /// Matches the free lanes into one NPU with chunks.
     #[inline(always)]
-    fn claim(&mut self, index: u32, now: Picos) -> Option<ChunkId> {
-        let Lane { from, to, slow, .. } = self.lanes[index as usize];
-        let row = to.index() * self.chunks;
-        if self.npus[to.index()].lacking == 0 {
-            return None;
+    fn serve(&mut self, to: NodeId, ready: &[u32]) {
+        let (sink, first) = (&mut self.sinks[to.index()], self.matched.len());
+        let (mut lacking, mut claimed, mut rest) = (sink.lacking, self.claimed.row(to), ready);
+        // Nearly all the time goes here, so the fastest lanes get a loop of their own.
+        while let [index, later @ ..] = rest
+            && *index < sink.slow
+            && lacking > 0
+        {
+            let lane = &mut self.lanes[*index as usize];
+            let cursor = lane.cursor;
+            match self.logs.next(lane, &claimed) {
+                Some(chunk) => {
+                    claimed.set(chunk);
+                    lacking -= 1;
+                    self.matched.push(Load { lane: *index, chunk });
+                }
+                None => self.unmatched.push((*index, cursor)),
+            }
+            rest = later;
         }
-        let chunk = match slow {
-            Some(pool) => self.draw(index, pool as usize, row, now)?,
-            None => self.unsent(from, row).or_else(|| self.scan(index, row))?,
-        };
-        self.claimed.insert(row + chunk.index());
-        self.npus[to.index()].lacking -= 1;
-        let lane = &mut self.lanes[index as usize];
-        lane.free_at = now + lane.hold;
+        sink.lacking = lacking;
+        if !rest.is_empty() || !self.unmatched.is_empty() || !self.pools.is_empty() {
+            self.serve_rest(to, rest, first);
+        }
+    }
+
+    /// Serves the slow lanes, and then those that found nothing. The destination's matches begin at `first`.
+    fn serve_rest(&mut self, to: NodeId, rest: &[u32], first: usize) {
+        if !self.pools.is_empty() {
+            (first..self.matched.len()).for_each(|at| self.occupy(self.matched[at].lane));
+        }
+        for &index in rest {
+            let cursor = self.lanes[index as usize].cursor;
+            match self.claim(index) {
+                Some(chunk) => self.matched.push(Load { lane: index, chunk }),
+                None => self.unmatched.push((index, cursor)),
+            }
+        }
+        while let Some((index, cursor)) = self.unmatched.pop() {
+            if self.sinks[to.index()].lacking == 0 {
+                // Past the end of any log, so that it holds no log back.
+                self.lanes[index as usize].cursor = u32::MAX;
+            } else if !self.swap(index, cursor, first) {
+                self.clock.starve(index, self.lanes[index as usize].from);
+            }
+        }
+    }
+
+    /// Finds any lane a chunk, and marks both as taken.
+    fn claim(&mut self, index: u32) -> Option<ChunkId> {
+        let lane = self.lanes[index as usize];
+        let sink = &mut self.sinks[lane.to.index()];
+        let chunk = if sink.lacking == 0 {
+            None
+        } else if index < sink.slow {
+            self.logs.next(&mut self.lanes[index as usize], &self.claimed.row(lane.to))
+        } else {
+            let (unseen, first) = (self.logs.since(lane.from, lane.cursor), sink.lanes.start as usize);
+            self.lanes[index as usize].cursor += unseen.len() as u32;
+            let count = self.lanes[first..index as usize].partition_point(|other| other.flight < lane.flight);
+            let faster = (&self.lanes[first..][..count], &self.free_at[first..][..count]);
+            let choice =
+                Choice { lane: &lane, now: self.clock.now, faster, claimed: &self.claimed, lacking: sink.lacking };
+            self.pools[index as usize].draw(unseen, &choice, &mut self.rng)
+        }?;
+        self.claimed.put(lane.to, chunk);
+        sink.lacking -= 1;
+        self.occupy(index);
         Some(chunk)
     }
 
-    /// Each link first takes a chunk that no other has, or a source's links would all carry the same ones.
-    #[inline]
-    fn unsent(&mut self, from: NodeId, row: usize) -> Option<ChunkId> {
-        let Npu { unsent, log, .. } = &mut self.npus[from.index()];
-        unsent.map(|position| log[position as usize]).find(|chunk| !self.claimed[row + chunk.index()])
-    }
-
-    /// Moves the lane's cursor past the next chunk that is not claimed in `row`.
-    #[inline]
-    fn scan(&mut self, index: u32, row: usize) -> Option<ChunkId> {
-        let lane = &mut self.lanes[index as usize];
-        let unseen = self.npus[lane.from.index()].since(lane.cursor);
-        let found = unseen.iter().position(|chunk| !self.claimed.contains(row + chunk.index()));
-        lane.cursor += found.map_or(unseen.len(), |at| at + 1) as u32;
-        found.map(|at| unseen[at])
-    }
-
-    /// Slow links side by side would all take the same oldest chunk, so they draw at random,
-    /// and first among the chunks that no faster lane will come across.
-    #[inline(never)]
-    fn draw(&mut self, index: u32, pool: usize, row: usize, now: Picos) -> Option<ChunkId> {
-        let lane = &mut self.lanes[index as usize];
-        let unseen = self.npus[lane.from.index()].since(lane.cursor);
-        lane.cursor += unseen.len() as u32;
-        self.pools[pool].novel.extend(unseen.iter().filter(|chunk| !self.claimed[row + chunk.index()]));
-        while let Some(chunk) = take_random(&mut self.pools[pool].novel, &mut self.rng) {
-            if self.claimed[row + chunk.index()] {
-                continue;
-            }
-            if !self.faster_lane_gets(index, chunk) {
-                return Some(chunk);
-            }
-            self.pools[pool].common.push(chunk);
+    fn occupy(&mut self, index: u32) {
+        if let Some(free_at) = self.free_at.get_mut(index as usize) {
+            *free_at = self.clock.now + self.lanes[index as usize].hold;
         }
-        if self.pools[pool].common.is_empty() || self.others_finish_first(index, now) {
-            return None;
-        }
-        std::iter::from_fn(|| self.pools[pool].common.pop()).find(|chunk| !self.claimed[row + chunk.index()])
     }
 
     /// Gives an unmatched lane the chunk of a lane that can take another: an augmenting path of length three.
-    fn swap(&mut self, index: u32, cursor: u32, now: Picos) -> bool {
-        let Lane { from, flight, hold, .. } = self.lanes[index as usize];
-        for position in 0..self.matched.len().min(MAX_SWAPS) {
-            let (other, chunk) = self.matched[position];
-            if self.lanes[other as usize].flight == flight
-                && self.npus[from.index()].since(cursor).contains(&chunk)
-                && let Some(second) = self.claim(other, now)
+    fn swap(&mut self, index: u32, cursor: u32, first: usize) -> bool {
+        let Lane { from, flight, .. } = self.lanes[index as usize];
+        for position in first..self.matched.len().min(first + MAX_SWAPS) {
+            let Load { lane: other, chunk } = self.matched[position];
+            if self.logs.since(from, cursor).any(|logged| logged == chunk)
+                && self.lanes[other as usize].flight == flight
+                && let Some(second) = self.claim(other)
             {
-                self.matched[position].1 = second;
-                self.matched.push((index, chunk));
-                self.lanes[index as usize].free_at = now + hold;
+                self.matched[position].chunk = second;
+                self.matched.push(Load { lane: index, chunk });
+                self.occupy(index);
                 return true;
             }
         }
         false
     }
-
-    /// Whether the faster lanes could bring all that the destination lacks before this lane brings one.
-    fn others_finish_first(&self, index: u32, now: Picos) -> bool {
-        let lane = &self.lanes[index as usize];
-        let left = |other: &Lane| now + lane.flight - other.free_at.max(now);
-        let messages = self.faster_lanes(lane).map(|other| other.messages_within(left(other)));
-        messages.fold(0, u64::saturating_add) >= self.npus[lane.to.index()].lacking
-    }
-
-    fn faster_lane_gets(&self, index: u32, chunk: ChunkId) -> bool {
-        self.faster_lanes(&self.lanes[index as usize])
-            .any(|other| self.claimed[other.from.index() * self.chunks + chunk.index()])
-    }
-
-    fn faster_lanes(&self, lane: &Lane) -> impl Iterator<Item = &Lane> {
-        let flight = lane.flight;
-        self.lanes[self.npus[lane.to.index()].incoming.clone()].iter().take_while(move |other| other.flight < flight)
-    }
-}
-
-impl Lane {
-    /// How many messages it can deliver in less than `time`.
-    fn messages_within(&self, time: Picos) -> u64 {
-        if time > self.flight { (time - self.flight).0.div_ceil(self.hold.0) } else { 0 }
-    }
-}
-
-impl Npu {
-    #[inline]
-    fn since(&self, cursor: u32) -> &[ChunkId] {
-        &self.log[(cursor - self.dropped) as usize..]
-    }
-
-    /// Makes room in a full log if half of it is behind every cursor.
-    #[cold]
-    fn drop_passed(&mut self, lanes: &[Lane]) {
-        let slowest = self.outgoing.iter().map(|&lane| lanes[lane as usize].cursor).min().unwrap_or(u32::MAX);
-        let passed = ((slowest - self.dropped) as usize).min(self.log.len());
-        if self.unsent.is_empty() && passed * 2 >= self.log.len() {
-            self.log.drain(..passed);
-            self.dropped += passed as u32;
-        }
-    }
-}
-
-fn take_random(chunks: &mut Vec<ChunkId>, rng: &mut Xoshiro256PlusPlus) -> Option<ChunkId> {
-    (!chunks.is_empty()).then(|| chunks.swap_remove(rng.random_range(0..chunks.len() as u32) as usize))
-}
-
-/// Sorts distinct lanes: through a bit set when many are ready, as on a regular fabric.
-fn sort_lanes(lanes: &mut Vec<u32>, marks: &mut FixedBitSet) {
-    if lanes.len() * 256 < marks.len() {
-        return lanes.sort_unstable();
-    }
-    lanes.drain(..).for_each(|lane| marks.insert(lane as usize));
-    lanes.extend(marks.ones().map(|lane| lane as u32));
-    marks.clear();
 }

@@ -2,18 +2,29 @@
 //! destination lacks. It floods every chunk over the direct links; reductions are floods run backwards.
 
 mod flood;
+mod lanes;
+mod logs;
+mod replay;
 mod round_bound;
+mod slow;
+#[cfg(test)]
+mod tests;
 
 pub use round_bound::round_bound;
 
-use super::{mirror, reach};
+use super::judge::Timed;
+use super::{SynthError, mirror, reach};
 use crate::collective::{ChunkId, Job, Kind, Layout};
-use crate::schedule::{Body, Generator, Transfers};
-use crate::topology::{LinkId, NodeId, Topology};
+use crate::schedule::{Generator, MoveStream, Transfers};
+use crate::topology::{NodeId, Topology};
 use fixedbitset::FixedBitSet;
 use flood::Flood;
+use replay::{MAX_DEGREE, Replay};
 use std::ops::ControlFlow;
 use std::sync::Arc;
+
+/// For each transfer of a job that keeps its orders.
+pub const ORDER_BYTES: f64 = 6.5;
 
 /// Whether the engine can do this job: one group, a collective made of broadcasts, and no need of a switch.
 pub fn applies(topology: &Topology, job: &Job) -> bool {
@@ -27,35 +38,77 @@ pub fn applies(topology: &Topology, job: &Job) -> bool {
     of_broadcasts && job.groups.len() == 1 && (topology.switches().is_empty() || without_switches())
 }
 
-/// Whether the schedule can be judged as it is made, and never kept.
-pub fn streams(topology: &Topology, job: &Job) -> bool {
-    matches!(job.kind, Kind::AllGather | Kind::Broadcast) && !has_relays(topology, job)
+/// What must be kept of a job's transfers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keeps {
+    /// They are judged as they are made.
+    Nothing,
+    /// The order of the chunks on each link.
+    Orders,
+    Everything,
+}
+
+pub fn keeps(topology: &Topology, job: &Job) -> Keeps {
+    match job.kind {
+        _ if has_relays(topology, job) => Keeps::Everything,
+        Kind::AllGather | Kind::Broadcast => Keeps::Nothing,
+        _ if topology.healthy_npus().all(|npu| topology.incoming(npu).len() <= MAX_DEGREE) => Keeps::Orders,
+        _ => Keeps::Everything,
+    }
 }
 
 fn has_relays(topology: &Topology, job: &Job) -> bool {
     job.relay && job.groups[0].len() < topology.healthy_npus().count()
 }
 
-/// One trial. All chunks of `layout` have one size.
-pub fn schedule(topology: &Arc<Topology>, layout: &Arc<Layout>, seed: u64) -> Body {
-    let flood = |topology| Flood::new(topology, layout, seed);
-    if streams(topology, &layout.job) {
-        return Body::Generated(Arc::new(flood(topology.clone())));
+/// One trial, simulated. All chunks of `layout` have one size. `progress` hears of each further share of the work.
+pub fn schedule(
+    topology: &Arc<Topology>,
+    layout: &Arc<Layout>,
+    seed: u64,
+    spare_core: bool,
+    progress: &dyn Fn(f64),
+) -> Result<Timed, SynthError> {
+    let (keeps, phases) = (keeps(topology, &layout.job), if layout.job.kind == Kind::AllReduce { 2 } else { 1 });
+    let passes = if keeps == Keeps::Nothing { 1 } else { 2 };
+    let total = (passes * phases * layout.chunks.len() * layout.job.groups[0].len()) as f64;
+    let moved = |moves: usize| progress(moves as f64 / total);
+    let judge = |stream, progress| Timed::streamed((topology, layout), stream, spare_core, progress);
+    if keeps == Keeps::Everything {
+        let timed = Timed::listed(topology, layout, list(topology, layout, seed));
+        progress(1.0);
+        return timed;
     }
-    let list = |topology: Arc<Topology>| {
+    let mut heard: &dyn Fn(usize) = &moved;
+    if keeps == Keeps::Nothing {
+        if let Some(timed) = judge(Arc::new(Flood { topology: topology.clone(), layout: layout.clone(), seed }), heard)?
+        {
+            return Ok(timed);
+        }
+        // A slow link has waited for nothing, so the gaps must be closed.
+        heard = &|_| {};
+        SynthError::check_memory(total, total * ORDER_BYTES)?;
+    }
+    let replay = Replay::record(topology, layout, seed, heard);
+    Ok(judge(Arc::new(replay), heard)?.expect("a replay starts each move as early as it can"))
+}
+
+fn list(topology: &Arc<Topology>, layout: &Arc<Layout>, seed: u64) -> Transfers {
+    let flood = |topology: Arc<Topology>| {
+        let flood: Arc<dyn MoveStream> = Arc::new(Flood { topology: topology.clone(), layout: layout.clone(), seed });
         let mut copies = Transfers::default();
-        flood(topology.clone()).generate(&mut |batch| {
+        flood.generate(&mut |batch| {
             copies.extend(batch.iter());
             ControlFlow::Continue(())
         });
         if has_relays(&topology, &layout.job) { prune(&topology, layout, &copies) } else { copies }
     };
-    let reductions = || mirror::reductions(topology, layout, &list(Arc::new(topology.transposed())));
-    Body::Listed(match layout.job.kind {
-        Kind::AllReduce => mirror::sequence(topology, layout, reductions(), list(topology.clone())),
+    let reductions = || mirror::reductions(topology, layout, &flood(Arc::new(topology.transposed())));
+    match layout.job.kind {
+        Kind::AllReduce => mirror::sequence(topology, layout, reductions(), flood(topology.clone())),
         Kind::ReduceScatter | Kind::Reduce => reductions(),
-        _ => list(topology.clone()),
-    })
+        _ => flood(topology.clone()),
+    }
 }
 
 /// Where each chunk's flood starts: its source, or where its reduction ends.
@@ -67,15 +120,6 @@ fn origins(layout: &Layout) -> Vec<NodeId> {
         _ => layout.destinations(chunk)[0],
     };
     layout.ids().map(origin).collect()
-}
-
-/// The links that a flood may use, ordered by their destination.
-fn usable_links(topology: &Topology, job: &Job) -> Vec<LinkId> {
-    let mut allowed = vec![false; topology.nodes()];
-    allowed[..topology.npus() as usize].fill(job.relay);
-    job.groups[0].iter().for_each(|rank| allowed[rank.index()] = true);
-    let into = topology.healthy_npus().filter(|npu| allowed[npu.index()]).flat_map(|npu| topology.incoming(npu));
-    into.copied().filter(|&id| allowed[topology.link(id).from.index()]).collect()
 }
 
 /// Drops the copies to relays that no rank gains from.
