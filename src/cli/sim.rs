@@ -106,15 +106,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let listing = if args.critical_path { Listing::CriticalPath } else { Listing::Transfers };
     let results = args.results.prepare_for(&topology, listing)?;
 
-    let replayed = with_bar("Simulating", |_| {
-        if topology == *written.topology() {
-            sim::simulate(&written)
-        } else {
-            sim::simulate_on(&written, Arc::new(topology))
-        }
-    });
-    let schedule = replayed.with_context(|| format!("cannot replay {}", args.schedule.name()))?;
-    let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin: Origin::File(written.time()) };
+    let (origin, context) = (Origin::File(written.time()), || format!("cannot replay {}", args.schedule.name()));
+    let replayed = with_bar("Simulating", |_| sim::simulate_in_place(written, Arc::new(topology)));
+    let schedule = replayed.with_context(context)?;
+    sim::check_report_memory(&schedule, args.critical_path).with_context(context)?;
+    let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin };
     results.deliver(&summary)
 }
 

@@ -77,7 +77,7 @@ pub fn compile(
     ranks: usize,
 ) -> Vec<Program> {
     let mut programs = vec![Program::default(); ranks];
-    let entries = transfers.len().checked_sub(1).map_or(0, |last| transfers.chunk_range(last).end);
+    let entries = transfers.chunk_entries();
     let (mut sent, mut received) = (vec![ValueId::default(); entries], vec![ValueId::default(); entries]);
     let mut held: Vec<Option<ValueId>> = vec![None; ranks];
     each_history(topology, layout, transfers, None, |chunk, touches| {

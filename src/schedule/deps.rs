@@ -4,6 +4,7 @@ use super::{Access, Fold, Op, Touch, Transfers, each_history};
 use crate::buckets::group;
 use crate::collective::Layout;
 use crate::topology::Topology;
+use crate::units::Bytes;
 
 /// What a transfer waits for in another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -76,6 +77,13 @@ impl Cell {
 }
 
 impl Dependencies {
+    /// About the most memory that deriving them takes, which also leaves room for two times a transfer afterwards.
+    /// A chunk that is sent brings about one wait, or two where there are reductions.
+    pub fn memory(transfers: &Transfers) -> Bytes {
+        let waits = if transfers.iter().any(|transfer| transfer.op == Op::Reduce) { 2 } else { 1 };
+        Bytes(8 + 24 * waits) * transfers.chunk_entries() as u64 + Bytes(8) * transfers.len() as u64
+    }
+
     pub fn derive(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Self {
         Self::derive_with(topology, layout, transfers, None)
     }
@@ -94,6 +102,7 @@ impl Dependencies {
             }
             touches.iter().for_each(|touch| cells[touch.npu.index()].reset());
         });
+        found.shrink_to_fit();
         let (starts, waits) = group(transfers.len(), || found.iter().map(|&(index, wait)| (index as usize, wait)));
         Self { starts, waits }
     }

@@ -152,6 +152,11 @@ impl Transfers {
         (0..self.len()).map(|index| self.get(index))
     }
 
+    /// How many chunks all the transfers carry.
+    pub fn chunk_entries(&self) -> usize {
+        self.chunks.len()
+    }
+
     /// Every transfer's hops, one after the other.
     pub fn hops(&self) -> &[Hop] {
         &self.hops
@@ -189,13 +194,36 @@ impl Transfers {
         self.iter().is_sorted_by_key(|transfer| transfer.start())
     }
 
-    /// The same transfers in start order.
-    pub fn sorted(self) -> Self {
+    /// The same transfers in start order. One array moves at a time, so that there is never a second list.
+    pub fn sorted(mut self) -> Self {
         if self.is_in_start_order() {
             return self;
         }
-        self.start_order().into_iter().map(|index| self.get(index as usize)).collect()
+        let order = self.start_order();
+        let order = || order.iter().map(|&index| index as usize);
+        self.hops = gather(&self.hops, order().map(|index| self.hop_range(index)));
+        self.chunks = gather(&self.chunks, order().map(|index| self.chunk_range(index)));
+        let (mut chunks_end, mut hops_end) = (0, 0);
+        let heads = order().map(|index| {
+            chunks_end += self.chunk_range(index).len() as u32;
+            hops_end += self.hop_range(index).len() as u32;
+            Head { op: self.heads[index].op, chunks_end, hops_end }
+        });
+        self.heads = heads.collect();
+        self
     }
+
+    /// The most memory that [`Self::sorted`] takes beside the list.
+    pub fn sorting_memory(&self) -> Bytes {
+        let largest = size_of_val(&*self.hops).max(size_of_val(&*self.chunks));
+        Bytes(if self.is_in_start_order() { 0 } else { (largest + size_of::<u32>() * self.len()) as u64 })
+    }
+}
+
+fn gather<T: Copy>(array: &[T], ranges: impl Iterator<Item = std::ops::Range<usize>>) -> Vec<T> {
+    let mut gathered = Vec::with_capacity(array.len());
+    ranges.for_each(|range| gathered.extend(array[range].iter().copied()));
+    gathered
 }
 
 impl<'a> Extend<Transfer<'a>> for Transfers {

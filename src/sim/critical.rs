@@ -2,7 +2,7 @@
 
 use crate::schedule::{Dependencies, Hazard, Schedule, Transfers, Wait};
 use crate::topology::{LinkId, Topology};
-use crate::units::Picos;
+use crate::units::{Bytes, Picos};
 
 /// Why a transfer could go no earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,11 @@ pub fn critical_path(schedule: &Schedule) -> Vec<Step> {
     }
     steps.reverse();
     steps
+}
+
+/// About the most memory that [`critical_path`] takes.
+pub(super) fn memory(transfers: &Transfers) -> Bytes {
+    Dependencies::memory(transfers) + Bytes(16) * transfers.hops().len() as u64
 }
 
 struct Timing<'a> {

@@ -1,22 +1,27 @@
 //! The link simulator. It keeps a schedule's dependencies and each link's order, and starts every hop
 //! as early as they allow.
 
+mod cells;
 mod critical;
 mod lockstep;
 mod replay;
 mod scratch;
+mod timeline;
+mod twins;
 mod usage;
 
 pub use critical::{Cause, Step, critical_path};
 pub(crate) use lockstep::Lockstep;
 pub use usage::Usage;
 
-use crate::schedule::{Body, Folded, Schedule};
+use crate::memory::{self, Shortage};
+use crate::schedule::{Body, Fold, Folded, Hop, Schedule, Transfers};
 use crate::topology::{LinkId, NodeId, Topology};
-use crate::units::Picos;
-use replay::Replay;
-use rustc_hash::FxHashMap;
+use crate::units::{Bytes, Picos};
+use std::borrow::Cow;
 use std::sync::Arc;
+use timeline::{Timeline, Written};
+use twins::same_links;
 
 /// Why a schedule cannot be replayed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -36,6 +41,20 @@ pub enum SimError {
     /// The time is past [`Picos::LIMIT`].
     #[error("the schedule would take more than 11 days; check the units of the size and the bandwidths")]
     TooLong,
+    /// The simulator's tables do not fit in memory.
+    #[error("simulating it takes {}", Shortage { needed: *needed, limit: *limit })]
+    TooLarge {
+        /// An estimate, with what the process holds already.
+        needed: Bytes,
+        /// What the process may use.
+        limit: Bytes,
+    },
+}
+
+impl SimError {
+    fn too_large(Shortage { needed, limit }: Shortage) -> Self {
+        Self::TooLarge { needed, limit }
+    }
 }
 
 fn name_links(links: &[String]) -> String {
@@ -50,60 +69,73 @@ fn name_links(links: &[String]) -> String {
 
 /// Closes the idle gaps of a verified schedule. The result is never slower.
 pub fn simulate(schedule: &Schedule) -> Result<Schedule, SimError> {
-    retime(schedule, schedule.topology.clone(), &same_links(&schedule.topology))
-}
-
-/// As [`simulate`]. All the translates of a transfer wait for translates of the same ones, so they start together.
-pub(crate) fn simulate_folded(Folded { base, fold }: &Folded) -> Result<Folded, SimError> {
-    let (written, links) = (base.transfers(), same_links(&base.topology));
-    let (transfers, time) = Replay::new(base, &written, &base.topology, &links, Some(fold)).run()?.into_transfers();
-    let (topology, layout) = (base.topology.clone(), base.layout.clone());
-    Ok(Folded { base: Schedule { topology, layout, body: Body::Listed(transfers), time }, fold: fold.clone() })
-}
-
-fn same_links(topology: &Topology) -> Vec<LinkId> {
-    (0..topology.links().len() as u32).map(LinkId).collect()
+    retime(schedule, schedule.transfers(), schedule.topology.clone(), &same_links(&schedule.topology))
 }
 
 /// Replays a verified schedule on another fabric. Links match by their ends, parallel ones by position.
 pub fn simulate_on(schedule: &Schedule, topology: Arc<Topology>) -> Result<Schedule, SimError> {
-    let mut used = vec![false; schedule.topology.links().len()];
-    schedule.transfers().hops().iter().for_each(|hop| used[hop.link.index()] = true);
-    let matched = match_links(&schedule.topology, &topology);
-    let missing = (0..).map(LinkId).zip(&matched).filter(|(id, twin)| used[id.index()] && twin.is_none());
-    let missing: Vec<_> = missing.map(|(id, _)| schedule.topology.link_label(id)).collect();
-    if !missing.is_empty() {
-        return Err(SimError::MissingLinks(missing));
-    }
-    let mut ranks = schedule.layout.job.groups.iter().flatten();
-    if let Some(&npu) = ranks.find(|&&npu| !topology.is_npu(npu) || topology.is_failed(npu)) {
-        return Err(SimError::MissingNpu(npu));
-    }
-    let links: Vec<_> = matched.into_iter().map(|twin| twin.unwrap_or(LinkId(0))).collect();
-    retime(schedule, topology, &links)
+    let links = twins::links_in(schedule, &topology)?;
+    retime(schedule, schedule.transfers(), topology, &links)
 }
 
-/// Each link's twin in `new`. A switch is found by its name, or if `new` has none of the names, by position.
-fn match_links(old: &Topology, new: &Topology) -> Vec<Option<LinkId>> {
-    let by_name: FxHashMap<_, _> = new.switches().iter().zip(0..).collect();
-    let named = old.switches() != new.switches() && old.switches().iter().any(|name| by_name.contains_key(name));
-    let twin = |node: NodeId| match node.0.checked_sub(old.npus()) {
-        None => new.is_npu(node).then_some(node),
-        Some(switch) if named => by_name.get(&old.switches()[switch as usize]).map(|twin| NodeId(new.npus() + twin)),
-        Some(switch) => Some(NodeId(new.npus() + switch)),
+/// As [`simulate`] or [`simulate_on`], without a second list of transfers.
+pub fn simulate_in_place(mut schedule: Schedule, topology: Arc<Topology>) -> Result<Schedule, SimError> {
+    let links =
+        if topology == schedule.topology { same_links(&topology) } else { twins::links_in(&schedule, &topology)? };
+    let list = match &mut schedule.body {
+        Body::Listed(list) => std::mem::take(list),
+        Body::Generated(_) => schedule.transfers().into_owned(),
     };
-    let mut unmatched: FxHashMap<_, Vec<LinkId>> = FxHashMap::default();
-    for &id in new.working_links().iter().rev() {
-        unmatched.entry((new.link(id).from, new.link(id).to)).or_default().push(id);
-    }
-    old.links().iter().map(|link| unmatched.get_mut(&(twin(link.from)?, twin(link.to)?))?.pop()).collect()
+    retime(&schedule, Cow::Owned(list), topology, &links)
 }
 
-fn retime(schedule: &Schedule, topology: Arc<Topology>, links: &[LinkId]) -> Result<Schedule, SimError> {
-    let written = schedule.transfers();
-    let (transfers, time) = Replay::new(schedule, &written, &topology, links, None).run()?.into_transfers();
+/// As [`simulate`]. All the translates of a transfer wait for translates of the same ones, so they start together.
+pub(crate) fn simulate_folded(Folded { base, fold }: &Folded) -> Result<Folded, SimError> {
+    let (topology, layout) = (base.topology.clone(), base.layout.clone());
+    let (transfers, time) = earliest(base, base.transfers(), Some(fold), &topology, &same_links(&topology))?;
+    Ok(Folded { base: Schedule { topology, layout, body: Body::Listed(transfers), time }, fold: fold.clone() })
+}
+
+/// Passes if there is memory for a listed schedule's [`Usage`], and for its [`critical_path`] if that is wanted.
+pub fn check_report_memory(schedule: &Schedule, with_critical_path: bool) -> Result<(), SimError> {
+    let chain = if with_critical_path { critical::memory(&schedule.transfers()) } else { Bytes(0) };
+    memory::check_more(usage::memory(schedule).max(chain)).map_err(SimError::too_large)
+}
+
+/// `list` stands for the schedule's body.
+fn retime(
+    schedule: &Schedule,
+    list: Cow<'_, Transfers>,
+    topology: Arc<Topology>,
+    links: &[LinkId],
+) -> Result<Schedule, SimError> {
+    let (transfers, time) = earliest(schedule, list, None, &topology, links)?;
     if time > Picos::LIMIT {
         return Err(SimError::TooLong);
     }
+    memory::check_more(transfers.sorting_memory()).map_err(SimError::too_large)?;
     Ok(Schedule { topology, layout: schedule.layout.clone(), body: Body::Listed(transfers.sorted()), time })
+}
+
+/// The transfers as listed, each at its earliest time on `topology`, and their last arrival.
+fn earliest(
+    schedule: &Schedule,
+    list: Cow<'_, Transfers>,
+    fold: Option<&Fold>,
+    topology: &Topology,
+    links: &[LinkId],
+) -> Result<(Transfers, Picos), SimError> {
+    let copy = if matches!(list, Cow::Borrowed(_)) { list.memory() } else { Bytes(0) };
+    memory::check_more(Timeline::memory(&list) + copy).map_err(SimError::too_large)?;
+    let written = Written { topology: &schedule.topology, layout: &schedule.layout, transfers: &list, fold };
+    let mut timeline = Timeline::new(written, topology, links);
+    let time = match cells::run(written, &mut timeline) {
+        Some(time) => time,
+        None => replay::run(written, &mut timeline)?,
+    };
+    let (starts, mut list) = (timeline.starts, list.into_owned());
+    for (hop, start) in list.hops_mut().iter_mut().zip(starts) {
+        *hop = Hop { link: links[hop.link.index()], start };
+    }
+    Ok((list, time))
 }

@@ -52,14 +52,26 @@ impl Usage {
     }
 }
 
-/// A chunk at an NPU, whether it is being received, and the start of that or the end of its sending.
-type Use = ((ChunkId, NodeId), bool, Picos);
+/// A chunk, whether it is being received, and the start of that or the end of its sending.
+type Use = (ChunkId, bool, Picos);
+
+/// About the most memory that [`Usage::of`] takes: two uses for each chunk sent, in lists that are a quarter empty.
+pub(super) fn memory(schedule: &Schedule) -> Bytes {
+    if all_keep_everything(schedule) {
+        return Bytes(0);
+    }
+    Bytes(3 * size_of::<Use>() as u64) * schedule.transfers().chunk_entries() as u64
+}
+
+fn all_keep_everything(Schedule { topology, layout, .. }: &Schedule) -> bool {
+    let healthy = topology.healthy_npus().count();
+    layout.ids().all(|chunk| layout.destinations(chunk).len() == healthy)
+}
 
 /// A chunk takes room from the start of the first hop that brings it until its last send has left.
 fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
     let (topology, layout) = (&*schedule.topology, &*schedule.layout);
-    let healthy = topology.healthy_npus().count();
-    if layout.ids().all(|chunk| layout.destinations(chunk).len() == healthy) {
+    if all_keep_everything(schedule) {
         return Bytes(0);
     }
     let groups = (0..).zip(&layout.job.groups);
@@ -69,7 +81,6 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
         let to_all = destinations.len() == layout.job.groups[group as usize].len();
         !if to_all { members.contains(&(group, npu)) } else { destinations.contains(&npu) }
     };
-    // Under a fold, what all NPUs hold of rank 0's chunks is what one NPU holds of all chunks.
     let mut uses: Vec<Vec<Use>> = vec![Vec::new(); topology.nodes()];
     let (mut wire, transfers) = (WireTimes::new(topology), schedule.transfers());
     for (index, transfer) in transfers.iter().enumerate() {
@@ -79,20 +90,23 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
             let (sender, receiver) = Fold::ends(fold, entry, transfer.ends(topology));
             for (npu, receives, at) in [(sender, false, sent), (receiver, true, last.start)] {
                 if passes_on(npu, chunk) {
-                    uses[if fold.is_some() { 0 } else { npu.index() }].push(((chunk, npu), receives, at));
+                    uses[npu.index()].push((chunk, receives, at));
                 }
             }
         }
     }
-    let peak = |mut uses: Vec<Use>| {
+    let changes = |mut uses: Vec<Use>| {
         uses.sort_unstable();
         let mut changes = Vec::new();
         for chunk in uses.chunk_by(|a, b| a.0 == b.0) {
-            let Some(&((id, _), _, from)) = chunk.iter().find(|(_, receives, _)| *receives) else { continue };
+            let Some(&(id, _, from)) = chunk.iter().find(|(_, receives, _)| *receives) else { continue };
             let until = chunk.iter().rfind(|(_, receives, _)| !receives).map_or(Picos::NEVER, |send| send.2);
             let bytes = i128::from(layout.chunk(id).bytes.0);
             changes.extend([(from, bytes), (until.max(from), -bytes)]);
         }
+        changes
+    };
+    let peak = |mut changes: Vec<(Picos, i128)>| {
         changes.sort_unstable();
         let levels = changes.iter().scan(0, |held, (_, change)| {
             *held += change;
@@ -100,5 +114,9 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
         });
         Bytes(levels.max().unwrap_or(0).try_into().unwrap_or(u64::MAX))
     };
-    uses.into_iter().map(peak).max().unwrap_or_default()
+    match fold {
+        // What all NPUs hold of rank 0's chunks is what one NPU holds of all chunks.
+        Some(_) => peak(uses.into_iter().flat_map(changes).collect()),
+        None => uses.into_iter().map(changes).map(peak).max().unwrap_or_default(),
+    }
 }
