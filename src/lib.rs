@@ -40,6 +40,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod buckets;
 mod calendar;
 mod files;
@@ -91,13 +93,13 @@ pub mod verify;
 pub use {
     baseline::{Algorithm, Mismatch},
     bound::Bound,
-    collective::{Chunking, Collective, JobError, Kind},
-    input::{InputError, Note},
+    collective::{ChunkId, Chunking, ChunkingError, Collective, JobError, Kind},
+    input::{InputError, Note, UnknownName},
     report::Report,
     schedule::Schedule,
     sim::{SimError, simulate},
     synth::{Effort, Options, Search, Solution, Stop, SynthError, synthesize},
     topology::{Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError},
-    units::{Bandwidth, Bytes, Picos},
+    units::{Bandwidth, Bytes, Picos, QuantityError},
     verify::{Violation, verify},
 };

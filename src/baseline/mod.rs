@@ -113,14 +113,17 @@ impl FromStr for Algorithm {
 /// Why an algorithm does not fit a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "the messages explain the variants")]
 pub enum Mismatch {
+    /// The collective is a custom one.
     #[error("a custom collective has no textbook form")]
     Custom,
+    /// The algorithm moves whole buffers, and this collective has shares.
     #[error("it does all-reduce, broadcast and reduce, not {0}")]
     NotWholeBuffer(Kind),
+    /// The algorithm needs axes, and the ranks form none.
     #[error("the ranks, in their order, do not form two or more dimensions such as a mesh's axes or servers and rails")]
     OneDimension,
+    /// Two partners of the algorithm cannot reach each other.
     #[error("it sends between ranks that no route joins")]
     NoRoute,
 }

@@ -89,7 +89,7 @@ fn write_html(schedule: &Schedule, chunk: Option<ChunkId>, file: &OutputFile) ->
 }
 
 fn write_chakra(schedule: &Schedule, path: &Path) -> anyhow::Result<()> {
-    ensure!(path != "-", "chakra needs a file for each rank; give -o a prefix or a folder");
+    ensure!(path != Path::new("-"), "chakra needs a file for each rank; give -o a prefix or a folder");
     let (traces, kind) = (with_bar("Exporting", |_| chakra::traces(schedule))?, schedule.layout.job.kind);
     let is_folder = path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator);
     let prefix = if is_folder { path.join(kind.name()) } else { path.to_owned() };

@@ -96,7 +96,7 @@ impl OutputFile {
 }
 
 fn find_target(path: &Path) -> anyhow::Result<Target> {
-    if path == "-" {
+    if path == Path::new("-") {
         return Ok(Target::Stdout);
     }
     let mut path = path.to_owned();

@@ -26,7 +26,7 @@ pub struct ScheduleArg {
 
 impl ScheduleArg {
     pub fn is_stdin(&self) -> bool {
-        self.path == *"-"
+        self.path.as_os_str() == "-"
     }
 
     pub fn name(&self) -> String {

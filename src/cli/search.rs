@@ -1,7 +1,7 @@
 //! The flags that steer synthesis.
 
 use super::{CheckFailed, progress};
-use anyhow::Context;
+use anyhow::anyhow;
 use tacos::collective::Collective;
 use tacos::synth::{self, Effort, Options, Solution, SynthError};
 use tacos::topology::Topology;
@@ -37,7 +37,7 @@ impl SearchArgs {
     pub fn start_at(&self, effort: Effort) -> anyhow::Result<Options> {
         if let Some(threads) = self.threads {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
-            pool.build_global().with_context(|| format!("cannot start {threads} threads; lower --threads"))?;
+            pool.build_global().map_err(|error| anyhow!("cannot start {threads} threads: {error}; lower --threads"))?;
         }
         let mut options = Options::default();
         options.seed = self.seed;

@@ -59,35 +59,47 @@ impl Default for Collective {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages explain the fields")]
 pub enum JobError {
+    /// The size is zero or past [`Bytes::LIMIT`].
     #[error("a size of {} bytes is out of range; give one from 1 byte to 1 PiB", .0.0)]
     Size(Bytes),
+    /// [`Chunking::Fixed`] asks for too many pieces.
     #[error(
         "{pieces} pieces of each share make about {:.1e} chunks, but the limit is {MAX_PIECES} pieces; lower --chunks",
         f64::from(*.pieces) * *.shares as f64
     )]
     Pieces { pieces: u32, shares: u64 },
+    /// A group lists no NPU.
     #[error("group {group} has no ranks; list at least one NPU")]
     EmptyGroup { group: usize },
+    /// A rank is no NPU of the fabric.
     #[error("NPU {npu} does not exist; the NPUs are 0 to {last}")]
     UnknownNpu { npu: NodeId, last: NodeId },
+    /// A rank is a failed NPU.
     #[error("NPU {npu} has failed and cannot take part; leave it out")]
     FailedNpu { npu: NodeId },
+    /// A group lists an NPU twice.
     #[error("NPU {npu} is listed twice in group {group}; list each rank once")]
     RepeatedRank { npu: NodeId, group: usize },
+    /// The root is past the end of a group.
     #[error("root {root} is outside group {group}: the root is a position in the group, so give one from 0 to {last}")]
     Root { root: u32, group: usize, last: usize },
+    /// A custom collective lists no chunk.
     #[error(
         "a custom collective needs chunks; list them in a collective file, each with bytes, sources and destinations"
     )]
     NoChunks,
+    /// A chunk has no source or no destination.
     #[error("chunk {chunk} has no {what}; list at least one NPU")]
     EmptyParty { chunk: usize, what: &'static str },
+    /// A chunk lists a source or a destination twice.
     #[error("chunk {chunk} lists NPU {npu} twice among its {what}s; list it once")]
     RepeatedParty { chunk: usize, npu: NodeId, what: &'static str },
+    /// A chunk names an NPU outside its group.
     #[error(
         "chunk {chunk} names NPU {npu}, which is not in its group; add it to the ranks or take it out of the chunk"
     )]
     Outsider { chunk: usize, npu: NodeId },
+    /// A chunk names a group that does not exist.
     #[error("chunk {chunk} names group {group}, but the groups are 0 to {last}")]
     UnknownGroup { chunk: usize, group: u32, last: usize },
 }

@@ -43,6 +43,7 @@ struct Place {
 
 impl InputError {
     /// An error about the whole of the input called `name`.
+    #[doc(hidden)]
     pub fn new(name: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { name: name.into(), message: message.to_string(), place: None }
     }
@@ -58,6 +59,7 @@ impl InputError {
     }
 
     /// The same error, for one found in an extract of the input.
+    #[doc(hidden)]
     pub fn moved_to(self, position: Position) -> Self {
         Self { place: self.place.map(|place| Box::new(Place { position, ..*place })), ..self }
     }

@@ -14,6 +14,7 @@ pub struct UnknownName {
 
 impl UnknownName {
     /// Suggests the nearest of `choices`, or else lists them.
+    #[doc(hidden)]
     pub fn new(what: &'static str, name: &str, choices: &[&str]) -> Self {
         const LISTED: usize = 16;
         let advice = match nearest(name, choices.iter().copied()) {

@@ -17,32 +17,43 @@ pub enum RunError {
     /// The caller's own arguments are wrong. Nothing was sent.
     #[error("{0}")]
     Usage(String),
+    /// A call to the operating system failed.
     #[error("cannot {action}: {cause}")]
     System { action: String, cause: String },
+    /// The id was used before, or its maker has ended.
     #[error(
         "the id is stale: nobody answers for it at {address} ({cause}); an id works once, and only while its maker (rank 0 of `tacos run`) lives, so make a new one{}",
  if address.ip().is_loopback() { ", with --bind if the ranks are on several hosts" } else { "" }
     )]
     StaleId { address: SocketAddr, cause: String },
+    /// Some ranks never joined.
     #[error("{} did not join within {waited:?}; start every rank, or raise the timeout", Ranks(ranks))]
     Missing { ranks: Vec<Rank>, waited: Duration },
+    /// Two processes joined as one rank.
     #[error("duplicate rank {rank}: it was claimed by {first} and by {second}; give each rank its own number")]
     Duplicate { rank: Rank, first: String, second: String },
+    /// Some ranks run another plan, or with other settings.
     #[error("{} {what}; give every rank the same schedule and settings", Ranks(ranks))]
     Differs { ranks: Vec<Rank>, what: String },
+    /// A rank's connection closed.
     #[error("rank {rank} ({process}) is gone: it was killed, crashed or left early; see its log")]
     Lost { rank: Rank, process: String },
+    /// The party that made the id has gone or hangs.
     #[error("the maker of the id ({maker}) {what}; see its log")]
     MakerLost { maker: String, what: String },
+    /// Some ranks are connected but miss a roll call.
     #[error("{} did not answer within {waited:?}; see whether it hangs, or raise the timeout", Ranks(ranks))]
     Silent { ranks: Vec<Rank>, waited: Duration },
+    /// All ranks answer, yet one waits in vain for others.
     #[error(
         "rank {rank} waited {waited:?} for {}; check the network between them and that all ranks make the same calls, or raise the timeout",
         Ranks(on)
     )]
     Stalled { rank: Rank, on: Vec<Rank>, waited: Duration },
+    /// One rank cannot connect to another.
     #[error("rank {from} cannot reach rank {to} at {address}: {cause}; check the address and the firewall")]
     Unreachable { from: Rank, to: Rank, address: SocketAddr, cause: String },
+    /// A rank met an error of its own.
     #[error("rank {rank} failed: {cause}")]
     Failed { rank: Rank, cause: String },
 }

@@ -16,6 +16,7 @@ pub struct QuantityError {
     /// The start of what was written.
     pub text: String,
     /// What is wrong with it.
+    #[doc(hidden)]
     pub problem: QuantityProblem,
 }
 
@@ -210,6 +211,7 @@ fn quoting(what: &'static str, text: &str) -> impl FnOnce(Problem) -> QuantityEr
 
 impl Bytes {
     /// Reads a place in a buffer: like a size, but it may be zero.
+    #[doc(hidden)]
     pub fn parse_offset(text: &str) -> Result<Self, QuantityError> {
         size(text).map_err(quoting("offset", text))
     }
@@ -217,6 +219,7 @@ impl Bytes {
 
 impl Bandwidth {
     /// Whether `text` is a number with no unit. It reads as GiB/s, which deserves a note.
+    #[doc(hidden)]
     pub fn is_bare(text: &str) -> bool {
         split(text, "").is_ok_and(|(_, unit)| unit.is_empty())
     }

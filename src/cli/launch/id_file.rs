@@ -24,7 +24,7 @@ pub struct IdFile {
 
 impl IdFile {
     pub fn at(path: &Path) -> anyhow::Result<Self> {
-        ensure!(path != "-", "--id-file needs a file that all ranks can read; give a path, or set TACOS_ID");
+        ensure!(path != Path::new("-"), "--id-file needs a file that all ranks can read; give a path, or set TACOS_ID");
         Ok(Self { path: path.to_owned(), in_shared_folder: false })
     }
 

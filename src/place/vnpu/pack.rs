@@ -19,7 +19,7 @@ pub const SEARCH_STEPS: u64 = 20_000;
 
 /// Places the most pods, then on the fewest chips, then with the fewest degradations.
 ///
-/// If `steps` run out, the plan is not marked as proven, and is still no worse than [`volcano`]'s.
+/// If `steps` run out, the plan is not marked as proven, and is still no worse than `volcano`'s.
 pub fn pack(cluster: &Cluster, jobs: &[Job], steps: u64) -> Plan {
     let mut plan = Plan::all_pending(cluster, jobs);
     let mut proven = true;
