@@ -1,13 +1,10 @@
 //! `tacos sim --critical-path`: the chain of transfers that sets the time, in place of the list of transfers.
 
-use super::output::{self, Format, HEADING, count, printable};
+use super::output::{self, Align, Format, count, printable};
 use super::progress;
 use super::summary::Summary;
 use serde::Serialize;
 use std::io::{self, Write};
-use tabled::builder::Builder;
-use tabled::settings::object::Columns;
-use tabled::settings::{Alignment, Padding, Style};
 use tacos::schedule::Schedule;
 use tacos::sim::{Cause, Step, critical_path};
 use tacos::units::Bytes;
@@ -63,22 +60,18 @@ fn write_table(schedule: &Schedule, steps: &[Step], rows: &[Row], all: bool, out
         return writeln!(out, "No critical path: nothing has to move.");
     }
     let hidden = if all || steps.len() <= 2 * END_ROWS { 0..0 } else { END_ROWS..steps.len() - END_ROWS };
-    let mut table = Builder::new();
-    table.push_record(["Transfer", "Start (us)", "Arrival (us)", "From", "To", "Size", "Waited for"]);
+    let mut table = Vec::new();
     for (position, (step, row)) in steps.iter().zip(rows).enumerate() {
         if !hidden.contains(&position) {
             let [start, arrival] = [row.start_us, row.arrival_us].map(|time| format!("{time:.3}"));
             let (from, to, size) = (row.from.to_string(), row.to.to_string(), Bytes(row.bytes).to_string());
-            table.push_record([row.transfer.to_string(), start, arrival, from, to, size, reason(schedule, step)]);
+            table.push(vec![row.transfer.to_string(), start, arrival, from, to, size, reason(schedule, step)]);
         } else if position == hidden.start {
-            table.push_record(["..."]);
+            table.push(vec!["...".to_owned()]);
         }
     }
-    let mut table = table.build();
-    table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(..6), Alignment::right());
-    for (position, line) in table.to_string().lines().map(str::trim_end).enumerate() {
-        if position == 0 { writeln!(out, "{HEADING}{line}{HEADING:#}") } else { writeln!(out, "{line}") }?;
-    }
+    let heading = ["Transfer", "Start (us)", "Arrival (us)", "From", "To", "Size", "Waited for"];
+    output::write_table(heading, table, Align::RightButLast, out)?;
     let [data, link, overwrite] =
         ["data", "link", "overwrite"].map(|cause| rows.iter().filter(|row| row.cause == cause).count());
     let chain = count(steps.len(), "transfer");

@@ -1,16 +1,13 @@
-//! `tacos export --to msccl|rccl`, and `tacos synth --for`.
+//! `tacos export --to msccl|rccl`.
 
 use super::output::{self, count};
 use super::output_file::OutputFile;
-use super::{CheckFailed, progress, search};
+use super::{CheckFailed, progress};
 use anyhow::anyhow;
 use std::path::{self, Path};
-use tacos::collective::Collective;
 use tacos::export::interpreter;
-use tacos::export::msccl::{self, Dialect, Export, FitError, Misfit, Placement, Protocol, Settings};
+use tacos::export::msccl::{self, Dialect, Export, Misfit, Placement, Protocol, Settings};
 use tacos::schedule::Schedule;
-use tacos::synth::{Options, Solution};
-use tacos::topology::Topology;
 use tacos::units::Bytes;
 
 #[derive(Default, PartialEq, clap::Args)]
@@ -41,12 +38,6 @@ enum ProtocolName {
     Simple,
     Ll,
     Ll128,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-pub enum Runtime {
-    Msccl,
-    Rccl,
 }
 
 fn size_or_zero(text: &str) -> anyhow::Result<Bytes> {
@@ -153,29 +144,4 @@ fn environment(dialect: Dialect, path: &Path) -> String {
             )
         }
     }
-}
-
-/// Searches among the schedules that `runtime` takes, and tells what that costs.
-pub fn synthesize_for(
-    runtime: Runtime,
-    topology: &Topology,
-    collective: &Collective,
-    options: &Options,
-) -> anyhow::Result<Solution> {
-    let dialect = match runtime {
-        Runtime::Msccl => Dialect::Msccl,
-        Runtime::Rccl => Dialect::Rccl,
-    };
-    let fitted =
-        progress::with_bar("Synthesizing", |done| msccl::synthesize_for(topology, collective, options, dialect, done));
-    let fitted = fitted.map_err(|error| match error {
-        FitError::Synth(error) => search::with_exit_status(error),
-        misfit => anyhow!("--for {}: {misfit}", dialect.name()),
-    })?;
-    output::note(format_args!(
-        "fitting {dialect} takes {:.3} times the unrestricted schedule's {}",
-        fitted.cost(),
-        fitted.unrestricted
-    ));
-    Ok(fitted.solution)
 }

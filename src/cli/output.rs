@@ -5,6 +5,9 @@ use anyhow::Context;
 use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use tabled::builder::Builder;
+use tabled::settings::object::Columns;
+use tabled::settings::{Alignment, Padding, Style as Borders};
 
 pub const HEADING: Style = Style::new().bold();
 pub const GOOD: Style = AnsiColor::Green.on_default().bold();
@@ -44,6 +47,26 @@ pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
     })
 }
 
+/// Writes CSV under the names of the rows' fields. No cell may hold a user's text.
+pub fn write_csv(rows: &[impl Serialize], out: &mut dyn Write) -> io::Result<()> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    rows.iter().try_for_each(|row| writer.serialize(row))?;
+    // Through a buffer, since csv's own errors would hide a closed pipe.
+    out.write_all(&writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}
+
+pub fn print_csv(rows: &[impl Serialize]) -> anyhow::Result<()> {
+    print_data(|out| write_csv(rows, out))
+}
+
+/// Prints rows of any text as CSV, the heading first.
+pub fn print_cells(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {
+    // A spreadsheet would run such a cell as a formula.
+    let inert =
+        |cell: String| if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{cell}") } else { cell };
+    print_csv(&rows.into_iter().map(|row| row.into_iter().map(inert).collect()).collect::<Vec<Vec<_>>>())
+}
+
 fn print_to(stdout: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, stdout);
     unless_closed(write(&mut out).and_then(|()| out.flush())).context("cannot write to standard output")
@@ -60,6 +83,40 @@ pub fn unless_closed(written: io::Result<()>) -> io::Result<()> {
 /// Writes one labelled line of a summary.
 pub fn field(out: &mut dyn Write, label: &str, value: impl Display) -> io::Result<()> {
     writeln!(out, "{HEADING}{label:<20}{HEADING:#} {value}")
+}
+
+/// Which side of its column each cell keeps to.
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Right,
+    /// Figures, and then a remark.
+    RightButLast,
+}
+
+/// Writes columns under a bold heading, whose cells may have several lines.
+pub fn write_table(
+    heading: impl IntoIterator<Item: Into<String>>,
+    rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
+    align: Align,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let heading: Vec<String> = heading.into_iter().map(Into::into).collect();
+    let height = heading.iter().map(|cell| cell.lines().count()).max().unwrap_or(1);
+    let right = match align {
+        Align::Left => 0,
+        Align::Right => heading.len(),
+        Align::RightButLast => heading.len() - 1,
+    };
+    let mut builder = Builder::new();
+    (0..height).for_each(|line| builder.push_record(heading.iter().map(|cell| cell.lines().nth(line).unwrap_or(""))));
+    rows.into_iter().for_each(|row| builder.push_record(row));
+    let mut table = builder.build();
+    table.with(Borders::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(..right), Alignment::right());
+    let text = table.to_string();
+    let mut lines = text.lines().map(str::trim_end);
+    lines.by_ref().take(height).try_for_each(|line| writeln!(out, "{HEADING}{line}{HEADING:#}"))?;
+    lines.try_for_each(|line| writeln!(out, "{line}"))
 }
 
 pub fn note(message: impl Display) {

@@ -80,12 +80,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         Transport::Mpi => match args.launch.tcp_flag() {
             Some(flag) => bail!("{flag} is for --transport tcp, and MPI finds its ranks itself; remove it"),
-            None => over_mpi(&plan, &trial, args.launch.timeout)?,
+            None => over_mpi(&plan, &trial, args.launch.timeout())?,
         },
     };
     let report = Report { args, schedule: &schedule, ranks: plan.ranks(), rank, outcome: &outcome };
-    // A launcher joins the output of all ranks, and a script wants to find one report in it.
-    if rank == Rank(0) || args.launch.has_own_output() {
+    if args.launch.reports(rank) {
         match args.format {
             ReportFormat::Table => output::print(|out| report.write(out))?,
             ReportFormat::Json => output::print_json(&report.json())?,

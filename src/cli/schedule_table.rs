@@ -49,7 +49,7 @@ impl TableArgs {
         self.all || self.filters()
     }
 
-    fn filters(&self) -> bool {
+    pub fn filters(&self) -> bool {
         self.npu.is_some() || self.chunk.is_some()
     }
 

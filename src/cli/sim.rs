@@ -1,5 +1,6 @@
 //! `tacos sim`.
 
+use super::given::Given;
 use super::import::ImportArgs;
 use super::inputs::FaultArgs;
 use super::output::{Format, ReportFormat};
@@ -10,8 +11,7 @@ use super::summary::{Origin, Summary};
 use super::thresholds::Thresholds;
 use super::xml::{self, XmlArgs};
 use anyhow::{Context, bail, ensure};
-use clap::parser::ValueSource;
-use clap::{ArgMatches, Command, FromArgMatches};
+use clap::FromArgMatches;
 use std::sync::Arc;
 use tacos::input::Source;
 use tacos::report::Report;
@@ -47,41 +47,6 @@ pub struct Args {
     results: ResultArgs,
     #[command(flatten)]
     xml: XmlArgs,
-}
-
-/// The command line as typed, which tells what groups of flags were used. It adds no flag.
-struct Given(ArgMatches);
-
-impl Given {
-    /// The flags of the group `A` that were typed.
-    fn flags<A: clap::Args>(&self) -> Vec<String> {
-        let group = A::augment_args(Command::new("group"));
-        let typed = group
-            .get_arguments()
-            .filter(|arg| self.0.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
-        typed.filter_map(|arg| Some(format!("--{}", arg.get_long()?))).collect()
-    }
-}
-
-impl FromArgMatches for Given {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(matches.clone()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        self.0 = matches.clone();
-        Ok(())
-    }
-}
-
-impl clap::Args for Given {
-    fn augment_args(command: Command) -> Command {
-        command
-    }
-
-    fn augment_args_for_update(command: Command) -> Command {
-        command
-    }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {

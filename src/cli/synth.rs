@@ -1,12 +1,12 @@
 //! `tacos synth`.
 
-use super::export_msccl::{self, Runtime};
 use super::import::ImportArgs;
 use super::inputs::{CollectiveArgs, FaultArgs};
 use super::output;
 use super::results::ResultArgs;
 use super::search::{self, SearchArgs};
 use super::summary::Summary;
+use super::synth_for::{Runtime, synthesize_for};
 use std::time::Instant;
 use tacos::Algorithm;
 
@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
     let began = Instant::now();
     let solution = match args.runtime {
-        Some(runtime) => export_msccl::synthesize_for(runtime, &topology, &collective, &options)?,
+        Some(runtime) => synthesize_for(runtime, &topology, &collective, &options)?,
         None => search::synthesize(&topology, &collective, &options)?,
     };
     output::note(format_args!("synthesized, verified and simulated in {:.1?}", began.elapsed()));

@@ -2,7 +2,7 @@
 
 use super::import::ImportArgs;
 use super::inputs::{FaultArgs, protect_input};
-use super::output::{self, HEADING, count, field, printable};
+use super::output::{self, Align, count, field, printable, write_csv, write_table};
 use super::output_file::OutputFile;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -10,8 +10,6 @@ use serde::Serialize;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
-use tabled::builder::Builder;
-use tabled::settings::{Padding, Style};
 use tacos::schedule::file::topology_json;
 use tacos::topology::{self, Description, Diameter, Topology};
 
@@ -121,11 +119,11 @@ fn write_presets(rows: &[PresetRow], format: Format, out: &mut dyn Write) -> io:
         _ => {
             let topologies =
                 rows.iter().filter_map(|row| Some([row.name.into(), row.npus?.to_string(), row.summary.into()]));
-            write_table(["Topology", "NPUs", "Summary"], topologies, out)?;
+            write_table(["Topology", "NPUs", "Summary"], topologies, Align::Left, out)?;
             writeln!(out)?;
             let collectives =
                 rows.iter().filter(|row| row.npus.is_none()).map(|row| [row.name.into(), row.summary.into()]);
-            write_table(["Collective", "Summary"], collectives, out)
+            write_table(["Collective", "Summary"], collectives, Align::Left, out)
         }
     }
 }
@@ -161,7 +159,7 @@ fn write_description(topology: &Topology, out: &mut dyn Write) -> io::Result<()>
     let rows = classes.iter().take(LISTED).map(|class| {
         [class.joins.to_owned(), class.links.to_string(), class.bandwidth.to_string(), class.latency.to_string()]
     });
-    write_table(["Link class", "Directed links", "Bandwidth", "Latency"], rows, out)?;
+    write_table(["Link class", "Directed links", "Bandwidth", "Latency"], rows, Align::Left, out)?;
     if classes.len() > LISTED {
         writeln!(out, "... and {} more; --format csv lists every link", classes.len() - LISTED)?;
     }
@@ -173,30 +171,10 @@ fn spread(range: RangeInclusive<usize>) -> String {
     if low == high { low.to_string() } else { format!("{low} to {high}") }
 }
 
-fn write_table<const N: usize>(
-    header: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let mut builder = Builder::new();
-    builder.push_record(header);
-    rows.for_each(|row| builder.push_record(row));
-    let table = builder.build().with(Style::empty()).with(Padding::new(0, 2, 0, 0)).to_string();
-    let mut lines = table.lines().map(str::trim_end);
-    writeln!(out, "{HEADING}{}{HEADING:#}", lines.next().unwrap_or_default())?;
-    lines.try_for_each(|line| writeln!(out, "{line}"))
-}
-
 /// Ends are numbers, as in the schedule file, so no cell holds a user's text.
 fn write_links(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "link,from,to,bytes_per_second,latency_us")?;
     topology.links().iter().enumerate().try_for_each(|(id, link)| {
         writeln!(out, "{id},{},{},{},{}", link.from, link.to, link.bandwidth.bytes_per_second(), link.latency.micros())
     })
-}
-
-fn write_csv(rows: &[PresetRow], out: &mut dyn Write) -> io::Result<()> {
-    let mut writer = csv::Writer::from_writer(out);
-    rows.iter().try_for_each(|row| writer.serialize(row))?;
-    writer.flush()
 }

@@ -2,7 +2,7 @@
 
 use super::CheckFailed;
 use super::output::{self, GOOD, ReportFormat, count, field, printable};
-use super::summary::{Origin, Summary};
+use super::summary::{Origin, Summary, gigabytes_per_second};
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 use tacos::export::interpreter::{self, CheckError, Checked, Dialect, Fault, Timed, TimingError};
@@ -151,7 +151,7 @@ pub fn simulate(
             field(out, "Lower bound", format_args!("{bound:.3} us ({bottleneck})"))?;
             field(out, "Efficiency", format_args!("{:.3}", report.efficiency()))?;
             for (label, speed) in [("Algorithm bandwidth", report.algbw), ("Bus bandwidth", report.busbw)] {
-                field(out, label, format_args!("{:.*} GB/s", if speed < 1e9 { 6 } else { 2 }, speed / 1e9))?;
+                field(out, label, gigabytes_per_second(speed))?;
             }
             ASSUMPTIONS.iter().try_for_each(|assumption| field(out, "Assumed", assumption))
         })?,

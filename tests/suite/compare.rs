@@ -80,3 +80,10 @@ fn bad_sizes_are_refused() {
     tacos("compare ring-8 --sizes 1KiB..1MiB --each-link-failure").fails(2, &["cannot be used with"]);
     tacos("compare ring-8 custom-shift --sizes 1KiB").fails(2, &["custom collective has its own"]);
 }
+
+#[test]
+fn the_page_never_replaces_an_input() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c.toml", "kind = 'reduce'\nsize = 8");
+    sandbox.run("compare ring-8 c.toml --html c.toml").fails(2, &["would overwrite the input c.toml"]);
+}

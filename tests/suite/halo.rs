@@ -164,6 +164,16 @@ fn ranks_may_be_processes_but_must_agree_on_the_parts() {
 }
 
 #[test]
+#[cfg(target_os = "linux")]
+fn one_rank_needs_memory_for_its_own_part_only() {
+    // A grid takes 800 MB, so three do not fit, and two and an eighth do.
+    let (sandbox, line) = (Sandbox::new(), "halo ring-8 --grid 10000x10000 --run --threads 1");
+    let capped = |line: &str| Run::from(sandbox.command_after("ulimit -v 2097152", line).output().unwrap());
+    capped(line).fails(2, &["of memory"]);
+    capped(&format!("{line} --rank 1 --id-file id --timeout 0.01")).fails(1, &["rank 0 did not write an id"]);
+}
+
+#[test]
 fn bad_input_names_the_fix() {
     for (flags, phrase) in [
         ("--grid 0x8", "two or three sizes"),
@@ -186,6 +196,7 @@ fn bad_input_names_the_fix() {
         ("--grid 1000x1000x1000 --element-size 1MB --halo 400 --stencil box --periodic", "borders of one step"),
         ("--grid 64x64x64 --run", "2D grid"),
         ("--grid 64x64 --steps 5", "add --run"),
+        ("--grid 64x64 --timeout 60s", "--timeout is for a run"),
         ("--grid 64x64 --rank 5", "--ranks"),
         ("--grid 64x64 --run --steps 0", "--steps"),
         ("--grid 64x64 --run --element-size 2", "4 or 8 bytes"),

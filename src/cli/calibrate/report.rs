@@ -1,7 +1,6 @@
 //! Measured, predicted and bound, and the fitted figures.
 
-use crate::cli::compare::{print_csv, write_table};
-use crate::cli::output::{self, Format, HEADING};
+use crate::cli::output::{self, Align, Format, HEADING, print_csv, write_table};
 use serde::Serialize;
 use std::io::{self, Write};
 use tacos::calibrate::{ClassFit, Excess, Fit, Sweep};
@@ -133,7 +132,7 @@ impl<'a> Report<'a> {
                     format!("{:.2}", row.measured_busbw_gb_per_s),
                 ]
             });
-            write_table(std::iter::once(heading.map(String::from).into()).chain(rows).collect(), 1, out)?;
+            write_table(heading, rows, Align::Right, out)?;
             writeln!(
                 out,
                 "From {} up the machine reaches {:.1}% of the bound, and predictions are within {:.1}%.",
@@ -164,7 +163,7 @@ impl<'a> Report<'a> {
                 figure(class.latency_fitted, class.latency_us),
             ]
         });
-        write_table(std::iter::once(heading.map(String::from).into()).chain(rows).collect(), 1, out)?;
+        write_table(heading, rows, Align::Right, out)?;
         if self.link_classes.iter().any(|class| !class.bandwidth_fitted || !class.latency_fitted) {
             writeln!(
                 out,

@@ -1,7 +1,7 @@
 //! Prints what the loss of each cable costs.
 
-use super::{print_csv, title, write_table};
-use crate::cli::output::{self, Format};
+use super::title;
+use crate::cli::output::{self, Align, Format, print_csv, write_table};
 use serde::Serialize;
 use serde_json::json;
 use std::io::{self, Write};
@@ -70,10 +70,8 @@ pub fn print(topology: &Topology, collective: &Collective, found: &Failures, for
 fn table(topology: &Topology, Failures { intact, losses }: &Failures, out: &mut dyn Write) -> io::Result<()> {
     let percent = |before, after| change(before, after).map_or("-".into(), |percent| format!("{percent:+.1}%"));
     let name = |cable: Cable| output::printable(&cable.label(topology));
-    let mut rows = vec![
-        ["Lost cable", "Bandwidth", "Time", "Change", "Lower bound", "Change"].map(String::from).to_vec(),
-        ["none", "", &intact.time.to_string(), "", &intact.bound.to_string(), ""].map(String::from).to_vec(),
-    ];
+    let mut rows =
+        vec![["none", "", &intact.time.to_string(), "", &intact.bound.to_string(), ""].map(String::from).to_vec()];
     let mut fatal = Vec::new();
     for &(cable, loss) in losses {
         match loss {
@@ -88,7 +86,7 @@ fn table(topology: &Topology, Failures { intact, losses }: &Failures, out: &mut 
             ]),
         }
     }
-    write_table(rows, 1, out)?;
+    write_table(["Lost cable", "Bandwidth", "Time", "Change", "Lower bound", "Change"], rows, Align::Right, out)?;
     if fatal.is_empty() {
         return writeln!(out, "\nNo single cable disconnects the job.");
     }

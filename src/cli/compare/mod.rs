@@ -5,17 +5,13 @@ mod sweep;
 
 use super::import::ImportArgs;
 use super::inputs::{CollectiveArgs, FaultArgs, protect_input};
-use super::output::{self, Format, HEADING};
+use super::output::{self, Format};
 use super::output_file::OutputFile;
 use super::progress::with_bar;
 use super::search::{SearchArgs, with_exit_status};
 use anyhow::{Result, ensure};
 use clap::builder::ArgPredicate;
-use serde::Serialize;
-use std::io::{self, Write};
 use std::path::PathBuf;
-use tabled::builder::Builder;
-use tabled::settings::{Alignment, Padding, Style};
 use tacos::compare::{self, Sizes};
 use tacos::export::html;
 use tacos::{Collective, Effort, Kind, Topology};
@@ -82,8 +78,10 @@ pub fn run(args: &Args) -> Result<()> {
         Some(sizes) => sizes.list(args.factor)?,
         None => vec![collective.size],
     };
-    let spares_input = protect_input(&args.topology, args.html.as_deref()).is_ok();
-    ensure!(spares_input, "--html would overwrite the input {}; give another file name", args.topology);
+    for input in [&args.topology].into_iter().chain(&args.collective.file) {
+        let is_spared = protect_input(input, args.html.as_deref()).is_ok();
+        ensure!(is_spared, "--html would overwrite the input {input}; give another file name");
+    }
     let page = args.html.as_deref().map(OutputFile::open).transpose()?;
     let points = with_bar("Comparing", |done| compare::sweep(&topology, &collective, &sizes, &options, done));
     let points = points.map_err(with_exit_status)?;
@@ -103,20 +101,4 @@ fn title(topology: &Topology, collective: &Collective) -> String {
         name if name.is_empty() => format!("{} on {npus}", collective.kind),
         name => format!("{} on {name} ({npus})", collective.kind),
     }
-}
-
-/// Writes right-aligned columns under `headings` rows of bold text.
-pub fn write_table(rows: Vec<Vec<String>>, headings: usize, out: &mut dyn Write) -> io::Result<()> {
-    let mut table = Builder::from(rows).build();
-    let table = table.with(Style::empty()).with(Padding::new(0, 2, 0, 0)).with(Alignment::right()).to_string();
-    let mut lines = table.lines().map(str::trim_end);
-    lines.by_ref().take(headings).try_for_each(|line| writeln!(out, "{HEADING}{line}{HEADING:#}"))?;
-    lines.try_for_each(|line| writeln!(out, "{line}"))
-}
-
-pub fn print_csv(rows: &[impl Serialize]) -> Result<()> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    rows.iter().try_for_each(|row| writer.serialize(row))?;
-    let text = writer.into_inner()?;
-    output::print_data(|out| out.write_all(&text))
 }

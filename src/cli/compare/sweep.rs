@@ -1,7 +1,7 @@
 //! Prints a comparison over sizes.
 
-use super::{print_csv, title, write_table};
-use crate::cli::output::{self, Format};
+use super::title;
+use crate::cli::output::{self, Align, Format, print_csv, write_table};
 use serde::Serialize;
 use serde_json::json;
 use std::io::{self, Write};
@@ -88,8 +88,7 @@ fn table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
     let mut headings = vec![["", "Size"], ["Lower", "bound"], ["", "Synthesized"]];
     headings.extend(columns.iter().map(|&column| heading(Algorithm::ALL[column])));
     headings.extend((!columns.is_empty()).then_some(["", "Speed-up"]));
-    let mut rows =
-        Vec::from([0, 1].map(|line| headings.iter().map(|words| words[line].to_owned()).collect::<Vec<_>>()));
+    let mut rows = Vec::new();
     for point in points {
         let best = point.best_textbook().map(|(_, speed)| speed.time);
         let mut row = vec![point.size.to_string(), point.bound.time.to_string(), point.synthesized.time.to_string()];
@@ -100,7 +99,7 @@ fn table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
         row.extend(point.speedup(&point.synthesized).map(|speedup| format!("{speedup:.2}x")));
         rows.push(row);
     }
-    write_table(rows, 2, out)?;
+    write_table(headings.iter().map(|lines| lines.join("\n")), rows, Align::Right, out)?;
     if columns.is_empty() {
         return Ok(());
     }

@@ -1,8 +1,7 @@
 //! A stencil's plan, for people and for scripts.
 
 use super::solve::Outcome;
-use crate::cli::compare::{print_csv, write_table};
-use crate::cli::output::{self, Format, GOOD, count, field};
+use crate::cli::output::{self, Align, Format, GOOD, count, field, print_csv, write_table};
 use crate::cli::summary::{Summary, write_topology};
 use serde::Serialize;
 use serde_json::json;
@@ -186,9 +185,9 @@ impl Report<'_> {
             let time = |time| format!("{}{}", if simulated { "" } else { "at least " }, micros(time));
             vec![format!("{cuts} {}", style(cuts)), time(step.overlapped), time(step.without_overlap)]
         };
-        let heading = ["Candidate", "With overlap", "Without overlap"].map(String::from).to_vec();
+        let heading = ["Candidate", "With overlap", "Without overlap"];
         writeln!(out)?;
-        write_table([heading].into_iter().chain(self.plan.trials.iter().map(row)).collect(), 1, out)
+        write_table(heading, self.plan.trials.iter().map(row), Align::Right, out)
     }
 
     fn write_parts(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -206,7 +205,7 @@ impl Report<'_> {
         };
         let parts = self.parts();
         writeln!(out)?;
-        write_table([heading].into_iter().chain(parts.iter().take(MOST_ROWS).map(row)).collect(), 1, out)?;
+        write_table(heading, parts.iter().take(MOST_ROWS).map(row), Align::Right, out)?;
         match parts.len().saturating_sub(MOST_ROWS) {
             0 => Ok(()),
             left => writeln!(out, "... and {}; --format csv lists all", count(left, "more part")),

@@ -47,7 +47,7 @@ pub struct Outcome {
 impl RunArgs {
     /// The problem to solve, if the flags ask for a run.
     pub fn problem(&self, stencil: Stencil) -> Result<Option<Poisson>> {
-        match self.steps.map(|_| "--steps").or(self.launch.tcp_flag()).filter(|_| !self.run) {
+        match self.steps.map(|_| "--steps").or(self.launch.any_flag()).filter(|_| !self.run) {
             Some("--rank") => bail!("--rank is this process's rank in a run; add --run, or choose NPUs with --ranks"),
             Some(flag) => bail!("{flag} is for a run; add --run, or remove it"),
             None => {}
@@ -55,13 +55,11 @@ impl RunArgs {
         Ok(self.run.then(|| Poisson::new(stencil, self.steps.unwrap_or(10))).transpose()?)
     }
 
-    /// A launcher joins the output of all ranks, so there only rank 0 reports.
     pub fn reports(&self, outcome: &Outcome) -> bool {
-        outcome.rank == Rank(0) || self.launch.has_own_output()
+        self.launch.reports(outcome.rank)
     }
 
     pub fn solve(&self, poisson: &Poisson, plan: &Plan) -> Result<Outcome> {
-        poisson.check_memory(&plan.layout)?;
         if poisson.is_single_precision() {
             self.solve_in::<f32>(poisson, plan)
         } else {
@@ -71,6 +69,8 @@ impl RunArgs {
 
     fn solve_in<T: Real + Element>(&self, poisson: &Poisson, plan: &Plan) -> Result<Outcome> {
         let (exchange, serial) = (runtime::Plan::new(&plan.solution.schedule)?, OnceLock::new());
+        let ranks = self.launch.own_ranks(exchange.ranks())?;
+        poisson.check_memory(&plan.layout, ranks.into_iter().map(Rank::index))?;
         with_bar("Solving", |done| {
             let work = |comm: &mut Communicator| solve_rank::<T>(comm, poisson, &plan.layout, &exchange, &serial, done);
             Ok(self.launch.first_rank(exchange.ranks(), work)?.1)

@@ -12,6 +12,8 @@ use std::time::Duration;
 use tacos::runtime::{Communicator, Rank, RunError, UniqueId, local};
 use tacos::units::Picos;
 
+const TIMEOUT: Duration = Duration::from_secs(60);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Ranks")]
 pub struct LaunchArgs {
@@ -24,9 +26,9 @@ pub struct LaunchArgs {
     /// The address or interface at which other hosts reach rank 0 [default: loopback]
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     bind: Option<Address>,
-    /// The longest wait without progress, such as 90s or 10min; a bare number is seconds
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = timeout, allow_hyphen_values = true)]
-    pub timeout: Duration,
+    /// The longest wait without progress, such as 90s or 10min; a bare number is seconds [default: 60s]
+    #[arg(long, value_name = "TIME", value_parser = timeout, allow_hyphen_values = true)]
+    timeout: Option<Duration>,
 }
 
 #[derive(Clone)]
@@ -54,9 +56,19 @@ impl LaunchArgs {
         flags.into_iter().find(|flag| flag.1).map(|flag| flag.0)
     }
 
-    /// Whether this rank was started by hand, and so has a standard output to itself.
-    pub fn has_own_output(&self) -> bool {
-        self.rank.is_some()
+    /// The first flag given.
+    pub fn any_flag(&self) -> Option<&'static str> {
+        self.tcp_flag().or(self.timeout.map(|_| "--timeout"))
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.unwrap_or(TIMEOUT)
+    }
+
+    /// A launcher joins the output of all ranks, and a script wants to find one report in it. A rank that was
+    /// started by hand has a standard output to itself.
+    pub fn reports(&self, rank: Rank) -> bool {
+        rank == Rank(0) || self.rank.is_some()
     }
 
     /// The ranks of `size` that run in this process.
@@ -76,18 +88,18 @@ impl LaunchArgs {
         // Each rank takes a few descriptors and one for each peer. If this fails, small runs still work.
         let _ = rlimit::increase_nofile_limit(u64::MAX);
         let Role::One(rank, source) = self.role(size)? else {
-            let values = local::on_threads(&self.new_id()?, size, self.timeout, work).map_err(failure)?;
+            let values = local::on_threads(&self.new_id()?, size, self.timeout(), work).map_err(failure)?;
             return Ok((Rank(0), values.into_iter().next().context("there are no ranks")?));
         };
         let (id, written) = match &source {
             IdSource::Given(id) => (id.clone(), None),
-            IdSource::File(file) if rank == Rank(0) => (file.publish(self.timeout, || self.new_id())?, Some(file)),
-            IdSource::File(file) => (file.wait(self.timeout)?, None),
+            IdSource::File(file) if rank == Rank(0) => (file.publish(self.timeout(), || self.new_id())?, Some(file)),
+            IdSource::File(file) => (file.wait(self.timeout())?, None),
         };
         let work = |communicator: &mut Communicator| {
             work(communicator).inspect(|_| written.into_iter().for_each(IdFile::remove))
         };
-        Ok((rank, local::as_rank(&id, rank, size, self.timeout, work).map_err(failure)?))
+        Ok((rank, local::as_rank(&id, rank, size, self.timeout(), work).map_err(failure)?))
     }
 
     fn role(&self, size: usize) -> anyhow::Result<Role> {
@@ -135,7 +147,7 @@ impl LaunchArgs {
             Some(Address::Host(host)) => *host,
             Some(Address::Interface(name)) => interface(name)?,
         };
-        UniqueId::new(host, self.timeout).map_err(|error| match (&self.bind, error) {
+        UniqueId::new(host, self.timeout()).map_err(|error| match (&self.bind, error) {
             (Some(_), error @ RunError::System { .. }) => {
                 anyhow::anyhow!("{error}; give --bind one of this host's addresses")
             }

@@ -3,7 +3,7 @@
 use super::report::{self, form, slice_json};
 use super::request::{Request, wiring};
 use super::times::TimesArgs;
-use crate::cli::output::{self, Format};
+use crate::cli::output::{self, Align, Format};
 use crate::cli::progress;
 use crate::cli::search::with_exit_status;
 use anyhow::Result;
@@ -83,16 +83,14 @@ impl Ranking {
             })),
             Format::Csv => {
                 let column = |heading: &String| heading.to_lowercase().replace([' ', '-'], "_").replace(['(', ')'], "");
-                let mut cells = self.cells();
-                cells[0] = cells[0].iter().map(column).collect();
-                report::print_csv(cells)
+                output::print_cells(std::iter::once(self.heading().iter().map(column).collect()).chain(self.cells()))
             }
             Format::Table => output::print(|out| {
                 let (pod_type, chips, kinds) =
                     (best.pod_type(), best.chips(), self.kinds.iter().map(|kind| kind.name()));
                 writeln!(out, "{pod_type} ({chips} chips) comes in {} shapes.", self.rows.len())?;
                 writeln!(out, "Fastest first, by the time of {} of {}:\n", joined(kinds, " plus "), self.size)?;
-                report::write_table(self.cells(), out)?;
+                output::write_table(self.heading(), self.cells(), Align::Left, out)?;
                 writeln!(out)?;
                 let figures = report::figures(&self.rows[0].plan, &self.rows[0].network).into_iter().skip(1);
                 figures.into_iter().try_for_each(|(label, text)| output::field(out, label, text))?;
@@ -101,17 +99,21 @@ impl Ranking {
         }
     }
 
-    fn cells(&self) -> Vec<Vec<String>> {
+    fn heading(&self) -> Vec<String> {
         let mut heading = ["Topology", "Wiring", "Hosts", "Ray accepts"].map(str::to_owned).to_vec();
         heading.extend(self.kinds.iter().zip(&self.simulated).map(|(kind, &simulated)| {
             format!("{} {} (us)", kind.name(), if simulated { "simulated" } else { "lower bound" })
         }));
+        heading
+    }
+
+    fn cells(&self) -> impl Iterator<Item = Vec<String>> {
         let row = |Row { plan: Plan { slice, .. }, network, times }: &Row| {
             let accepted = if slice.ray_accepts() { "yes" } else { "no" };
             let facts = [slice.shape().to_string(), form(network).into(), slice.hosts().to_string(), accepted.into()];
             facts.into_iter().chain(times.iter().map(|time| format!("{:.3}", time.micros()))).collect()
         };
-        std::iter::once(heading).chain(self.rows.iter().map(row)).collect()
+        self.rows.iter().map(row)
     }
 
     fn json(&self, row: &Row) -> serde_json::Value {

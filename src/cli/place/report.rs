@@ -1,11 +1,9 @@
 //! A TPU plan as text, JSON and CSV.
 
 use super::request::AXES;
-use crate::cli::output::{self, HEADING, count, field, printable};
+use crate::cli::output::{Align, HEADING, count, field, printable, write_table};
 use serde_json::{Map, Value, json};
 use std::io::{self, Write};
-use tabled::builder::Builder;
-use tabled::settings::{Padding, Style};
 use tacos::place::tpu::{Bundle, Network, Plan, Slice, joined, ray};
 
 /// Not the terminal's height, so that standard output is the same everywhere.
@@ -69,26 +67,6 @@ pub fn slice_json(slice: &Slice, network: &Network) -> Value {
     })
 }
 
-/// Writes left-aligned columns under the headings in the first row.
-pub fn write_table(rows: Vec<Vec<String>>, out: &mut dyn Write) -> io::Result<()> {
-    let table = Builder::from(rows).build().with(Style::empty()).with(Padding::new(0, 2, 0, 0)).to_string();
-    let mut lines = table.lines().map(str::trim_end);
-    writeln!(out, "{HEADING}{}{HEADING:#}", lines.next().unwrap_or_default())?;
-    lines.try_for_each(|line| writeln!(out, "{line}"))
-}
-
-pub fn print_csv(rows: Vec<Vec<String>>) -> anyhow::Result<()> {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in rows {
-        // A spreadsheet would run such a cell as a formula.
-        let inert =
-            |cell: String| if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) { format!("'{cell}") } else { cell };
-        writer.write_record(row.into_iter().map(inert))?;
-    }
-    let text = writer.into_inner()?;
-    output::print_data(|out| out.write_all(&text))
-}
-
 fn chips(bundle: &Bundle) -> String {
     joined(bundle.chips.iter().map(|chip| format!("({})", joined(chip, ","))), " ")
 }
@@ -115,7 +93,7 @@ impl Report<'_> {
         let mut heading = vec!["Slice", "Worker", "Rank", "Chips (assumed)", "Bundle"];
         heading.extend(if plan.reserved.is_empty() { &[][..] } else { &["Slice name", "Host"] });
         heading.extend((plan.slices > 1).then_some("MEGASCALE_SLICE_ID"));
-        let mut rows = vec![heading.into_iter().map(str::to_owned).collect()];
+        let mut rows = Vec::new();
         for bundle in plan.bundles().take(limit) {
             let mut row = [bundle.slice, bundle.worker, bundle.rank].map(|id| id.to_string()).to_vec();
             row.extend([chips(&bundle), plan.resources.to_string()]);
@@ -124,7 +102,7 @@ impl Report<'_> {
             row.extend((plan.slices > 1).then(|| bundle.slice.to_string()));
             rows.push(row);
         }
-        write_table(rows, out)?;
+        write_table(heading, rows, Align::Left, out)?;
         if plan.bundle_count() as usize > limit {
             writeln!(out, "{limit} of {} bundles. See the rest with --all.", plan.bundle_count())?;
         }

@@ -1,6 +1,7 @@
 //! The times of collectives on a slice, and the schedule of one.
 
 use crate::cli::expansion::{self, ExpansionArgs};
+use crate::cli::inputs::protect_input;
 use crate::cli::output::{HEADING, field, printable};
 use crate::cli::output_file::OutputFile;
 use crate::cli::progress;
@@ -10,7 +11,7 @@ use crate::cli::summary::Summary;
 use anyhow::ensure;
 use serde::Serialize;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use tacos::collective::{Chunking, Collective, Kind};
 use tacos::parallel::in_parallel;
@@ -99,7 +100,17 @@ impl TimesArgs {
     }
 
     pub fn lists_transfers(&self) -> bool {
-        self.schedule || self.table.is_set()
+        self.schedule || self.table.filters()
+    }
+
+    /// `--all` lengthens whatever is listed, and by itself starts no synthesis.
+    pub fn lists_all(&self) -> bool {
+        self.table.all
+    }
+
+    /// Refuses to write the schedule over an input.
+    pub fn protect(&self, input: &Path) -> anyhow::Result<()> {
+        protect_input(&input.to_string_lossy(), self.output.as_deref())
     }
 
     /// Whether the schedule file goes to standard output, so that nothing else may.

@@ -3,24 +3,22 @@
 use super::emit::EmitArgs;
 use super::mesh::MeshArgs;
 use super::ranking::Ranking;
-use super::report::{self, Report};
+use super::report::Report;
 use super::request::{Request, wiring};
 use super::times::TimesArgs;
 use crate::cli::output::{self, Format};
 use anyhow::{Context, Result, ensure};
-use clap::builder::ArgPredicate;
 use tacos::place::tpu::{Inventory, Plan, Slice, joined};
+
+const ALL_HELP: &str = "List every bundle, and every transfer of --schedule, not just the first screen";
 
 #[derive(clap::Args)]
 #[group(id = "TpuArgs")]
-#[command(mut_arg("all", follow_all_rows))]
+#[command(mut_arg("all", |all| all.help(ALL_HELP).help_heading(None)))]
 pub struct Args {
     /// table: the plan and its times; json: the same, with every bundle; csv: the bundles
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
-    /// List every bundle, and every transfer of --schedule, not just the first screen
-    #[arg(long = "all")]
-    all_rows: bool,
     #[command(flatten)]
     request: Request,
     #[command(flatten)]
@@ -29,17 +27,6 @@ pub struct Args {
     mesh: MeshArgs,
     #[command(flatten)]
     times: TimesArgs,
-}
-
-/// Gives `--all` to the schedule table only if that is asked for, since by itself it would start a synthesis.
-fn follow_all_rows(all: clap::Arg) -> clap::Arg {
-    let rules = [
-        ("all_rows", "false".into(), "false"),
-        ("schedule", "true".into(), "true"),
-        ("npu", ArgPredicate::IsPresent, "true"),
-        ("chunk", ArgPredicate::IsPresent, "true"),
-    ];
-    all.long("all-transfers").hide(true).default_value_ifs(rules)
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -51,6 +38,7 @@ pub fn run(args: &Args) -> Result<()> {
         !needs_times || args.emit.emit.is_none() && args.format != Format::Csv,
         "--emit and --format csv leave no room for --mesh, --schedule or -o; run them apart"
     );
+    request.inventory.iter().try_for_each(|path| times.protect(path))?;
     let inventory = request.read_inventory()?;
     let slices = match &inventory {
         Some(inventory) => on_hand(slices, inventory, request)?,
@@ -90,7 +78,7 @@ fn print(args: &Args, plan: &Plan) -> Result<()> {
     }
     let report = Report { plan, network: &network, name: args.emit.name.as_deref() };
     if args.format == Format::Csv {
-        return report::print_csv(report.csv_rows());
+        return output::print_cells(report.csv_rows());
     }
     let mesh = args.mesh.plan(&wiring, &topology, &args.times)?;
     let times = args.times.measure(&topology)?;
@@ -107,7 +95,7 @@ fn print(args: &Args, plan: &Plan) -> Result<()> {
         return output::print_json(&json);
     }
     output::print(|out| {
-        report.write(args.all_rows, out)?;
+        report.write(args.times.lists_all(), out)?;
         writeln!(out)?;
         times.write(out)?;
         mesh.iter().try_for_each(|mesh| writeln!(out).and_then(|()| mesh.write(out)))

@@ -1,12 +1,10 @@
 //! The tables, JSON and CSV of `tacos place vnpu`.
 
-use crate::cli::output::{self, Format, HEADING, count, field, printable};
+use crate::cli::output::{self, Align, Format, count, field, printable};
 use anyhow::Result;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
-use tabled::builder::Builder;
-use tabled::settings::{Padding, Style};
 use tacos::place::vnpu::{self, ChipKind, Dvpp, Job, Load, Plan, Score, Shape};
 
 #[derive(Serialize)]
@@ -45,11 +43,7 @@ pub fn print_request(job: &Job, kind: &ChipKind, chip_gb: Option<u32>, format: F
     };
     match format {
         Format::Json => output::print_json(&answer),
-        Format::Csv => {
-            let mut csv = csv::Writer::from_writer(Vec::new());
-            csv.serialize(&answer)?;
-            print_csv(csv)
-        }
+        Format::Csv => output::print_csv(&[answer]),
         Format::Table => output::print(|out| {
             let whole = format!("none: {}", count(answer.whole_chips, "whole chip"));
             field(out, "Template", answer.template.unwrap_or(&whole))?;
@@ -61,11 +55,6 @@ pub fn print_request(job: &Job, kind: &ChipKind, chip_gb: Option<u32>, format: F
             field(out, "Source", answer.source)
         }),
     }
-}
-
-fn print_csv(csv: csv::Writer<Vec<u8>>) -> Result<()> {
-    let text = csv.into_inner()?;
-    output::print_data(|out| out.write_all(&text))
 }
 
 #[derive(Serialize)]
@@ -169,17 +158,12 @@ impl<'a> Report<'a> {
             Format::Json => output::print_json(self),
             Format::Table => output::print(|out| self.write(out)),
             Format::Csv => {
-                let mut csv = csv::Writer::from_writer(Vec::new());
-                csv.write_record(["job", "replica", "node", "kind", "chips", "template", "degraded_from", "pending"])?;
+                let heading = ["job", "replica", "node", "kind", "chips", "template", "degraded_from", "pending"];
                 let placed = self.placements.iter().map(|pod| [pod.cells(), vec![String::new()]].concat());
                 let pending = self.pending.iter().map(|pod| {
                     [pod.job, &pod.replica.to_string(), "", pod.kind, "", "", "", &pod.reason].map(String::from).into()
                 });
-                // A spreadsheet would run such a name as a formula.
-                let text =
-                    |cell: String| if cell.starts_with(['=', '+', '-', '@']) { format!("'{cell}") } else { cell };
-                placed.chain(pending).try_for_each(|row| csv.write_record(row.into_iter().map(text)))?;
-                print_csv(csv)
+                output::print_cells(std::iter::once(heading.map(String::from).into()).chain(placed).chain(pending))
             }
         }
     }
@@ -241,11 +225,7 @@ fn table(out: &mut dyn Write, heading: &[&str], rows: impl ExactSizeIterator<Ite
     if rows.len() == 0 {
         return Ok(());
     }
-    let mut builder = Builder::new();
-    builder.push_record(heading.iter().copied());
-    rows.for_each(|row| builder.push_record(row.iter().map(|cell| printable(cell))));
-    let text = builder.build().with(Style::empty()).with(Padding::new(0, 2, 0, 0)).to_string();
-    let mut lines = text.lines().map(str::trim_end);
-    writeln!(out, "\n{HEADING}{}{HEADING:#}", lines.next().unwrap_or_default())?;
-    lines.try_for_each(|line| writeln!(out, "{line}"))
+    writeln!(out)?;
+    let rows = rows.map(|row| row.into_iter().map(|cell| printable(&cell)));
+    output::write_table(heading.iter().copied(), rows, Align::Left, out)
 }

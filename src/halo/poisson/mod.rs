@@ -49,11 +49,13 @@ impl Poisson {
         self.stencil.element == Bytes(4)
     }
 
-    /// Refuses a run that does not fit in one process: every part twice, and then once beside the serial solve.
-    pub fn check_memory(&self, layout: &Layout) -> Result<(), HaloError> {
+    /// Refuses to run `ranks` in one process if they do not fit: their parts twice, and then once beside the serial
+    /// solve. A relay has no part.
+    pub fn check_memory(&self, layout: &Layout, ranks: impl Iterator<Item = usize> + Clone) -> Result<(), HaloError> {
         let bytes = |block| self.stencil.element * padded(block, self.stencil.width).cells();
-        let parts: Bytes = layout.partition.parts.iter().map(|&part| bytes(part)).sum();
-        let borders: Bytes = layout.loads.iter().map(|load| load.sent).sum();
+        let parts: Bytes =
+            ranks.clone().filter_map(|rank| layout.partition.parts.get(rank)).map(|&part| bytes(part)).sum();
+        let borders: Bytes = ranks.filter_map(|rank| layout.loads.get(rank)).map(|load| load.sent).sum();
         let needed = parts + parts.max(bytes(self.stencil.whole()) * 2) + borders * BORDER_COPIES;
         memory::check(needed).map_err(|limit| HaloError::RunMemory { needed, limit })
     }

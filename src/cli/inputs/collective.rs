@@ -1,86 +1,13 @@
-//! The arguments that name a fabric and a collective, shared by the commands.
+//! The COLLECTIVE argument, and the flags that override it.
 
-use super::output;
+use super::{find, not_found};
+use crate::cli::output;
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use std::io::{self, IsTerminal};
 use std::path::Path;
 use tacos::collective::{self, Chunking, Collective, CollectiveFile, Job, JobError, Kind};
-use tacos::input::{Preset, Source, names, ranges};
-use tacos::topology::{self, Fault, Faults, NodeId, Topology};
+use tacos::input::ranges;
+use tacos::topology::{NodeId, Topology};
 use tacos::units::Bytes;
-
-/// The text of a topology file, of standard input (`-`) or of a preset.
-pub fn topology_source(arg: &str) -> Result<Source> {
-    find(arg, topology::PRESETS)?.ok_or_else(|| not_found("topology", arg, topology::PRESETS, &[]))
-}
-
-/// Refuses an output path that is the file `input`.
-pub fn protect_input(input: &str, output: Option<&Path>) -> Result<()> {
-    let file = |path: &Path| path.canonicalize().ok().filter(|path| path.is_file());
-    let same = output.and_then(file).is_some_and(|output| Some(output) == file(input.as_ref()));
-    ensure!(!same, "-o would overwrite the input {input}; give another file name");
-    Ok(())
-}
-
-/// The file or else the preset that `arg` names.
-fn find(arg: &str, presets: &[Preset]) -> Result<Option<Source>> {
-    let path = Path::new(arg);
-    let piped = arg == "-";
-    if piped && io::stdin().is_terminal() {
-        output::note("reading standard input; end it with Ctrl-D");
-    }
-    let exists = piped || !matches!(path.try_exists(), Ok(false));
-    Ok(match Preset::find(presets, arg) {
-        // A folder of results is often named after its fabric.
-        Some(preset) if !exists || path.is_dir() => Some(preset.source()),
-        _ => exists.then(|| Source::read(path)).transpose()?,
-    })
-}
-
-fn not_found(what: &str, arg: &str, presets: &[Preset], others: &[&'static str]) -> anyhow::Error {
-    let with_extension = format!("{arg}.toml");
-    let stem = Path::new(arg).file_stem().and_then(|stem| stem.to_str()).unwrap_or(arg);
-    let choices = presets.iter().map(|preset| preset.name).chain(others.iter().copied());
-    let guess =
-        if Path::new(&with_extension).is_file() { Some(&*with_extension) } else { names::nearest(stem, choices) };
-    let guess = guess.map_or_else(|| "Check the path;".to_owned(), |guess| format!("Did you mean {guess:?}?"));
-    anyhow!("there is no {what} file or preset {arg:?}. {guess} `tacos topo` lists the presets")
-}
-
-/// Parts of the fabric that have failed or slowed.
-#[derive(Debug, clap::Args)]
-#[command(next_help_heading = "Faults")]
-pub struct FaultArgs {
-    /// Remove the links between two NPUs or switches, such as 0-1; '0>1' removes one direction
-    #[arg(long, value_name = "A-B")]
-    fail_link: Vec<String>,
-    /// Remove NPUs and their links, such as 5 or 0-3,8; the others keep their numbers
-    #[arg(long, value_name = "NPUS", allow_negative_numbers = true)]
-    fail_npu: Vec<String>,
-    /// Leave a link a share of its bandwidth; 0-1=0.5 halves it
-    #[arg(long, value_name = "A-B=SHARE")]
-    slow_link: Vec<String>,
-}
-
-impl FaultArgs {
-    pub fn is_empty(&self) -> bool {
-        self.fail_link.is_empty() && self.fail_npu.is_empty() && self.slow_link.is_empty()
-    }
-
-    pub fn apply(&self, topology: Topology) -> Result<Topology> {
-        if self.is_empty() {
-            return Ok(topology);
-        }
-        let mut faults = Faults::new(&topology);
-        let links = self.fail_link.iter().map(|text| ("--fail-link", text, Fault::Link(text)));
-        let npus = self.fail_npu.iter().map(|text| ("--fail-npu", text, Fault::Npu(text)));
-        let slow = self.slow_link.iter().map(|text| ("--slow-link", text, Fault::Slow(text)));
-        for (flag, text, fault) in links.chain(npus).chain(slow) {
-            faults.add(fault).with_context(|| format!("{flag} {text}"))?;
-        }
-        faults.finish().context("--fail-npu")
-    }
-}
 
 /// A collective file and the flags that override it.
 #[derive(Debug, clap::Args)]
