@@ -44,6 +44,7 @@
 
 mod buckets;
 mod calendar;
+mod divisors;
 mod files;
 mod matrix;
 mod memory;

@@ -4,9 +4,9 @@ use super::family::{Family, Form, Group};
 use super::floor::{Demand, floor};
 use super::lane::{self, Lane};
 use super::routes::{Fabric, Routes};
-use super::variant::{ELEMENT, Laid, Run, Variant};
+use super::variant::{Laid, Run, Variant};
 use super::{Algorithm, Mismatch, Refusal, timing};
-use crate::collective::{Chunking, Job, Kind};
+use crate::collective::{Chunking, ELEMENT_BYTES, Job, Kind};
 use crate::memory;
 use crate::schedule::{Body, Schedule, Transfers};
 use crate::sim::{SimError, simulate};
@@ -70,7 +70,7 @@ pub fn fastest(
         let whole = if job.kind == Kind::AllReduce { job.size } else { job.share_bytes(ranks.len()) };
         let lanes = match chunking {
             Chunking::Fixed(pieces) => pieces.get() as usize,
-            Chunking::Auto => whole.0.div_ceil(ELEMENT) as usize,
+            Chunking::Auto => whole.0.div_ceil(ELEMENT_BYTES) as usize,
         };
         Group::new(index, forward, backward, lanes.min(MAX_LANES))
     });
@@ -169,7 +169,7 @@ impl<'a> Contest<'a> {
         let (one, per_run) = (self.variant(form, 1, 1), sizes.iter().map(|size| size.1).sum::<f64>());
         let most = |&(ranks, _): &(usize, f64)| match self.chunking {
             Chunking::Fixed(_) => one.dealt(ranks),
-            Chunking::Auto => one.uncut(ranks).0.div_ceil(ELEMENT) as usize,
+            Chunking::Auto => one.uncut(ranks).0.div_ceil(ELEMENT_BYTES) as usize,
         };
         let most = sizes.iter().map(most).max().unwrap_or(1);
         let mut counts: Vec<_> =

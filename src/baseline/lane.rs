@@ -7,6 +7,7 @@
 use super::family::{Form, Group};
 use super::pattern::{Handover, Pattern};
 use super::routes::Routes;
+use crate::buckets::group;
 use crate::collective::{Job, Kind};
 use crate::schedule::Op;
 use crate::topology::{LinkId, Topology};
@@ -235,17 +236,9 @@ impl Lane {
 
     /// For each message, those that wait for it.
     pub fn followers(&self) -> Lists<u32> {
-        let mut ends = vec![0; self.len() + 1];
-        self.waits.items.iter().for_each(|&on| ends[on as usize + 1] += 1);
-        (1..ends.len()).for_each(|at| ends[at] += ends[at - 1]);
-        let (mut next, mut items) = (ends.clone(), vec![0; self.waits.items.len()]);
-        for message in 0..self.len() {
-            for &on in self.waits.get(message) {
-                items[next[on as usize] as usize] = message as u32;
-                next[on as usize] += 1;
-            }
-        }
-        Lists { ends, items }
+        let waits = |message| self.waits.get(message).iter().map(move |&on| (on as usize, message as u32));
+        let (ends, items) = group(self.len(), || (0..self.len()).flat_map(waits));
+        Lists { ends: ends.into_iter().map(|end| end as u32).collect(), items }
     }
 }
 

@@ -3,13 +3,10 @@
 use super::family::Form;
 use super::floor::Demand;
 use super::lane::{Lane, Lists};
-use crate::collective::{Chunking, Job, Kind, Layout};
+use crate::collective::{Chunking, ELEMENT_BYTES, Job, Kind, Layout};
 use crate::units::Bytes;
 use std::cell::OnceCell;
 use std::ops::Range;
-
-/// As in [`Layout::cut`], pieces are whole elements.
-pub const ELEMENT: u64 = 8;
 
 /// A lane and what is derived from it.
 pub struct Laid {
@@ -90,7 +87,7 @@ impl Variant<'_> {
         let (mut runs, mut first) = (Vec::new(), 0);
         for (ranks, lanes) in self.job.groups.iter().map(Vec::len).zip(lanes) {
             let (dealt, lanes) = (self.dealt(ranks), &lanes[..self.lanes.min(lanes.len())]);
-            let piece = Bytes(self.uncut(ranks).0.div_ceil(self.pieces() as u64).next_multiple_of(ELEMENT));
+            let piece = Bytes(self.uncut(ranks).0.div_ceil(self.pieces() as u64).next_multiple_of(ELEMENT_BYTES));
             let count = dealt.min(lanes.len() * self.batches);
             for (run, laid) in (0..count).zip(lanes.iter().cycle()) {
                 let [start, end] = [run, run + 1].map(|run| (first + run * dealt / count) as u32);

@@ -4,7 +4,7 @@ use super::budget::Budget;
 use super::clusters;
 use super::cut::Cuts;
 use super::demand::Demand;
-use crate::topology::{NodeId, Topology};
+use crate::topology::{Direction, Hops, NodeId, Topology};
 
 /// The most NPUs that sweeps start from, and the most links tried at each.
 const SEEDS: usize = 8;
@@ -28,17 +28,17 @@ pub fn propose_cuts(topology: &Topology, demands: &[Demand<'_>], cuts: &mut Cuts
     // The nodes nearer to one end of a link are a slab of a mesh or half of a torus. Growing them sweeps that axis.
     let ends = [first.sources.npus, first.destinations.npus];
     let npus = if ends[0].len() > 1 { ends[0] } else { ends[1] };
-    let mut prefixes = Vec::new();
+    let (spread, mut prefixes) = (|starts| Hops::from(topology, starts, Direction::Forward), Vec::new());
     'seeds: for &seed in npus.iter().step_by(npus.len().div_ceil(SEEDS)) {
-        let (order, near) = spread(topology, vec![seed]);
+        let Hops { order, counts: near } = spread(vec![seed]);
         prefixes.push(cuts.try_prefixes(&order).to_vec());
         for &link in topology.outgoing(seed).iter().take(SEEDS) {
             if !budget.spend(2 * work) {
                 break 'seeds;
             }
-            let (_, far) = spread(topology, vec![topology.link(link).to]);
+            let far = spread(vec![topology.link(link).to]).counts;
             let slab = order.iter().copied().filter(|node| near[node.index()] < far[node.index()]);
-            prefixes.push(cuts.try_prefixes(&spread(topology, slab.collect()).0).to_vec());
+            prefixes.push(cuts.try_prefixes(&spread(slab.collect()).order).to_vec());
         }
     }
     cuts.climb_from_best(budget);
@@ -48,21 +48,4 @@ pub fn propose_cuts(topology: &Topology, demands: &[Demand<'_>], cuts: &mut Cuts
         }
         cuts.climb(&prefix, budget);
     }
-}
-
-/// The nodes in breadth-first order from `order`, and each one's hops from there.
-fn spread(topology: &Topology, mut order: Vec<NodeId>) -> (Vec<NodeId>, Vec<u32>) {
-    let mut hops = vec![u32::MAX; topology.nodes()];
-    order.iter().for_each(|node| hops[node.index()] = 0);
-    let mut next = 0;
-    while let Some(&node) = order.get(next) {
-        for to in topology.outgoing(node).iter().map(|&id| topology.link(id).to) {
-            if hops[to.index()] == u32::MAX {
-                hops[to.index()] = hops[node.index()] + 1;
-                order.push(to);
-            }
-        }
-        next += 1;
-    }
-    (order, hops)
 }

@@ -150,10 +150,7 @@ impl<'a> Model<'a> {
         let (mut parts, fits) = (self.given.to_builder(), self.class_fits(values));
         parts.startup = whole_nanos(values[0]);
         for link in &mut parts.links {
-            let npus = usize::from(self.given.is_npu(link.from)) + usize::from(self.given.is_npu(link.to));
-            let key = (["switch-switch", "NPU-switch", "NPU-NPU"][npus], link.bandwidth, link.latency);
-            if let Some(fit) = fits.iter().find(|fit| (fit.given.joins, fit.given.bandwidth, fit.given.latency) == key)
-            {
+            if let Some(fit) = fits.iter().find(|fit| fit.given.holds(self.given, link)) {
                 link.bandwidth = fit.bandwidth.unwrap_or(link.bandwidth);
                 link.latency = fit.latency.unwrap_or(link.latency);
             }

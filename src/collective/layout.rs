@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 /// Pieces are whole elements of the widest type, so that any type can be reduced.
-pub(super) const ELEMENT_BYTES: u64 = 8;
+pub const ELEMENT_BYTES: u64 = 8;
 
 /// A chunk's position in its schedule's list of chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -11,7 +11,7 @@ mod parse;
 pub use file::CollectiveFile;
 pub use job::{Chunking, Collective, Job, JobError};
 pub use kind::Kind;
-pub use layout::{Chunk, ChunkId, Layout, Party};
+pub use layout::{Chunk, ChunkId, ELEMENT_BYTES, Layout, Party};
 pub use parse::ChunkingError;
 
 use crate::input::{Preset, presets};

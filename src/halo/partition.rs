@@ -9,6 +9,7 @@
 //! ```
 
 use super::{AXES, Block, HaloError, Sizes, Stencil};
+use crate::divisors::divisors;
 use crate::input::names;
 use std::str::FromStr;
 
@@ -25,10 +26,6 @@ impl Cuts {
     pub(super) fn stride(&self, axis: usize) -> usize {
         self.along[..axis].iter().product::<u32>() as usize
     }
-}
-
-pub(super) fn divisors(number: u32) -> impl Iterator<Item = u32> + Clone {
-    (1..=number).filter(move |&divisor| number.is_multiple_of(divisor))
 }
 
 /// Which cuts the planner may choose from.

@@ -182,6 +182,17 @@ impl<'a> Value<'a> {
         }
     }
 
+    /// The entries of a table whose keys are open, if it is one and holds only single values.
+    pub fn labels(self) -> Option<Vec<(&'a str, String)>> {
+        let text = |value: &Spanned<DeValue<'_>>| match value.get_ref() {
+            DeValue::String(text) => Some(text.to_string()),
+            DeValue::Integer(number) => Some(i64::from_str_radix(number.as_str(), number.radix()).ok()?.to_string()),
+            DeValue::Table(_) | DeValue::Array(_) => None,
+            _ => self.source.text.get(value.span()).map(str::to_owned),
+        };
+        self.value.get_ref().as_table()?.iter().map(|(key, value)| Some((&**key.get_ref(), text(value)?))).collect()
+    }
+
     /// A string, or a number as text, so that quotes around numbers do not matter.
     pub fn text(self) -> Result<Cow<'a, str>, InputError> {
         match self.value.get_ref() {

@@ -27,13 +27,7 @@ impl Wiring {
 
     /// A chip's coordinates within its slice.
     pub fn coordinates(&self, chip: NodeId) -> Vec<u32> {
-        let mut rest = chip.0;
-        let next = |&size: &u32| {
-            let position = rest % size;
-            rest /= size;
-            position
-        };
-        self.shape.iter().map(next).collect()
+        coordinates(&self.shape, chip.0)
     }
 
     /// Whether `axis` has a link from its last chip back to a first one.
@@ -76,4 +70,14 @@ impl Wiring {
         let within = at.iter().zip(&self.shape).rev().fold(0, |index, (position, size)| index * size + position);
         Some(NodeId(chip.0 - chip.0 % self.chips() + within))
     }
+}
+
+/// The position of the cell numbered `index` in a box, x fastest.
+pub fn coordinates(shape: &[u32], mut index: u32) -> Vec<u32> {
+    let digit = |&length: &u32| {
+        let position = index % length;
+        index /= length;
+        position
+    };
+    shape.iter().map(digit).collect()
 }

@@ -8,12 +8,16 @@ use super::timeline::{GUARD, Timeline, Waits, Written};
 use crate::calendar::Calendar;
 use crate::collective::ChunkId;
 use crate::memory;
+use crate::prefetch::prefetch;
 use crate::schedule::{Op, WireTimes};
 use crate::topology::NodeId;
 use crate::units::{Bytes, Picos};
 
 /// With more cells than this for each chunk sent, as in an all-to-all, the dependencies are the smaller table.
 const SPARSEST: usize = 3;
+
+/// How many transfers ahead a cell is asked for.
+const AHEAD: usize = 16;
 
 const UNTOUCHED: Picos = Picos::NEVER;
 
@@ -97,11 +101,13 @@ impl Cells<'_> {
 impl Waits for Cells<'_> {
     #[inline]
     fn data_ready(&mut self, transfer: usize) -> Option<Picos> {
-        let transfer = self.written.transfers.get(transfer);
+        let Written { topology, transfers, .. } = self.written;
+        let (transfer, soon) = (transfers.get(transfer), transfers.get((transfer + AHEAD).min(transfers.len() - 1)));
+        prefetch(&self.ready, self.cell(soon.sender(topology), soon.chunks[0]));
         if transfer.start() != self.now {
             self.advance(transfer.start())?;
         }
-        let (sender, mut ready) = (transfer.sender(self.written.topology), Picos::ZERO);
+        let (sender, mut ready) = (transfer.sender(topology), Picos::ZERO);
         for &chunk in transfer.chunks {
             let cell = self.cell(sender, chunk);
             if self.ready[cell] == UNTOUCHED {

@@ -1,6 +1,6 @@
 //! The figures that sum up a fabric.
 
-use super::{Diameter, LinkId, NodeId, Topology};
+use super::{Diameter, Link, LinkId, NodeId, Topology};
 use crate::units::{Bandwidth, Picos};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -15,6 +15,13 @@ pub struct LinkClass {
     pub latency: Picos,
     /// Directed links: a duplex link counts twice.
     pub links: usize,
+}
+
+impl LinkClass {
+    /// Whether a link of `topology` is of this class.
+    pub fn holds(&self, topology: &Topology, link: &Link) -> bool {
+        (self.joins, self.bandwidth, self.latency) == (topology.joins(link), link.bandwidth, link.latency)
+    }
 }
 
 /// A fabric in a few figures. They cover only what works.
@@ -48,8 +55,7 @@ impl Topology {
     pub fn link_classes(&self) -> Vec<LinkClass> {
         let mut classes = BTreeMap::new();
         for link in self.working_links().iter().map(|&id| self.link(id)) {
-            let npus = usize::from(self.is_npu(link.from)) + usize::from(self.is_npu(link.to));
-            let joins = ["switch-switch", "NPU-switch", "NPU-NPU"][npus];
+            let joins = self.joins(link);
             // Positive floats sort as their bits do.
             let key = (Reverse(link.bandwidth.bytes_per_second().to_bits()), link.latency, joins);
             let class = LinkClass { joins, bandwidth: link.bandwidth, latency: link.latency, links: 0 };
@@ -58,5 +64,10 @@ impl Topology {
         let mut classes: Vec<_> = classes.into_values().collect();
         classes.sort_by_key(|class| Reverse(class.links));
         classes
+    }
+
+    fn joins(&self, link: &Link) -> &'static str {
+        let npus = usize::from(self.is_npu(link.from)) + usize::from(self.is_npu(link.to));
+        ["switch-switch", "NPU-switch", "NPU-NPU"][npus]
     }
 }

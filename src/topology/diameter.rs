@@ -9,13 +9,14 @@
 //! NPUs whose upper bound is no more than the longest path found drop out. That settles a mesh in a few searches but
 //! never helps on a torus, where all NPUs are alike; there one NPU stands for all those that a rotation maps it to.
 
-use super::{NodeId, Topology};
+use super::{Direction, Hops, NodeId, Topology};
+use crate::divisors::divisors;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashSet;
 
 /// How many links all the searches together may follow.
 const BUDGET: usize = 50_000_000;
-const UNREACHED: u32 = u32::MAX;
+const UNREACHED: u32 = Hops::UNREACHED;
 
 /// A fabric's diameter in links. Crossing a switch takes two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +58,8 @@ impl Diameter {
                 3 => central(),
                 _ => outermost.npu,
             };
-            let (from, to) = (distances(topology, pivot, true), distances(topology, pivot, false));
+            let [from, to] =
+                [Direction::Forward, Direction::Backward].map(|way| Hops::from(topology, vec![pivot], way).counts);
             let (outward, inward) = (farthest(&from), farthest(&to));
             if topology.is_npu(pivot) {
                 match (outward, inward) {
@@ -79,24 +81,6 @@ impl Diameter {
     }
 }
 
-/// The links on the shortest path from `start` to each node, or else to `start` from each.
-fn distances(topology: &Topology, start: NodeId, forward: bool) -> Vec<u32> {
-    let mut distances = vec![UNREACHED; topology.nodes()];
-    distances[start.index()] = 0;
-    let (mut queue, mut done) = (vec![start], 0);
-    while let Some(&node) = queue.get(done) {
-        done += 1;
-        for &id in if forward { topology.outgoing(node) } else { topology.incoming(node) } {
-            let next = if forward { topology.link(id).to } else { topology.link(id).from };
-            if distances[next.index()] == UNREACHED {
-                distances[next.index()] = distances[node.index()] + 1;
-                queue.push(next);
-            }
-        }
-    }
-    distances
-}
-
 /// Joins the NPUs that rotating an axis maps onto each other, for axes found in the numbering and checked link by link.
 fn orbits(topology: &Topology) -> UnionFind<u32> {
     let npus = topology.npus();
@@ -106,7 +90,7 @@ fn orbits(topology: &Topology) -> UnionFind<u32> {
     }
     let edges: FxHashSet<_> = topology.links().iter().map(|link| (link.from.0, link.to.0)).collect();
     let mut stride = 1;
-    for block in (2..=npus).filter(|&block| npus.is_multiple_of(block)) {
+    for block in divisors(npus).skip(1) {
         let rotated = |npu: u32| npu - npu % block + (npu + stride) % block;
         let keeps = |&(from, to): &(u32, u32)| edges.contains(&(rotated(from), rotated(to)));
         if block.is_multiple_of(stride) && edges.iter().all(keeps) {

@@ -1,5 +1,6 @@
 //! The fabric: NPUs, switches and directed links; its file format, generators, faults and description.
 
+mod builder;
 mod cluster;
 mod describe;
 mod diameter;
@@ -7,16 +8,21 @@ mod faults;
 mod forms;
 mod generate;
 mod graph;
+mod hops;
+mod link;
 mod nodes;
 mod read;
 mod symmetry;
 mod write;
 
+pub use builder::{TopologyBuilder, TopologyError};
 pub use cluster::{Cluster, ClusterError, Network};
 pub use describe::{Description, LinkClass};
 pub use diameter::Diameter;
 pub use faults::{Fault, FaultError, Faults};
-pub use graph::{Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError};
+pub use graph::Topology;
+pub use hops::{Direction, Hops};
+pub use link::{Link, LinkId, LinkModel, NodeId};
 pub use nodes::NodeError;
 pub use read::read;
 pub use symmetry::Symmetry;

@@ -40,8 +40,8 @@ impl<'a> Reader<'a> {
         let mut parts = self.form()?;
         parts.name = root.read("name", Value::text)?.unwrap_or_default().into_owned();
         parts.startup = root.read("startup", Value::parse)?.unwrap_or_default();
-        let models = [LinkModel::AlphaBeta, LinkModel::Pipelined];
-        parts.link_model = root.read("link_model", |model| model.choice(&models, LinkModel::name))?.unwrap_or_default();
+        parts.link_model =
+            root.read("link_model", |model| model.choice(LinkModel::ALL, LinkModel::name))?.unwrap_or_default();
         root.read("switches", |names| add_switches(&mut parts, names))?;
         let nodes = Nodes::new(&parts);
         for entry in root.tables("link", &["from", "to", "bandwidth", "latency", "duplex", "pairwise"])? {

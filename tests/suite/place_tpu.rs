@@ -4,6 +4,7 @@ use crate::{Run, Sandbox, tacos};
 use serde_json::{Value, json};
 use std::collections::BTreeSet;
 use tacos::place::tpu::{Network, Slice, Version};
+use tacos::place::wiring::coordinates;
 use yaml_rust2::{Yaml, YamlLoader};
 
 const AWKWARD: &str = "a\"b'\n# c: {d}\\ \u{2028}é";
@@ -57,7 +58,7 @@ fn hosts_cover_each_chip_once() {
         for slice in [1, 2, 4, 8].into_iter().filter_map(|chips| slice.clone().in_vms_of(chips).ok()) {
             let mut chips: Vec<_> = (0..slice.hosts()).flat_map(|worker| slice.chips_of(worker)).collect();
             chips.sort();
-            let all: BTreeSet<_> = (0..slice.chips()).map(|chip| slice.shape().coordinates(chip)).collect();
+            let all: BTreeSet<_> = (0..slice.chips()).map(|chip| coordinates(slice.shape().axes(), chip)).collect();
             assert!(chips.iter().eq(&all), "{slice}");
         }
     }
@@ -207,6 +208,8 @@ fn only_whole_free_slices_are_reserved() {
     reserve(&hosts, "--pod-type v6e-16").fails(1, &["3 of v4 2x2x2"]);
     reserve(&host("a", 0, "").repeat(2), "--pod-type v4-16").fails(2, &["hosts:8", "twice"]);
     reserve(&host("a", 0, "bussy = true"), "--pod-type v4-16").fails(2, &["hosts:6", "busy"]);
+    reserve(&host("a", 0, "labels = { ray.io = 1 }"), "--pod-type v4-16").fails(2, &["hosts:6", "keys in quotes"]);
+    reserve(&hosts, "--pod-type v4-16 -o hosts").fails(2, &["would overwrite the input hosts"]);
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Where each node is drawn. A topology has no coordinates, so its shape is read from its links.
 
-use crate::topology::{NodeId, Topology};
-use std::collections::VecDeque;
+use crate::topology::{Direction, Hops, NodeId, Topology};
 use std::f64::consts::TAU;
 
 pub type Position = [f64; 2];
@@ -38,25 +37,13 @@ fn fit(mut positions: Vec<Position>) -> (Vec<Position>, f64) {
 }
 
 fn neighbours(topology: &Topology, node: usize) -> impl Iterator<Item = usize> {
-    let node = NodeId(node as u32);
-    let after = topology.outgoing(node).iter().map(|&link| topology.link(link).to.index());
-    after.chain(topology.incoming(node).iter().map(|&link| topology.link(link).from.index()))
+    topology.neighbours(NodeId(node as u32), Direction::Either).map(NodeId::index)
 }
 
 /// Hops from the nearest of `starts`, in either direction.
 fn distances(topology: &Topology, starts: std::ops::Range<usize>) -> Vec<Option<usize>> {
-    let mut hops = vec![None; topology.nodes()];
-    hops[starts.clone()].fill(Some(0));
-    let mut queue: VecDeque<_> = starts.map(|node| (node, 0)).collect();
-    while let Some((node, distance)) = queue.pop_front() {
-        for next in neighbours(topology, node) {
-            if hops[next].is_none() {
-                hops[next] = Some(distance + 1);
-                queue.push_back((next, distance + 1));
-            }
-        }
-    }
-    hops
+    let hops = Hops::from(topology, starts.map(|node| NodeId(node as u32)).collect(), Direction::Either);
+    hops.counts.into_iter().map(|count| (count != Hops::UNREACHED).then_some(count as usize)).collect()
 }
 
 /// The sizes of the axes, fastest first, along just one of which each link runs.

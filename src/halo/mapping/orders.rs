@@ -1,8 +1,8 @@
 //! Regular mappings. Swaps cannot find a pattern that spans the fabric, so they start from the cheapest of these.
 
 use super::{Best, Distances, Fabric, Traffic};
+use crate::divisors::divisors;
 use crate::halo::Cuts;
-use crate::halo::partition::divisors;
 use std::array::from_fn;
 
 const AXIS_ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [1, 0, 2], [0, 2, 1], [2, 0, 1], [1, 2, 0], [2, 1, 0]];

@@ -12,6 +12,7 @@
 //! ```
 
 use super::Axis;
+use crate::divisors::divisors;
 use crate::place::wiring::Wiring;
 use crate::topology::NodeId;
 
@@ -124,7 +125,7 @@ impl Cutter<'_> {
                 continue;
             }
             let left = self.left[axis];
-            for size in divisors(gcd(room, left)) {
+            for size in divisors(gcd(room, left)).rev().filter(|&size| size > 1) {
                 self.left[axis] = left / size;
                 self.mapping.factors.push(Factor { axis, track, size, stride });
                 self.cut(track, stride * size, factors - 1);
@@ -137,11 +138,4 @@ impl Cutter<'_> {
 
 fn gcd(a: u32, b: u32) -> u32 {
     if b == 0 { a } else { gcd(b, a % b) }
-}
-
-/// Those above one, the largest first.
-fn divisors(number: u32) -> impl Iterator<Item = u32> {
-    let small = move || (1..=number.isqrt()).filter(move |&divisor| number.is_multiple_of(divisor));
-    let rest = small().rev().filter(move |divisor| divisor * divisor != number);
-    small().map(move |divisor| number / divisor).chain(rest).filter(|&divisor| divisor > 1)
 }

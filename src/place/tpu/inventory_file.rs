@@ -37,15 +37,12 @@ fn read_toml(source: &Source) -> Result<Inventory, InputError> {
     if tables.is_empty() {
         return Err(source.error("lists no hosts; add a [[host]] with name, version, topology, slice and worker"));
     }
-    // Labels are open-ended, whereas the strict reader wants to know a table's keys.
-    let plain: toml::Table = source.text.parse().map_err(|error| source.error(error))?;
-    let entries = plain.values().flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
-    for (table, entry) in tables.iter().zip(entries) {
+    for table in &tables {
         let name = table.require("name", "\"host-0\"")?;
         let flag = |key| Ok::<_, InputError>(table.read(key, |value| value.boolean())? == Some(true));
         let state = state(flag("down")?, flag("busy")?);
         let chips = table.read("chips", |value| value.number(1))?;
-        let host = host(&name.text()?, &toml_labels(table, entry)?, chips, state).map_err(|why| table.error(why))?;
+        let host = host(&name.text()?, &toml_labels(table)?, chips, state).map_err(|why| table.error(why))?;
         if !names.insert(host.name.clone()) {
             return Err(name.error(format!("host {:?} is listed twice; remove or rename one", host.name)));
         }
@@ -59,19 +56,11 @@ fn read_toml(source: &Source) -> Result<Inventory, InputError> {
     Ok(Inventory { hosts, caveat: None })
 }
 
-fn toml_labels(table: &Table<'_>, entry: &toml::Value) -> Result<Labels, InputError> {
+fn toml_labels(table: &Table<'_>) -> Result<Labels, InputError> {
     let mut labels = Labels::new();
     if let Some(value) = table.get("labels") {
-        let given = entry.as_table().into_iter().flatten().find(|(key, _)| names::same(key, "labels"));
         let wrong = || value.expected("a table with its keys in quotes, such as { \"ray.io/tpu-worker-id\" = \"0\" }");
-        for (name, value) in given.and_then(|(_, given)| given.as_table()).ok_or_else(wrong)? {
-            let text = match value {
-                toml::Value::String(text) => text.clone(),
-                toml::Value::Table(_) | toml::Value::Array(_) => return Err(wrong()),
-                other => other.to_string(),
-            };
-            labels.insert(name.to_lowercase(), text);
-        }
+        labels.extend(value.labels().ok_or_else(wrong)?.into_iter().map(|(name, text)| (name.to_lowercase(), text)));
     }
     for (key, label) in SHORT_KEYS {
         if let Some(value) = table.get(key)

@@ -33,16 +33,6 @@ impl Shape {
         self.0.len() == 3 && self.0.iter().all(|length| length % 4 == 0)
     }
 
-    /// The position of the cell numbered `index`.
-    pub fn coordinates(&self, mut index: u32) -> Vec<u32> {
-        let digit = |&length: &u32| {
-            let position = index % length;
-            index /= length;
-            position
-        };
-        self.0.iter().map(digit).collect()
-    }
-
     /// How unlike two shapes are: first as boxes, then as they are turned. A missing axis has length 1.
     pub(super) fn distance(&self, other: &Self) -> (u64, u64) {
         let apart = |a: u32, b: u32| (1000.0 * (f64::from(a) / f64::from(b)).ln().abs()) as u64;

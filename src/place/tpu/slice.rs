@@ -1,6 +1,7 @@
 //! One slice: a box of chips, divided among hosts.
 
 use super::{Shape, TpuError, Version, joined};
+use crate::place::wiring::coordinates;
 use std::fmt;
 
 /// How many choices an error suggests.
@@ -133,9 +134,9 @@ impl Slice {
     pub fn chips_of(&self, worker: u32) -> Vec<Vec<u32>> {
         let block = Shape::new(&block(self.chips_per_host)[..self.shape.axes().len()]);
         let grid: Vec<_> = self.shape.axes().iter().zip(block.axes()).map(|(length, side)| length / side).collect();
-        let host = Shape::new(&grid).coordinates(worker);
+        let host = coordinates(&grid, worker);
         let place = |chip| {
-            let within = block.coordinates(chip);
+            let within = coordinates(block.axes(), chip);
             (0..host.len()).map(|axis| host[axis] * block.axes()[axis] + within[axis]).collect()
         };
         (0..self.chips_per_host).map(place).collect()

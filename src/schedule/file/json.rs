@@ -1,6 +1,6 @@
 //! Parses a JSON text piece by piece, so that a fault found late still has a place in the text.
 
-use crate::input::UnknownName;
+use crate::input::{UnknownName, names};
 use serde::de::{Deserialize, DeserializeSeed};
 use serde_json::value::RawValue;
 use std::fmt::Display;
@@ -45,6 +45,11 @@ impl<'a> Piece<'a> {
     /// `what` names the piece in a fault.
     pub fn parse<T: Deserialize<'a>>(self, what: impl Display) -> Result<T, Fault> {
         self.parse_with(PhantomData).map_err(|error| self.explain(&error, what))
+    }
+
+    /// Reads the name of one of `known`.
+    pub fn word<T: Copy>(self, what: &'static str, known: &[T], name: fn(T) -> &'static str) -> Result<T, Fault> {
+        names::choose(what, &self.parse::<String>(what)?, known, name).map_err(|error| self.fault(error))
     }
 
     pub fn parse_with<S: DeserializeSeed<'a>>(self, seed: S) -> serde_json::Result<S::Value> {

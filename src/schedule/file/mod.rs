@@ -1,11 +1,13 @@
 //! The schedule file: JSON that holds a fabric, a collective and the transfers.
 
+mod collective;
 mod json;
 mod micros;
 mod outline;
 mod plain;
 mod read;
 mod scan;
+mod topology;
 mod transfers;
 mod whole;
 mod write;

@@ -1,5 +1,6 @@
 //! Counts and ids. JSON has one kind of number, and scripts write 1000 as `1000.0` or `1e3` too.
 
+use crate::topology::NodeId;
 use serde::de::{Deserialize, Deserializer, Error, Unexpected, Visitor};
 use std::fmt;
 
@@ -15,6 +16,10 @@ impl<'de, T: TryFrom<u64>> Deserialize<'de> for Whole<T> {
         let number = deserializer.deserialize_u64(WholeVisitor)?;
         T::try_from(number).map(Self).map_err(|_| Error::invalid_value(Unexpected::Unsigned(number), &"a smaller one"))
     }
+}
+
+pub(super) fn node_ids(numbers: Vec<Whole<u32>>) -> Vec<NodeId> {
+    numbers.into_iter().map(|Whole(number)| NodeId(number)).collect()
 }
 
 struct WholeVisitor;
