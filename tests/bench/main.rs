@@ -2,6 +2,7 @@
 //!
 //! `cargo bench` runs every table; `cargo bench -- speed` runs those whose name contains the word.
 
+mod files;
 mod measure;
 mod quality;
 mod runtime;
@@ -9,8 +10,8 @@ mod speed;
 
 fn main() -> anyhow::Result<()> {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let tables: [(_, fn() -> _); 3] =
-        [("speed", speed::table), ("quality", quality::table), ("runtime", runtime::table)];
+    let tables: [(_, fn() -> _); 4] =
+        [("speed", speed::table), ("files", files::table), ("quality", quality::table), ("runtime", runtime::table)];
     for (name, table) in tables.into_iter().filter(|(name, _)| name.contains(&filter)) {
         println!("## {name}\n");
         table()?;

@@ -1,6 +1,7 @@
 //! Every integration test, in one binary to save link time, and the helpers that they share.
 
 mod answers;
+mod architecture;
 mod bounds;
 mod calibrate;
 mod cli;

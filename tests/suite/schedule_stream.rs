@@ -110,3 +110,42 @@ fn an_endless_input_that_is_no_json_is_refused_at_once() {
     let error = Stream::new("s", std::io::repeat(b'y'), 4096).and_then(file::read).unwrap_err();
     assert!(error.to_string().starts_with("s:1:1: this is not valid JSON"), "{error}");
 }
+
+/// Holds an all-gather on a ring, as `s.json`.
+#[cfg(target_os = "linux")]
+fn large_file(npus: u32) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.toml", format!("kind = 'ring'\nshape = [{npus}]\nbandwidth = '1 GB/s'\nlatency = '1 us'"));
+    sandbox.run("synth t.toml --chunks 1 -o s.json --format json").ok();
+    sandbox
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn memory_goes_by_the_schedule_and_a_shortage_is_refused_with_an_estimate() {
+    // 42 MB of text, and 16 MB as a list.
+    let sandbox = large_file(700);
+    let capped = |mebibytes: u32, line: &str| {
+        let stdin = std::fs::File::open(sandbox.path("s.json")).unwrap();
+        let mut command = sandbox.command_after(&format!("ulimit -d {}", mebibytes << 10), line);
+        crate::Run::from(command.stdin(stdin).output().unwrap())
+    };
+    for line in ["verify s.json", "verify -"] {
+        assert!(capped(40, line).ok().contains("489300"));
+        capped(24, line).fails(2, &["reading", "takes about", "there is 24 MiB"]);
+    }
+    capped(40, "sim s.json --slow-link 0-1=0.5").fails(2, &["simulating it takes about", "there is 40 MiB"]);
+    capped(64, "sim s.json --slow-link 0-1=0.5").ok();
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_short_file_that_asks_for_huge_tables_is_refused() {
+    let mut file: Value = serde_json::from_str(crate::schedule_file::ALL_REDUCE).unwrap();
+    file["topology"] = serde_json::json!({"npus": 1_000_000, "switches": [], "link_model": "pipelined", "links": []});
+    file["collective"]["chunks"] = vec![file["collective"]["chunks"][0].clone(); 1000].into();
+    file["transfers"] = Value::Array(Vec::new());
+    let sandbox = Sandbox::new();
+    let run = sandbox.write("s.json", file.to_string()).command_after("ulimit -v 1048576", "verify s.json").output();
+    crate::Run::from(run.unwrap()).fails(2, &["s.json: verifying it takes about", "there is 1 GiB"]);
+}
