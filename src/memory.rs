@@ -11,7 +11,7 @@ const FALLBACK: Bytes = Bytes(16 << 30);
 const SMALL: Bytes = Bytes(128 << 20);
 
 /// Nor is a step this small.
-const SMALL_STEP: Bytes = Bytes(256 << 10);
+const SMALL_STEP: Bytes = Bytes(512 << 10);
 
 /// Left free for what no estimate counts: small tables, buffers and stacks.
 const HEADROOM: Bytes = Bytes(16 << 20);

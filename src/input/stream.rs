@@ -80,9 +80,9 @@ impl<'a> Stream<'a> {
         &self.bytes
     }
 
-    /// How much of a file has been read, from 0 to 1.
+    /// How much of a file has been handed out as text, from 0 to 1.
     pub fn share_read(&self) -> Option<f64> {
-        self.length.map(|length| self.taken as f64 / length.max(self.taken).max(1) as f64)
+        self.length.map(|length| (self.taken - self.bytes.len() as u64) as f64 / length.max(self.taken).max(1) as f64)
     }
 
     /// Appends a block to `text`, cleaned as [`Source::text`] is. Returns whether more may follow.

@@ -134,6 +134,10 @@ fn memory_goes_by_the_schedule_and_a_shortage_is_refused_with_an_estimate() {
         assert!(capped(40, line).ok().contains("489300"));
         capped(24, line).fails(2, &["reading", "takes about", "there is 24 MiB"]);
     }
+    // The estimate is for the whole file, however early it is refused.
+    let refusal = capped(17, "verify s.json").fails(2, &["reading it"]).stderr;
+    let estimate: f64 = refusal.split_once("about ").unwrap().1.split_once(" MiB").unwrap().0.parse().unwrap();
+    assert!((30.0..40.0).contains(&estimate), "{refusal}");
     capped(40, "sim s.json --slow-link 0-1=0.5").fails(2, &["simulating it takes about", "there is 40 MiB"]);
     capped(64, "sim s.json --slow-link 0-1=0.5").ok();
 }

@@ -146,8 +146,13 @@ impl<'a> Window<'a> {
         Ok(self.outline)
     }
 
-    pub fn stream(&self) -> &Stream<'a> {
-        &self.stream
+    pub fn name(&self) -> &str {
+        self.stream.name()
+    }
+
+    /// About how much text follows the cursor, unless this is a pipe.
+    pub fn bytes_ahead(&self) -> Option<f64> {
+        self.stream.share_read().map(|share| self.end() as f64 / share - self.cursor as f64)
     }
 
     fn end(&self) -> usize {

@@ -13,8 +13,13 @@ use serde::de::IgnoredAny;
 
 /// The outline, and all the transfers unless one is at fault or the file has no such list.
 pub(super) fn scan(stream: Stream<'_>) -> Result<(Outline, Option<Transfers>), InputError> {
-    let mut scanner =
-        Scanner { window: Window::new(stream), list: None, entry: Entry::default(), trusted: Counts::NONE };
+    let mut scanner = Scanner {
+        window: Window::new(stream),
+        list: None,
+        list_start: 0,
+        entry: Entry::default(),
+        trusted: Counts::NONE,
+    };
     scanner.document()?;
     Ok((scanner.window.finish()?, scanner.list))
 }
@@ -38,6 +43,7 @@ struct Run {
 struct Scanner<'a> {
     window: Window<'a>,
     list: Option<Transfers>,
+    list_start: usize,
     entry: Entry,
     /// The first transfer to name an id that does not exist names one past these: past the list's length if
     /// the list came first, and otherwise past every id before it.
@@ -83,6 +89,7 @@ impl Scanner<'_> {
 
     /// A run is left out if neither it nor a neighbour is suspect. The text around the list counts as suspect.
     fn transfers(&mut self) -> Result<bool, InputError> {
+        self.list_start = self.window.cursor();
         let mut before = Run::default();
         let mut middle = Run { end: self.window.cursor(), suspect: true, ..before };
         let mut run = Run::default();
@@ -127,7 +134,7 @@ impl Scanner<'_> {
         }
         let Entry { op, chunks, hops } = &self.entry;
         if list.room() < chunks.len().max(hops.len()) {
-            grow(list, chunks.len().max(hops.len()), self.window.stream())?;
+            grow(list, chunks.len().max(hops.len()), self.list_start, &self.window)?;
         }
         list.push(*op, chunks, hops);
         let trusted = self.trusted;
@@ -139,14 +146,15 @@ impl Scanner<'_> {
 
 /// Grows in small steps, so that a schedule that just fits is read. One that will not fit is refused early.
 #[cold]
-fn grow(list: &mut Transfers, entries: usize, stream: &Stream<'_>) -> Result<(), InputError> {
+fn grow(list: &mut Transfers, entries: usize, start: usize, window: &Window<'_>) -> Result<(), InputError> {
     const STEPS: usize = 16;
-    let (held, share) = (list.memory(), stream.share_read());
-    let (step, rest) = (held.0 / STEPS as u64, share.map_or(0.0, |share| held.0 as f64 * (1.0 / share - 1.0)));
-    memory::check_more(Bytes(step.max(rest as u64))).map_err(|shortage| match share {
-        Some(_) => too_large(stream.name(), shortage),
-        None => InputError::new(stream.name(), format_args!("reading past transfer {} takes {shortage}", list.len())),
+    let (name, held) = (window.name(), list.memory().0);
+    // The rest of a file is taken to be like the transfers so far.
+    let rest = window.bytes_ahead().map(|ahead| (held as f64 * ahead / (window.cursor() - start) as f64) as u64);
+    memory::check_more(Bytes(rest.unwrap_or(0).max(held / STEPS as u64))).map_err(|shortage| match rest {
+        Some(_) => too_large(name, shortage),
+        None => InputError::new(name, format_args!("reading past transfer {} takes {shortage}", list.len())),
     })?;
     list.grow(STEPS, entries.max(1024));
-    if list.room() < entries { Err(InputError::new(stream.name(), TOO_LONG)) } else { Ok(()) }
+    if list.room() < entries { Err(InputError::new(name, TOO_LONG)) } else { Ok(()) }
 }
