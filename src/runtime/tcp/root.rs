@@ -166,7 +166,9 @@ impl Root {
         }
         if seat.process == self.process && self.maker.is_none() {
             self.maker = Some(rank);
-            self.tell_all(&self.welcome());
+            // Also to those who were welcomed without the rank, and have yet to join.
+            let welcome = frame(&self.welcome());
+            self.callers.iter_mut().flatten().for_each(|caller| caller.line.send(&welcome));
         }
         self.seats[rank.index()] = Some(seat);
         if let Some(table) = self.seats.iter().map(|seat| Some(seat.as_ref()?.address)).collect() {
