@@ -39,6 +39,24 @@ pub fn by_threshold(nodes: usize, bonds: &[Bond]) -> impl Iterator<Item = Vec<u3
     })
 }
 
+/// Each node's component as the tiers of switches are added from the NPUs up. Leaves show here even if their uplinks
+/// are faster than their ports.
+pub fn by_tier(topology: &Topology) -> impl Iterator<Item = Vec<u32>> {
+    let mut components = UnionFind::new(topology.nodes());
+    let mut is_added: Vec<_> = (0..topology.nodes() as u32).map(|node| topology.is_npu(NodeId(node))).collect();
+    let add_tier = move || {
+        let links = topology.working_links().iter().map(|&id| topology.link(id));
+        let reached: Vec<_> = links.filter(|link| is_added[link.from.index()]).collect();
+        let grows = reached.iter().any(|link| !is_added[link.to.index()]);
+        for link in reached {
+            components.union(link.from.0, link.to.0);
+            is_added[link.to.index()] = true;
+        }
+        grows.then(|| components.clone().into_labeling())
+    };
+    std::iter::from_fn(add_tier).take(LEVELS)
+}
+
 /// The nodes of each label.
 pub fn members(labels: &[u32]) -> Vec<Vec<NodeId>> {
     let mut sets = vec![Vec::new(); labels.len()];

@@ -16,7 +16,9 @@ pub fn propose_cuts(topology: &Topology, demands: &[Demand<'_>], cuts: &mut Cuts
         return;
     }
     cuts.try_prefixes(&(0..topology.nodes() as u32).map(NodeId).collect::<Vec<_>>());
-    for labels in clusters::by_threshold(topology.nodes(), &clusters::bonds(topology)) {
+    for labels in
+        clusters::by_threshold(topology.nodes(), &clusters::bonds(topology)).chain(clusters::by_tier(topology))
+    {
         if !budget.spend(2 * work) {
             break;
         }

@@ -146,9 +146,9 @@ impl Layout {
         Self::cut_shares(job, job.shares(), weights)
     }
 
-    /// The first chunks of [`Self::cut`]: those of rank 0, which stand for all in a folded schedule.
-    pub fn cut_first_rank(job: &Job, weights: &[u32]) -> Self {
-        Self::cut_shares(job, job.shares_of(1), weights)
+    /// The first chunks of [`Self::cut`]: those of the first `owners` ranks, which stand for all in a folded schedule.
+    pub fn cut_first_ranks(job: &Job, owners: usize, weights: &[u32]) -> Self {
+        Self::cut_shares(job, job.shares_of(owners), weights)
     }
 
     fn cut_shares(job: &Job, shares: Vec<Chunk>, weights: &[u32]) -> Self {

@@ -30,7 +30,7 @@ impl Usage {
         let lane = |link: usize| fold.symmetry.lane(LinkId(link as u32)).index();
         own.busy.iter().enumerate().for_each(|(link, &busy)| lanes[lane(link)] += busy);
         Self {
-            transfers: own.transfers * u64::from(base.topology.npus()),
+            transfers: own.transfers * u64::from(fold.symmetry.order()),
             busy: (0..lanes.len()).map(|link| lanes[lane(link)]).collect(),
             peak_scratch: peak_scratch(base, Some(fold)),
         }
@@ -114,9 +114,9 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
         });
         Bytes(levels.max().unwrap_or(0).try_into().unwrap_or(u64::MAX))
     };
-    match fold {
-        // What all NPUs hold of rank 0's chunks is what one NPU holds of all chunks.
-        Some(_) => peak(uses.into_iter().flat_map(changes).collect()),
-        None => uses.into_iter().map(changes).map(peak).max().unwrap_or_default(),
-    }
+    // Under a fold, what an NPU's translates hold of block 0's chunks is what it holds of all chunks.
+    let (block, npus) = (fold.map_or(topology.npus(), |fold| fold.symmetry.block()) as usize, topology.npus() as usize);
+    let mut translates =
+        |home| (home..npus).step_by(block).flat_map(|npu| changes(std::mem::take(&mut uses[npu]))).collect();
+    (0..block).map(|home| peak(translates(home))).max().unwrap_or_default()
 }

@@ -3,20 +3,24 @@
 use super::SynthError;
 use super::judge::Timed;
 use super::mirror::last_arrival;
-use super::routing::{Goal, Recipe, Scale, symmetric};
+use super::routing::{Goal, Recipe, Scale, Step, symmetric};
 use crate::bound::quick_bound;
 use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::memory;
 use crate::schedule::Folded;
 use crate::sim::{Usage, simulate_folded};
-use crate::topology::Topology;
+use crate::topology::{Symmetry, Topology};
 use crate::units::{Bytes, Picos};
 use crate::verify::verify_folded;
 use rayon::prelude::*;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// Work, in about a nanosecond each, of routing and judging a task, and of timing it once.
 const TASK_WORK: (f64, f64) = (1500.0, 250.0);
+
+/// What each further NPU of a block adds to that.
+const BLOCK_WORK: f64 = 40.0;
 
 /// The work, for each link of the fabric, of one sweep of an all-to-all's paths.
 const SWEEP_WORK: f64 = 1200.0;
@@ -32,24 +36,31 @@ pub struct Symmetric {
 }
 
 impl Symmetric {
-    /// Tries a few chunk counts that cost about `work` in all, or the least one. `None` if there is no symmetry to use.
+    /// Tries a few chunk counts that cost about `work` in all, or the least one, and tells `progress` the share done.
     pub fn find(
-        topology: &Arc<Topology>,
+        (topology, symmetry): (&Arc<Topology>, &Arc<Symmetry>),
         job: &Job,
         chunking: Chunking,
         seed: u64,
         work: f64,
+        progress: &(dyn Fn(f64) + Sync),
     ) -> Result<Option<Self>, SynthError> {
-        let Some(symmetry) = symmetric::find(topology, job) else { return Ok(None) };
         let bound = quick_bound(topology, job).time - topology.startup();
         let scale = Scale::new(topology, job, bound);
-        let recipes = recipes(topology, job, chunking, &scale, work);
-        let transfers = scale.tasks / f64::from(topology.npus()) * f64::from(recipes[0].pieces);
-        let needed = Bytes((transfers * TASK_BYTES) as u64);
-        memory::check(needed).map_err(|limit| SynthError::TooLarge { transfers, needed, limit })?;
+        let recipes = recipes(topology, job, chunking, (&scale, symmetry.block()), work);
+        let transfers = scale.tasks / f64::from(symmetry.order()) * f64::from(recipes[0].pieces);
+        SynthError::check_memory(transfers, transfers * TASK_BYTES)?;
         let goal = Goal { bound, enough: Picos(bound.0 + bound.0 / 1000) };
-        let run = |recipe| {
-            let draft = symmetric::schedule(topology, &symmetry, job, recipe, &goal, seed)?;
+        // Routing and judging count as six passes.
+        let (steps, done) =
+            (|recipe: &Recipe| u64::from(recipe.pieces) * u64::from(6 + recipe.passes), AtomicU64::new(0));
+        let total = recipes.iter().map(steps).sum::<u64>() as f64;
+        let run = |recipe: &Recipe| {
+            let mut step = |step| {
+                let more = u64::from(recipe.pieces) * if matches!(step, Step::Sweep) { 4 } else { 1 };
+                progress((done.fetch_add(more, Ordering::Relaxed) + more) as f64 / total);
+            };
+            let draft = symmetric::schedule(topology, symmetry, job, recipe, &goal, seed, &mut step)?;
             let sane = last_arrival(topology, &draft.base.layout, &draft.base.transfers()) <= Picos::LIMIT;
             if sane { simulate_folded(&draft).ok() } else { None }
         };
@@ -60,10 +71,10 @@ impl Symmetric {
         Ok(Some(Self { folded, weights: recipe.weights(), candidates: recipes.len() as u32 }))
     }
 
-    /// The work of [`Self::find`] at its hastiest.
+    /// The work of [`Self::find`] at its hastiest, with blocks of one NPU.
     pub fn least_work(topology: &Topology, job: &Job, chunking: Chunking) -> f64 {
         let scale = Scale::new(topology, job, Picos::ZERO);
-        cost(topology, job, &scale, &recipes(topology, job, chunking, &scale, 0.0)[0])
+        cost(topology, job, (&scale, 1), &recipes(topology, job, chunking, (&scale, 1), 0.0)[0])
     }
 
     pub fn time(&self) -> Picos {
@@ -85,15 +96,23 @@ impl Symmetric {
     }
 }
 
-fn cost(topology: &Topology, job: &Job, scale: &Scale, recipe: &Recipe) -> f64 {
-    let sweeps = if job.kind == Kind::AllToAll { f64::from(1 + recipe.sweeps) } else { 0.0 };
-    let tasks = scale.tasks / f64::from(topology.npus()) * f64::from(recipe.pieces);
-    tasks * (TASK_WORK.0 + TASK_WORK.1 * f64::from(recipe.passes)) + sweeps * SWEEP_WORK * topology.links().len() as f64
+fn cost(topology: &Topology, job: &Job, (scale, block): (&Scale, u32), recipe: &Recipe) -> f64 {
+    let (sweeps, block) =
+        (if job.kind == Kind::AllToAll { f64::from(1 + recipe.sweeps) } else { 0.0 }, f64::from(block));
+    let tasks = scale.tasks / f64::from(topology.npus()) * block * f64::from(recipe.pieces);
+    let each = TASK_WORK.0 + TASK_WORK.1 * f64::from(recipe.passes) + BLOCK_WORK * (block - 1.0);
+    tasks * each + sweeps * SWEEP_WORK * (block / 8.0).max(1.0) * topology.links().len() as f64
 }
 
 /// The coarsest comes first, and is there whatever it costs.
-fn recipes(topology: &Topology, job: &Job, chunking: Chunking, scale: &Scale, work: f64) -> Vec<Recipe> {
-    let cost = |recipe: &Recipe| cost(topology, job, scale, recipe);
+fn recipes(
+    topology: &Topology,
+    job: &Job,
+    chunking: Chunking,
+    (scale, block): (&Scale, u32),
+    work: f64,
+) -> Vec<Recipe> {
+    let cost = |recipe: &Recipe| cost(topology, job, (scale, block), recipe);
     let recipe = |pieces| Recipe { taper: (0, 0), sweeps: 3, ..Recipe::new(job.kind, pieces, 0.0) };
     let mut first = recipe(if let Chunking::Fixed(pieces) = chunking { pieces.get() } else { 1 });
     while cost(&first) > work && first.sweeps > 0 {
@@ -117,7 +136,7 @@ mod tests {
     use crate::collective::Collective;
     use crate::schedule::Body;
     use crate::sim::simulate;
-    use crate::topology::{LinkModel, NodeId};
+    use crate::topology::{Cluster, LinkModel, Network, NodeId, Shift};
     use crate::units::Bandwidth;
     use crate::verify::verify;
 
@@ -142,9 +161,22 @@ mod tests {
         Arc::new(parts.build().unwrap())
     }
 
+    /// Six servers whose three NPUs stand in a line, with fewer NICs than NPUs. Returns the NPUs of a block too.
+    fn cluster(network: Network, model: LinkModel) -> (Arc<Topology>, u32) {
+        let (mut server, nic) = (Topology::builder(3), Bandwidth::new(1e10).unwrap());
+        server.link_model = model;
+        server.duplex(NodeId(0), NodeId(1), Bandwidth::new(1e11).unwrap(), Picos(500_000));
+        server.duplex(NodeId(1), NodeId(2), Bandwidth::new(5e10).unwrap(), Picos(500_000));
+        let (oversubscription, leaf_nodes) =
+            ((network != Network::Switch).then_some(2.0), (network == Network::LeafSpine).then_some(2));
+        let cluster = Cluster { nodes: 6, nics: Some(2), nic, latency: None, network, oversubscription, leaf_nodes };
+        (Arc::new(cluster.build(&server).unwrap().0.build().unwrap()), 3 * leaf_nodes.unwrap_or(1))
+    }
+
     fn find(topology: &Arc<Topology>, kind: Kind, size: u64) -> Option<Symmetric> {
         let job = Job::new(&Collective::new(kind, Bytes(size)), topology).unwrap();
-        Symmetric::find(topology, &job, Chunking::Auto, 0, 2e6).unwrap()
+        let symmetry = symmetric::find(topology, &job, true)?;
+        Symmetric::find((topology, &symmetry), &job, Chunking::Auto, 0, 2e6, &|_| {}).unwrap()
     }
 
     fn each_case(mut check: impl FnMut(Symmetric)) {
@@ -156,12 +188,15 @@ mod tests {
             (&[(4, true), (3, true)], 0),
             (&[(3, true), (5, false)], 0),
         ];
-        for (axes, twist) in fabrics {
-            for (model, size) in
-                [(LinkModel::AlphaBeta, 1000), (LinkModel::AlphaBeta, 1 << 28), (LinkModel::Pipelined, 1 << 22)]
-            {
+        for (model, size) in
+            [(LinkModel::AlphaBeta, 1000), (LinkModel::AlphaBeta, 1 << 28), (LinkModel::Pipelined, 1 << 22)]
+        {
+            let products = fabrics.iter().map(|&(axes, twist)| (fabric(axes, twist, model), 1));
+            for (topology, block) in products.chain(Network::ALL.iter().map(|&network| cluster(network, model))) {
                 for kind in [Kind::AllGather, Kind::ReduceScatter, Kind::AllReduce, Kind::AllToAll] {
-                    check(find(&fabric(axes, twist, model), kind, size).unwrap());
+                    let found = find(&topology, kind, size).unwrap();
+                    assert_eq!(found.folded.fold.symmetry.block(), block);
+                    check(found);
                 }
             }
         }
@@ -185,7 +220,7 @@ mod tests {
             let Body::Listed(transfers) = &mut early.base.body else { panic!("a base is a list") };
             let last = transfers.hops_mut().iter_mut().max_by_key(|hop| hop.start).unwrap();
             last.start = Picos(last.start.0.checked_sub(1).unwrap_or(1));
-            wrong.fold.senders[0] = wrong.fold.symmetry.add(wrong.fold.senders[0], NodeId(1));
+            wrong.fold.senders[0] = wrong.fold.symmetry.moved(wrong.fold.senders[0], Shift(1));
             for damaged in [early, wrong] {
                 assert!(verify_folded(&damaged).is_err());
                 assert!(verify(&damaged.unfold(layout.clone())).is_err());

@@ -4,7 +4,7 @@
 
 use super::candidate::{Candidate, Problem};
 use super::folded::Symmetric;
-use super::routing::{Goal, Recipe, Scale};
+use super::routing::{Goal, Recipe, Scale, symmetric};
 use super::trials::Trials;
 use super::{Effort, Options, Search, Solution, Stop, SynthError, gossip, matching, textbook};
 use crate::baseline::Algorithm;
@@ -12,7 +12,7 @@ use crate::bound::{Bound, lower_bound, quick_bound};
 use crate::collective::{Chunking, Job, Kind, Layout};
 use crate::report::Report;
 use crate::sim::SimError;
-use crate::topology::Topology;
+use crate::topology::{Symmetry, Topology};
 use crate::units::Picos;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -26,6 +26,9 @@ const SMALL_CHUNK: f64 = 8.0;
 
 /// Past this many transfers, a schedule that meets the round bound is final.
 const MANY_TRANSFERS: f64 = 1e5;
+
+/// Up to this many NPUs, routing does as well as a symmetry of whole servers.
+const FEW_NPUS: u32 = 64;
 
 /// Gossip gets all its rules up to the first [`gossip::weight`], and a few up to the second.
 const GOSSIP_WEIGHTS: (f64, f64) = (40.0, 150.0);
@@ -69,12 +72,17 @@ pub fn run(
     let (large, fits) = (smallest.moves(&problem) > MANY_TRANSFERS, smallest.check_memory(&problem));
     let mut search = Searcher { problem, trials: Trials::new(purse.work, progress), purse, tried_textbook: false };
 
-    let symmetric = large && search.try_symmetry()?;
+    let symmetry = symmetric::find(topology, job, topology.npus() > FEW_NPUS);
+    // On a job this large, the engines that know no symmetry would take far longer for little or no gain. Routing has
+    // more to gain where the NPUs of a block differ.
+    let affordable = |symmetry: &Arc<Symmetry>| search.purse.work / if symmetry.block() == 1 { 4.0 } else { 1.0 };
+    let costly = symmetry.as_ref().is_some_and(|symmetry| smallest.work(&search.problem) > affordable(symmetry));
+    let shown = if costly { 1.0 } else { 0.2 };
+    let symmetric = large && search.try_symmetry(symmetry.as_ref(), &|done| progress(shown * done))?;
     if !symmetric {
         fits?;
     }
-    // On a job this large, the engines that know no symmetry would take far longer for little or no gain.
-    let only_symmetry = symmetric && smallest.work(&search.problem) > search.purse.work / 4.0;
+    let only_symmetry = symmetric && costly;
     let mut settled = matches && chunking != Chunking::Auto && search.match_rounds(pieces, !only_symmetry)?;
     if settled && !large {
         // The round bound says nothing of merged messages. If those may pay, the search goes on.
@@ -87,7 +95,7 @@ pub fn run(
     if !settled {
         search.aim_at(&bound)?;
         if !large {
-            search.try_symmetry()?;
+            search.try_symmetry(symmetry.as_ref(), &|_| {})?;
         }
         search.explore(matches && !only_symmetry, !only_symmetry)?;
         search.try_textbook()?;
@@ -149,11 +157,15 @@ impl Searcher<'_> {
     }
 
     /// Returns whether the job has a symmetry that gave a schedule.
-    fn try_symmetry(&mut self) -> Result<bool, SynthError> {
-        let Problem { topology, job, chunking, seed, .. } = self.problem;
-        let Some(found) = Symmetric::find(topology, job, chunking, seed, self.purse.work / 4.0)? else {
-            return Ok(false);
-        };
+    fn try_symmetry(
+        &mut self,
+        symmetry: Option<&Arc<Symmetry>>,
+        progress: &(dyn Fn(f64) + Sync),
+    ) -> Result<bool, SynthError> {
+        let (Problem { topology, job, chunking, seed, .. }, work) = (&self.problem, self.purse.work / 4.0);
+        let found =
+            symmetry.map(|symmetry| Symmetric::find((topology, symmetry), job, *chunking, *seed, work, progress));
+        let Some(found) = found.transpose()?.flatten() else { return Ok(false) };
         self.trials.count += found.candidates;
         self.trials.offer(found.unfold()?, "symmetry");
         Ok(true)

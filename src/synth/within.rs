@@ -3,7 +3,7 @@
 
 use super::candidate::{Candidate, Problem};
 use super::folded::Symmetric;
-use super::routing::{Goal, Recipe, Scale};
+use super::routing::{Goal, Recipe, Scale, symmetric};
 use super::trials::Trials;
 use super::{Effort, Options, Search, Solution, Stop, SynthError, matching, reach, search};
 use crate::bound::Bound;
@@ -103,7 +103,9 @@ pub fn symmetric_time(
     if !insist && Symmetric::least_work(topology, job, chunking) > work {
         return Ok(None);
     }
-    Ok(Symmetric::find(&Arc::new(topology.clone()), job, chunking, seed, work)?.map(|found| found.time()))
+    let Some(symmetry) = symmetric::find(topology, job, false) else { return Ok(None) };
+    let found = Symmetric::find((&Arc::new(topology.clone()), &symmetry), job, chunking, seed, work, &|_| {})?;
+    Ok(found.map(|found| found.time()))
 }
 
 fn problem<'a>(topology: &'a Arc<Topology>, job: &'a Job, chunking: Chunking, seed: u64) -> Problem<'a> {

@@ -25,7 +25,7 @@ pub use hops::{Direction, Hops};
 pub use link::{Link, LinkId, LinkModel, NodeId};
 pub use nodes::NodeError;
 pub use read::read;
-pub use symmetry::Symmetry;
+pub use symmetry::{Shift, Symmetry};
 pub use write::{write_dot, write_toml};
 
 use crate::input::{Preset, presets};

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 /// One NPU, or with `None` the whole group. The named collectives need no other sets.
 type End = Option<NodeId>;
 
-/// With `folded`, the layout holds rank 0's chunks alone.
-pub fn check(layout: &Layout, folded: bool) -> Result<(), Violation> {
+/// With a `block`, the layout holds the chunks of that many first ranks alone.
+pub fn check(layout: &Layout, block: Option<usize>) -> Result<(), Violation> {
     let job = &layout.job;
     let mut listed: FxHashMap<(usize, End, End), Bytes> = FxHashMap::default();
     for id in layout.ids() {
@@ -36,11 +36,11 @@ pub fn check(layout: &Layout, folded: bool) -> Result<(), Violation> {
         };
         let (root, share) = (Some(ranks[job.root as usize]), Bytes(job.size.0.div_ceil(ranks.len() as u64)));
         let each = || ranks.iter().copied().map(Some);
-        let owners = || each().take(if folded { 1 } else { ranks.len() });
+        let owners = || each().take(block.unwrap_or(ranks.len()));
         match job.kind {
             Kind::AllGather => owners().try_for_each(|rank| need(rank, None, share)),
             Kind::ReduceScatter => owners().try_for_each(|rank| need(None, rank, share)),
-            Kind::AllReduce => need(None, None, if folded { share } else { job.size }),
+            Kind::AllReduce => need(None, None, block.map_or(job.size, |block| share * block as u64)),
             Kind::AllToAll => owners().try_for_each(|from| each().try_for_each(|to| need(from, to, share))),
             Kind::Broadcast => need(root, None, job.size),
             Kind::Reduce => need(None, root, job.size),

@@ -42,14 +42,16 @@ pub fn verify(schedule: &Schedule) -> Result<(), Violation> {
     verifier.finish_at(schedule.time)
 }
 
-/// Checks a schedule by its symmetry: the values of rank 0's chunks, and one link of each class.
+/// Checks a schedule by its symmetry: the values of block 0's chunks, and one link of each class.
 pub fn verify_folded(Folded { base, fold }: &Folded) -> Result<(), Violation> {
     let (topology, transfers) = (&*base.topology, base.transfers());
     let mut verifier = Verifier::with_symmetry(topology, &base.layout, Some(&fold.symmetry))?;
     for index in transfers.start_order().into_iter().map(|index| index as usize) {
         let transfer = transfers.get(index);
         let arrival = verifier.carry(index, transfer)?;
-        if transfer.sender(topology) != NodeId(0) || transfer.hops.len() > 2 {
+        let is_translate = |&sender: &NodeId| fold.symmetry.split(sender).0 == transfer.sender(topology);
+        let has_twins = transfer.hops.iter().all(|hop| fold.symmetry.is_usable(hop.link));
+        if !has_twins || !fold.senders[transfers.chunk_range(index)].iter().all(is_translate) {
             return Err(Violation::NotFoldable { transfer: index });
         }
         let entries = || transfer.chunks.iter().copied().zip(transfers.chunk_range(index));
@@ -100,7 +102,7 @@ impl<'a> Verifier<'a> {
         layout: &'a Layout,
         symmetry: Option<&'a Symmetry>,
     ) -> Result<Self, Violation> {
-        demands::check(layout, symmetry.is_some())?;
+        demands::check(layout, symmetry.map(|symmetry| symmetry.block() as usize))?;
         let groups = (0..).zip(&layout.job.groups);
         let members = groups.flat_map(|(group, ranks)| ranks.iter().map(move |&npu| (group, npu)));
         Ok(Self {

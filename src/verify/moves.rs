@@ -45,7 +45,7 @@ fn broken(what: &'static str) -> Violation {
 
 impl<'a> MoveVerifier<'a> {
     pub fn new(topology: &Topology, layout: &'a Layout) -> Result<Self, Violation> {
-        demands::check(layout, false)?;
+        demands::check(layout, None)?;
         let ([ranks], Some(first)) = (&layout.job.groups[..], layout.chunks.first()) else {
             return Err(broken("it has several groups or no chunk"));
         };

@@ -15,7 +15,7 @@ pub enum Violation {
     RepeatedChunk { transfer: usize, chunk: ChunkId },
     #[error("transfer {transfer} starts before the one streamed ahead of it")]
     OutOfOrder { transfer: usize },
-    #[error("transfer {transfer} of a folded schedule is not NPU 0's, or crosses more than one switch")]
+    #[error("transfer {transfer} of a folded schedule is not the first block's, or uses a link without twins")]
     NotFoldable { transfer: usize },
     #[error("a stream of moves does not follow trees: {what}")]
     NotTrees { what: &'static str },

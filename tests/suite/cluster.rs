@@ -71,3 +71,14 @@ proptest! {
         prop_assert_eq!(read(&Source::decode("again", text).unwrap()).unwrap().0, topology);
     }
 }
+
+#[test]
+fn a_large_leaf_spine_cluster_is_solved_by_symmetry_and_bounded_by_its_uplinks() {
+    let cluster = "--nodes 64 --nic 50GB/s --fabric leaf-spine --size 8GB --effort quick --format json";
+    let gather = crate::tacos(&format!("synth h100-1x8 all-gather {cluster}")).json();
+    assert!(gather["search"]["engine"] == "symmetry" && gather["efficiency"].as_f64() > Some(0.8), "{gather}");
+    let exchange = crate::tacos(&format!("synth h100-1x8 all-to-all --oversubscription 4 {cluster}")).json();
+    // A leaf's 32 GPUs send 480 of their 512 shares through 400 GB/s of uplinks.
+    assert!((exchange["lower_bound_us"].as_f64().unwrap() - 600_000.0).abs() < 1.0, "{exchange}");
+    assert!(exchange["efficiency"].as_f64() > Some(0.9), "{exchange}");
+}

@@ -1,112 +1,142 @@
-//! Spanning trees from NPU 0 that load the classes of links evenly.
+//! Spanning trees that load the classes of links evenly.
 //!
-//! A tree first grows breadth first on the fastest links that reach anything new, so that a slow tier is crossed
-//! no more often than it must be. Then NPUs change parents from busy classes to idle ones.
+//! A tree first grows breadth first on the fastest and shortest ways that reach anything new, so that a slow tier is
+//! crossed no more often than it must be. Then NPUs change parents from busy classes to idle ones.
 
-use super::{Edge, Fabric};
-use crate::collective::Layout;
-use crate::topology::{LinkId, NodeId};
-use crate::units::Bytes;
+use super::super::routes::Side;
+use super::ways::Ways;
+use super::{Edge, Tree};
+use crate::topology::NodeId;
+use crate::units::{Bytes, Picos};
 
-pub fn route(fabric: &mut Fabric<'_>, layout: &Layout) -> Option<Vec<Vec<Edge>>> {
-    list_ways(fabric);
-    let mut loads = Loads { fabric, by_lane: vec![0.0; fabric.topology.links().len()] };
-    let sizes = || layout.chunks.iter().map(|chunk| chunk.bytes);
-    let mut trees: Vec<_> = sizes().map(|bytes| grow(&mut loads, bytes)).collect::<Option<_>>()?;
-    trees.iter_mut().zip(sizes()).for_each(|(tree, bytes)| balance(&mut loads, tree, bytes));
-    Some(trees)
-}
+/// The most rounds of changing parents. Each must lower the greatest load by the second figure for another to follow.
+const ROUNDS: (usize, f64) = (8, 0.002);
 
-/// Every direct link, and through a switch the 1st, 2nd, 4th... NPU on it, which keeps the trees shallow.
-fn list_ways(fabric: &mut Fabric<'_>) {
-    let (topology, origin) = (fabric.topology, NodeId(0));
-    let head = |link: &LinkId| topology.link(*link).to;
-    for (position, up) in topology.outgoing(origin).iter().enumerate() {
-        if topology.is_npu(head(up)) {
-            fabric.intern(&[*up], head(up));
-            continue;
+/// Grows trees whose root, side and size are given. No load need be below `bound`.
+pub fn route(ways: &mut Ways<'_>, trees: &mut [Tree], bound: Picos) -> Option<()> {
+    ways.list();
+    let mut loads = Loads { ways, by_lane: vec![0.0; ways.topology.links().len()] };
+    trees.iter_mut().try_for_each(|tree| grow(&mut loads, tree))?;
+    trees.iter_mut().for_each(|tree| balance(&mut loads, tree, None));
+    let mut before = f64::INFINITY;
+    for _ in 0..ROUNDS.0 {
+        let greatest = loads.by_lane.iter().copied().fold(0.0, f64::max);
+        if greatest * (1.0 + ROUNDS.1) > std::mem::replace(&mut before, greatest) {
+            break;
         }
-        let mut downs = topology.outgoing(head(up)).to_vec();
-        downs.retain(|down| topology.is_npu(head(down)) && head(down) != origin);
-        downs.sort_by_key(head);
-        let parallel = topology.outgoing(origin)[..position].iter().filter(|other| head(other) == head(up)).count();
-        for (_, downs) in
-            (1usize..).zip(downs.chunk_by(|a, b| head(a) == head(b))).filter(|(nth, _)| nth.is_power_of_two())
-        {
-            fabric.intern(&[*up, downs[parallel % downs.len()]], head(&downs[0]));
-        }
+        let enough = (bound.0 as f64 * 1.01).max(greatest * 0.9);
+        trees.iter_mut().for_each(|tree| balance(&mut loads, tree, Some(enough)));
     }
+    Some(())
 }
 
 struct Loads<'a> {
-    fabric: &'a Fabric<'a>,
+    ways: &'a Ways<'a>,
     by_lane: Vec<f64>,
 }
 
 impl Loads<'_> {
     /// The load of the way's busiest lane, were it to carry `more`.
     fn with(&self, way: u32, more: Bytes) -> f64 {
-        let lanes = self.fabric.ways[way as usize].lanes.iter();
-        lanes.map(|&lane| self.by_lane[lane.index()] + self.fabric.wire(lane, more)).fold(0.0, f64::max)
+        let lanes = self.ways.all[way as usize].lanes.iter();
+        lanes.map(|&lane| self.by_lane[lane.index()] + self.ways.wire(lane, more)).fold(0.0, f64::max)
+    }
+
+    /// The loads of all the way's lanes. The busiest alone would leave a switch's idler side to chance.
+    fn along(&self, way: u32) -> f64 {
+        self.ways.all[way as usize].lanes.iter().map(|&lane| self.by_lane[lane.index()]).sum()
     }
 
     fn shift(&mut self, way: u32, bytes: Bytes, sign: f64) {
-        for &lane in &self.fabric.ways[way as usize].lanes {
-            self.by_lane[lane.index()] += sign * self.fabric.wire(lane, bytes);
+        for &lane in &self.ways.all[way as usize].lanes {
+            self.by_lane[lane.index()] += sign * self.ways.wire(lane, bytes);
         }
     }
 }
 
-fn grow(loads: &mut Loads<'_>, bytes: Bytes) -> Option<Vec<Edge>> {
-    let fabric = loads.fabric;
-    let npus = fabric.topology.npus() as usize;
-    let slowness =
-        |way: u32| fabric.ways[way as usize].lanes.iter().map(|&lane| fabric.wire(lane, bytes)).fold(0.0, f64::max);
-    let mut ways: Vec<_> = (0..fabric.ways.len() as u32).collect();
-    ways.sort_by(|&a, &b| slowness(a).total_cmp(&slowness(b)));
-    let tiers: Vec<_> = ways.chunk_by(|&a, &b| slowness(a) == slowness(b)).collect();
+/// By way: the translate that is entered in block 0, as the NPU there and the one at the other end.
+/// With `Side::Inward` a way is entered at its receiver.
+fn steps(ways: &Ways<'_>, side: Side) -> Vec<(NodeId, NodeId)> {
+    let step = |(from, to)| {
+        let (home, shift) = ways.symmetry.split(to);
+        if side == Side::Outward { (from, to) } else { (home, ways.symmetry.moved(from, ways.symmetry.negate(shift))) }
+    };
+    ways.all.iter().map(|way| step(way.ends)).collect()
+}
+
+fn grow(loads: &mut Loads<'_>, tree: &mut Tree) -> Option<()> {
+    let (ways, bytes) = (loads.ways, tree.bytes);
+    let (symmetry, npus, steps) = (ways.symmetry, ways.topology.npus() as usize, steps(ways, tree.side));
+    let tier = |&way: &u32| {
+        let lanes = &ways.all[way as usize].lanes;
+        (lanes.iter().map(|&lane| ways.wire(lane, bytes)).fold(0.0, f64::max).to_bits(), lanes.len().max(2))
+    };
+    let mut sorted: Vec<_> = (0..ways.all.len() as u32).collect();
+    sorted.sort_by_key(tier);
+    let tiers: Vec<_> = sorted.chunk_by(|a, b| tier(a) == tier(b)).collect();
+    // By the NPU of block 0 that stands for them: the members, each with its turn.
+    let mut members = vec![Vec::new(); symmetry.block() as usize];
     // Each way's cursor is at the oldest member from which it may still reach a new NPU, with that NPU.
-    let mut cursors: Vec<_> = fabric.ways.iter().map(|way| (0, Some(way.to))).collect();
-    let (mut members, mut joined, mut tree) = (vec![NodeId(0)], vec![false; npus], Vec::new());
-    joined[0] = true;
-    while members.len() < npus {
+    let (mut cursors, mut joined) = (vec![(0, None); steps.len()], vec![false; npus]);
+    let mut newest = tree.root;
+    loop {
+        members[symmetry.split(newest).0.index()].push((tree.edges.len(), newest));
+        joined[newest.index()] = true;
+        if tree.edges.len() + 1 == npus {
+            return Some(());
+        }
         let mut offer = |&way: &u32| {
-            let (cursor, next) = &mut cursors[way as usize];
+            let ((cursor, next), (home, other)) = (&mut cursors[way as usize], steps[way as usize]);
             loop {
-                let from = *members.get(*cursor)?;
-                let to = *next.get_or_insert_with(|| fabric.end(Edge { from, way }));
-                if !joined[to.index()] {
-                    return Some((loads.with(way, bytes).to_bits(), *cursor, way, to));
+                let (turn, near) = *members[home.index()].get(*cursor)?;
+                let far: NodeId = *next.get_or_insert_with(|| symmetry.moved(other, symmetry.split(near).1));
+                if !joined[far.index()] {
+                    return Some((loads.along(way).to_bits(), turn, way, near, far));
                 }
                 (*cursor, *next) = (*cursor + 1, None);
             }
         };
-        let (_, member, way, to) = tiers.iter().find_map(|tier| tier.iter().filter_map(&mut offer).min())?;
-        tree.push(Edge { from: members[member], way });
+        let (_, _, way, near, far) = tiers.iter().find_map(|tier| tier.iter().filter_map(&mut offer).min())?;
+        tree.edges.push(Edge { near, far, way });
         loads.shift(way, bytes, 1.0);
-        members.push(to);
-        joined[to.index()] = true;
+        newest = far;
     }
-    Some(tree)
 }
 
-/// A new parent must have joined earlier, or the tree would get a cycle.
-fn balance(loads: &mut Loads<'_>, tree: &mut [Edge], bytes: Bytes) {
-    let fabric = loads.fabric;
-    let backs: Vec<_> = fabric.ways.iter().map(|way| fabric.symmetry.negate(way.to)).collect();
-    let mut turns = vec![0; fabric.topology.npus() as usize];
-    tree.iter().zip(1..).for_each(|(&edge, turn)| turns[fabric.end(edge).index()] = turn);
-    for edge in tree.iter_mut().rev() {
-        let (to, load) = (fabric.end(*edge), loads.with(edge.way, Bytes(0)));
-        let lighter = (0..)
-            .zip(&backs)
-            .map(|(way, &back)| (loads.with(way, bytes), way, back))
-            .filter(|offer| offer.0 < load * (1.0 - 1e-9));
-        let offers = lighter.map(|(load, way, back)| (load.to_bits(), fabric.symmetry.add(to, back), way));
-        if let Some((_, from, way)) = offers.filter(|offer| turns[offer.1.index()] < turns[to.index()]).min() {
-            loads.shift(edge.way, bytes, -1.0);
-            loads.shift(way, bytes, 1.0);
-            *edge = Edge { from, way };
+/// Moves NPUs to parents whose way is less busy, and who joined earlier, which keeps the tree shallow. Off ways that are
+/// loaded beyond `enough`, they may move to any parent that is not their descendant.
+fn balance(loads: &mut Loads<'_>, tree: &mut Tree, enough: Option<f64>) {
+    let (ways, bytes, root) = (loads.ways, tree.bytes, tree.root);
+    let mut to_parents = vec![Vec::new(); ways.symmetry.block() as usize];
+    let backwards = steps(ways, if tree.side == Side::Outward { Side::Inward } else { Side::Outward });
+    (0..).zip(backwards).for_each(|(way, (home, parent))| to_parents[home.index()].push((way, parent)));
+    // By NPU: its turn and its parent.
+    let mut places = vec![(0, root); ways.topology.npus() as usize];
+    tree.edges.iter().zip(1..).for_each(|(edge, turn)| places[edge.far.index()] = (turn, edge.near));
+    for edge in tree.edges.iter_mut().rev() {
+        let ((home, shift), load) = (ways.symmetry.split(edge.far), loads.with(edge.way, Bytes(0)));
+        if enough.is_some_and(|enough| load <= enough) {
+            continue;
         }
+        let may_adopt = |parent: NodeId| match enough {
+            None => places[parent.index()].0 < places[edge.far.index()].0,
+            Some(_) => ancestors(&places, root, parent).all(|npu| npu != edge.far),
+        };
+        loads.shift(edge.way, bytes, -1.0);
+        let offers = to_parents[home.index()].iter().map(|&(way, parent)| (loads.with(way, bytes), way, parent));
+        let lighter = offers.filter(|offer| offer.0 < load * (1.0 - 1e-9));
+        let placed = lighter.map(|(load, way, parent)| (load.to_bits(), ways.symmetry.moved(parent, shift), way));
+        if let Some((_, near, way)) = placed.filter(|offer| may_adopt(offer.1)).min() {
+            (edge.near, edge.way, places[edge.far.index()].1) = (near, way, near);
+        }
+        loads.shift(edge.way, bytes, 1.0);
     }
+    if enough.is_some() {
+        tree.edges.sort_by_cached_key(|edge| ancestors(&places, root, edge.far).count());
+    }
+}
+
+/// From `npu` up to the root, which is left out.
+fn ancestors(places: &[(u32, NodeId)], root: NodeId, npu: NodeId) -> impl Iterator<Item = NodeId> {
+    std::iter::successors(Some(npu), |npu| Some(places[npu.index()].1)).take_while(move |&npu| npu != root)
 }
