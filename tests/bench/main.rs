@@ -7,11 +7,18 @@ mod measure;
 mod quality;
 mod runtime;
 mod speed;
+mod symmetry;
 
 fn main() -> anyhow::Result<()> {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let tables: [(_, fn() -> _); 4] =
-        [("speed", speed::table), ("files", files::table), ("quality", quality::table), ("runtime", runtime::table)];
+    let tables: [(_, fn() -> _); 6] = [
+        ("speed", speed::table),
+        ("files", files::table),
+        ("quality", quality::table),
+        ("symmetry", symmetry::table),
+        ("runtime", runtime::table),
+        ("largest", speed::largest),
+    ];
     for (name, table) in tables.into_iter().filter(|(name, _)| name.contains(&filter)) {
         println!("## {name}\n");
         table()?;
