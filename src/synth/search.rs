@@ -303,6 +303,13 @@ impl Searcher<'_> {
         if !needed && (recipes[0].sweeps == 0 || first.check_memory(&self.problem).is_err()) {
             return Ok(());
         }
+        // Where one fault sets the bound, first routes often meet it, in a tenth of the time.
+        if needed && recipes[0].sweeps > 0 {
+            self.try_recipes(vec![Recipe { sweeps: 0, passes: 1, ..recipes[0].clone() }], None)?;
+            if self.is_done() {
+                return Ok(());
+            }
+        }
         // Two at once would double the memory of a job that is already at the limit of its work.
         recipes.truncate(if recipes[0].sweeps == 0 { 1 } else { 2 });
         self.try_recipes(recipes, None).map(drop)
