@@ -4,7 +4,6 @@ use crate::collective::ChunkId;
 use crate::pages;
 use crate::prefetch::prefetch;
 use crate::topology::NodeId;
-use memmap2::MmapMut;
 
 /// Up to this many bytes, the cache holds the part of a table that is in use, and asking ahead only costs.
 const CACHED: usize = 512 << 10;
@@ -14,7 +13,7 @@ const AHEAD: usize = 16;
 
 /// A byte for each NPU and chunk, zero at first.
 pub struct ByteMatrix {
-    bytes: MmapMut,
+    bytes: Vec<u8>,
     row: usize,
 }
 

@@ -1,14 +1,19 @@
 //! Zeroed memory for large tables that are read all over. With small pages, nearly every access would miss the TLB.
 
-use memmap2::MmapMut;
-
-pub fn zeroed(bytes: usize) -> MmapMut {
-    let pages = MmapMut::map_anon(bytes.max(size_of::<u64>())).expect("the job's memory was checked beforehand");
+/// For plain integers the system zeroes a large block lazily, so the advice comes before the first touch.
+pub fn zeroed<T: Clone + From<u8>>(length: usize) -> Vec<T> {
+    #[cfg_attr(not(target_os = "linux"), allow(unused_mut))]
+    let mut items = vec![T::from(0); length];
     #[cfg(target_os = "linux")]
     {
         const HUGE_PAGE: usize = 2 << 20;
-        // It is only a hint, so a refusal does no harm.
-        let _ = (bytes > HUGE_PAGE).then(|| pages.advise(memmap2::Advice::HugePage));
+        let start = items.as_mut_ptr().cast::<u8>();
+        let skipped = start.align_offset(HUGE_PAGE);
+        let whole = size_of_val(&items[..]).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+        if whole > 0 {
+            // SAFETY: the range lies within `items`, and this advice changes no byte. A refusal does no harm.
+            let _ = unsafe { rustix::mm::madvise(start.add(skipped).cast(), whole, rustix::mm::Advice::LinuxHugepage) };
+        }
     }
-    pages
+    items
 }

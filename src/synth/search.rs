@@ -216,17 +216,20 @@ impl Searcher<'_> {
         if routes { self.route() } else { Ok(()) }
     }
 
-    /// The flood whose chunk count has the best round bound, of those that cost little.
+    /// The flood whose chunk count promises the best time, of those that cost little.
     fn flood(&self) -> Candidate {
         let Problem { topology, job, .. } = self.problem;
         let flood = |pieces| Candidate::Matching { pieces, trial: 0 };
-        let cheap = |&pieces: &u32| flood(pieces).work(&self.problem) <= self.purse.work / 16.0;
-        let counts = [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64, 128, 256].into_iter().filter(cheap);
-        flood(
-            counts
-                .min_by_key(|&pieces| matching::round_bound(topology, &Layout::cut(job, &vec![1; pieces as usize])))
-                .unwrap_or(1),
-        )
+        // From a single root only many pieces fill a deep fabric, and no other engine can afford as many.
+        let (most, allowance) =
+            if job.kind.has_root() { (4096, self.purse.work) } else { (256, self.purse.work / 16.0) };
+        let counts = [1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32, 64, 128, 256, 512, 1024, 2048, 4096].into_iter();
+        let cheap = counts.filter(|&pieces| pieces <= most && flood(pieces).work(&self.problem) <= allowance);
+        let promise = |&pieces: &u32| {
+            let layout = Layout::cut(job, &vec![1; pieces as usize]);
+            matching::round_bound(topology, &layout) + matching::fill_time(topology, &layout)
+        };
+        flood(cheap.min_by_key(promise).unwrap_or(1))
     }
 
     /// Probes with coarse pieces, tries fine ones, and then varies the best recipe while the work lasts.

@@ -6,8 +6,6 @@ use crate::matrix::BitRow;
 use crate::pages;
 use crate::prefetch::prefetch;
 use crate::topology::NodeId;
-use bytemuck::{cast_slice, cast_slice_mut};
-use memmap2::MmapMut;
 use std::ops::Range;
 
 /// The least room of a log, in chunks. Any other is a power of two above it.
@@ -27,8 +25,7 @@ struct Log {
 
 pub struct Logs {
     logs: Vec<Log>,
-    block: MmapMut,
-    /// In chunks.
+    block: Vec<u32>,
     used: usize,
     /// By the logarithm of their size: rooms that were outgrown.
     vacant: [Vec<usize>; u32::BITS as usize],
@@ -48,7 +45,7 @@ impl Logs {
     pub fn new(npus: usize, lanes: &[Lane], origins: &[NodeId]) -> Self {
         let mut readers = vec![Vec::new(); npus];
         (0..).zip(lanes).for_each(|(index, lane)| readers[lane.from.index()].push(index));
-        let block = pages::zeroed(npus * LEAST_ROOM as usize * size_of::<ChunkId>());
+        let block = pages::zeroed(npus * LEAST_ROOM as usize);
         let mut logs = Self { logs: vec![Log::default(); npus], block, used: 0, vacant: Default::default(), readers };
         for (chunk, &origin) in (0..).map(ChunkId).zip(origins) {
             logs.logs[origin.index()].unsent.end += 1;
@@ -58,17 +55,12 @@ impl Logs {
     }
 
     #[inline(always)]
-    fn chunks(&self) -> &[u32] {
-        cast_slice(&self.block)
-    }
-
-    #[inline(always)]
     pub fn push(&mut self, npu: NodeId, chunk: ChunkId, lanes: &[Lane]) {
         if self.logs[npu.index()].kept.end == self.logs[npu.index()].limit {
             self.make_room(npu, lanes);
         }
         let log = &mut self.logs[npu.index()];
-        cast_slice_mut(&mut self.block)[log.place(log.kept.end)] = chunk.0;
+        self.block[log.place(log.kept.end)] = chunk.0;
         log.kept.end += 1;
     }
 
@@ -84,7 +76,7 @@ impl Logs {
             room = (room * 2).max(LEAST_ROOM);
             place = self.allocate(room);
         }
-        cast_slice_mut::<_, u32>(&mut self.block).copy_within(log.place(first)..log.place(log.kept.end), place);
+        self.block.copy_within(log.place(first)..log.place(log.kept.end), place);
         let base = place.wrapping_sub(first as usize);
         self.logs[npu.index()] = Log { base, kept: first..log.kept.end, limit: first + room, unsent: log.unsent };
     }
@@ -93,8 +85,8 @@ impl Logs {
         self.vacant[room.ilog2() as usize].pop().unwrap_or_else(|| {
             let place = self.used;
             self.used += room as usize;
-            if self.used > self.chunks().len() {
-                let mut larger = pages::zeroed(2 * self.used * size_of::<ChunkId>());
+            if self.used > self.block.len() {
+                let mut larger = pages::zeroed(2 * self.used);
                 larger[..self.block.len()].copy_from_slice(&self.block);
                 self.block = larger;
             }
@@ -105,13 +97,13 @@ impl Logs {
     #[inline(always)]
     pub fn since(&self, npu: NodeId, cursor: u32) -> impl ExactSizeIterator<Item = ChunkId> {
         let log = &self.logs[npu.index()];
-        self.chunks()[log.place(cursor)..log.place(log.kept.end)].iter().copied().map(ChunkId)
+        self.block[log.place(cursor)..log.place(log.kept.end)].iter().copied().map(ChunkId)
     }
 
     /// The next chunk of the lane's source that is not `claimed`. The lane's cursor moves past it.
     #[inline(always)]
     pub fn next(&mut self, lane: &mut Lane, claimed: &BitRow<'_>) -> Option<ChunkId> {
-        let (log, chunks) = (&mut self.logs[lane.from.index()], cast_slice::<_, u32>(&self.block));
+        let (log, chunks) = (&mut self.logs[lane.from.index()], &self.block[..]);
         // Each lane first takes a chunk that no other has, or a source's lanes would all carry the same ones.
         while let Some(position) = log.unsent.next() {
             let own = ChunkId(chunks[log.place(position)]);
@@ -129,19 +121,19 @@ impl Logs {
     #[inline(always)]
     pub fn glimpse<const N: usize>(&self, lane: &Lane) -> Option<[ChunkId; N]> {
         let place = self.logs[lane.from.index()].place(lane.cursor);
-        self.chunks().get(place..)?.first_chunk().map(|chunks| chunks.map(ChunkId))
+        self.block.get(place..)?.first_chunk().map(|chunks| chunks.map(ChunkId))
     }
 
     #[inline(always)]
     pub fn prefetch_at(&self, lane: &Lane) {
         let place = self.logs[lane.from.index()].place(lane.cursor);
-        prefetch(self.chunks(), place);
-        prefetch(self.chunks(), place.wrapping_add(7));
+        prefetch(&self.block, place);
+        prefetch(&self.block, place.wrapping_add(7));
     }
 
     #[inline(always)]
     pub fn prefetch_end(&self, npu: NodeId) {
         let log = &self.logs[npu.index()];
-        prefetch(self.chunks(), log.place(log.kept.end));
+        prefetch(&self.block, log.place(log.kept.end));
     }
 }

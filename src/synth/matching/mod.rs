@@ -10,7 +10,7 @@ mod slow;
 #[cfg(test)]
 mod tests;
 
-pub use round_bound::round_bound;
+pub use round_bound::{fill_time, round_bound};
 
 use super::judge::Timed;
 use super::{SynthError, mirror, reach};

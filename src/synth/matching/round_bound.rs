@@ -3,7 +3,7 @@
 
 use super::origins;
 use crate::collective::{Kind, Layout};
-use crate::topology::{LinkId, Topology};
+use crate::topology::{Direction, Hops, LinkId, Topology};
 use crate::units::Picos;
 
 pub fn round_bound(topology: &Topology, layout: &Layout) -> Picos {
@@ -36,4 +36,23 @@ pub fn round_bound(topology: &Topology, layout: &Layout) -> Picos {
         }
     }
     topology.startup() + worst
+}
+
+/// About how long a root's first chunk takes to the rank before the farthest, which the round bound leaves out.
+/// Where every rank has chunks of its own, no link waits for that.
+pub fn fill_time(topology: &Topology, layout: &Layout) -> Picos {
+    let (job, Some(chunk)) = (&layout.job, layout.chunks.first()) else { return Picos::ZERO };
+    if !job.kind.has_root() {
+        return Picos::ZERO;
+    }
+    let root = job.groups[0][job.root as usize];
+    let hops = Hops::from(
+        topology,
+        vec![root],
+        if job.kind == Kind::Reduce { Direction::Backward } else { Direction::Forward },
+    );
+    let depth = job.groups[0].iter().map(|rank| hops.counts[rank.index()]).max().unwrap_or(0);
+    let links = topology.outgoing(root).iter().chain(topology.incoming(root)).map(|&id| topology.link(id));
+    let hop = links.map(|link| link.latency + link.bandwidth.wire_time(chunk.bytes)).min().unwrap_or_default();
+    hop * u64::from(depth.saturating_sub(1))
 }
