@@ -20,8 +20,10 @@ const LISTED: (f64, f64) = (900.0, 200.0);
 const TASK_BYTES: f64 = 350.0;
 const CHUNK_BYTES: f64 = 250.0;
 
-/// Bytes for each node and link, over an engine, the judges and the bound.
-const FABRIC_BYTES: f64 = 300.0;
+/// What the nodes and links take, over an engine, the judges and the bound.
+pub fn fabric_bytes(topology: &Topology) -> f64 {
+    300.0 * (topology.nodes() + topology.links().len()) as f64
+}
 
 /// What every candidate of one search shares.
 pub struct Problem<'a> {
@@ -82,7 +84,7 @@ impl Candidate {
         };
         let (transfers, chunks) = (self.moves(problem), problem.job.share_count() as f64 * f64::from(pieces));
         // The verifier keeps a bit for each NPU and chunk.
-        let fabric = FABRIC_BYTES * (problem.topology.nodes() + problem.topology.links().len()) as f64;
+        let fabric = fabric_bytes(problem.topology);
         let needed = Bytes(
             (fabric + transfers * each + chunks * (CHUNK_BYTES + f64::from(problem.topology.npus()) / 8.0)) as u64,
         );

@@ -1,6 +1,7 @@
 //! Runs the symmetry engine and passes its best schedule through the judges, all without unfolding it.
 
 use super::SynthError;
+use super::candidate::fabric_bytes;
 use super::judge::Timed;
 use super::mirror::last_arrival;
 use super::routing::{Goal, Recipe, Scale, Step, symmetric};
@@ -49,8 +50,8 @@ impl Symmetric {
         let scale = Scale::new(topology, job, bound);
         let recipes = recipes(topology, job, chunking, (&scale, symmetry.block()), work);
         let transfers = scale.tasks / f64::from(symmetry.order()) * f64::from(recipes[0].pieces);
-        SynthError::check_memory(transfers, transfers * TASK_BYTES)?;
-        let goal = Goal { bound, enough: Picos(bound.0 + bound.0 / 1000) };
+        SynthError::check_memory(transfers, fabric_bytes(topology) + transfers * TASK_BYTES)?;
+        let goal = Goal { bound, enough: bound + Picos(bound.0 / 1000) };
         // Routing and judging count as six passes.
         let (steps, done) =
             (|recipe: &Recipe| u64::from(recipe.pieces) * u64::from(6 + recipe.passes), AtomicU64::new(0));

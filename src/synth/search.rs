@@ -179,7 +179,7 @@ impl Searcher<'_> {
             self.trials.run(&self.problem, &[Candidate::Matching { pieces, trial: 0 }])?;
         }
         // Restarts close a gap of a round or two. A wider one is the fabric's or the collective's doing.
-        if job.kind != Kind::AllReduce && self.trials.time() <= Picos(rounds.0 + rounds.0 / 4) {
+        if job.kind != Kind::AllReduce && self.trials.time() <= rounds + Picos(rounds.0 / 4) {
             let restarts = (1..self.purse.candidates).map(|trial| Candidate::Matching { pieces, trial });
             self.run_while(restarts, self.trials.left() / 4.0, rounds)?;
         }

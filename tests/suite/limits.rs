@@ -78,6 +78,7 @@ fn extreme_flags_are_refused() {
         "topo ring.toml --nodes 4294967295 --nic 400Gbps",
         "topo ring.toml --nodes 4 --nics 4294967295 --nic 400Gbps",
         "topo ring.toml --nodes 4 --nic 1e-300Gbps",
+        "place --version v6e --topology 2x2 --bandwidth 1B/s",
         "place --version v5p --topology 100000x100000x100000",
         "place --pod-type v6e-4 --mesh a=4294967295,b=4294967295,c=4294967295",
         "halo ring.toml --grid 4294967295x4294967295x4294967295",
