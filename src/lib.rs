@@ -1,7 +1,6 @@
 //! Synthesizes, verifies and simulates collective schedules for networks of accelerators.
 //!
-//! The items listed here are the stable API. The hidden modules serve the `tacos` binary and
-//! may change in any release.
+//! The items listed here are the stable API.
 //!
 //! ```
 //! use tacos::{Bandwidth, Bytes, Collective, Kind, NodeId, Options, Picos, Topology};
@@ -42,65 +41,40 @@
 
 #![warn(missing_docs)]
 
-mod buckets;
-mod calendar;
-mod divisors;
-mod files;
-mod matrix;
-mod memory;
-mod pages;
-mod prefetch;
-
 pub mod runtime;
 
-#[doc(hidden)]
-pub mod baseline;
-#[doc(hidden)]
-pub mod bound;
-#[doc(hidden)]
-pub mod calibrate;
-#[doc(hidden)]
-pub mod collective;
-#[doc(hidden)]
-pub mod compare;
-#[doc(hidden)]
-pub mod export;
-#[doc(hidden)]
-pub mod halo;
-#[doc(hidden)]
-pub mod import;
-#[doc(hidden)]
-pub mod input;
-#[doc(hidden)]
-pub mod parallel;
-#[doc(hidden)]
-pub mod place;
-#[doc(hidden)]
-pub mod report;
-#[doc(hidden)]
-pub mod schedule;
-#[doc(hidden)]
-pub mod sim;
-#[doc(hidden)]
-pub mod synth;
-#[doc(hidden)]
-pub mod topology;
-#[doc(hidden)]
-pub mod units;
-#[doc(hidden)]
-pub mod verify;
+mod cli;
+mod formats;
+mod judge;
+mod model;
+mod support;
+mod synth;
+mod tools;
 
-#[doc(inline)]
+// The tests of the internals name them as the other tests name the API.
+#[cfg(test)]
+extern crate self as tacos;
+#[cfg(test)]
+#[path = "../tests/internal/mod.rs"]
+mod internal;
+
+// For the `tacos` binary alone.
+#[doc(hidden)]
+pub use cli::{allocator::Guarded as CliAllocator, main as cli_main};
+
 pub use {
-    baseline::{Algorithm, Mismatch},
-    bound::Bound,
-    collective::{ChunkId, Chunking, ChunkingError, Collective, JobError, Kind},
-    input::{InputError, Note, UnknownName},
-    report::Report,
-    schedule::Schedule,
-    sim::{SimError, simulate},
+    formats::export::ExportError,
+    formats::msccl::{Placement, Protocol, Settings as MscclSettings},
+    formats::text::{InputError, Note},
+    judge::bound::Bound,
+    judge::report::Report,
+    judge::sim::{SimError, simulate},
+    judge::verify::{Violation, verify},
+    model::collective::{ChunkId, Chunking, ChunkingError, Collective, CustomChunk, JobError, Kind},
+    model::schedule::{Hop, Op, Schedule, Transfer},
+    model::topology::{Fault, FaultError, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError},
+    support::names::UnknownName,
+    support::units::{Bandwidth, Bytes, Picos, QuantityError},
+    synth::engines::textbook::{Algorithm, Mismatch},
     synth::{Effort, Options, Search, Solution, Stop, SynthError, synthesize},
-    topology::{Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError},
-    units::{Bandwidth, Bytes, Picos, QuantityError},
-    verify::{Violation, verify},
 };

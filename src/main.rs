@@ -1,7 +1,8 @@
 //! The `tacos` command.
 
-mod cli;
+#[global_allocator]
+static ALLOCATOR: tacos::CliAllocator = tacos::CliAllocator;
 
 fn main() -> std::process::ExitCode {
-    cli::main()
+    tacos::cli_main()
 }

@@ -1,16 +1,14 @@
 //! The last guard of memory. Jobs are refused by estimate before they start; where an estimate falls short, a failed
 //! allocation still ends in an error and exit status 2, not in an abort.
 
-use super::draft;
+use super::output::draft;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-struct Guarded;
-
-#[global_allocator]
-static ALLOCATOR: Guarded = Guarded;
+/// The system's allocator, except that a failure ends the process with exit status 2.
+pub struct Guarded;
 
 // SAFETY: each call goes to the system's allocator unchanged, and none unwinds.
 unsafe impl GlobalAlloc for Guarded {
@@ -33,7 +31,19 @@ unsafe impl GlobalAlloc for Guarded {
 
 #[inline]
 fn or_exit(block: *mut u8, size: usize) -> *mut u8 {
-    if block.is_null() { out_of_memory(size) } else { block }
+    if block.is_null() {
+        out_of_memory(size);
+    }
+    #[cfg(target_os = "linux")]
+    if size >= 4 << 20 {
+        // Large tables are read all over, and with small pages nearly every access would miss the TLB.
+        let before = block.addr() % 4096;
+        // SAFETY: these are the pages of the block, and this advice changes no byte. A refusal does no harm.
+        let _ = unsafe {
+            rustix::mm::madvise(block.wrapping_sub(before).cast(), before + size, rustix::mm::Advice::LinuxHugepage)
+        };
+    }
+    block
 }
 
 #[cold]
@@ -43,7 +53,7 @@ fn out_of_memory(size: usize) -> ! {
         // The first thread to fail needs a moment to say so.
         std::thread::sleep(Duration::from_secs(1));
     } else {
-        let advice = "lower --chunks, --threads or the job's size, or allow the process more memory";
+        let advice = "use a smaller job or fewer threads, or allow the process more memory";
         let _ = writeln!(io::stderr(), "error: out of memory when asking for {size} more bytes; {advice}");
         draft::discard_all();
     }

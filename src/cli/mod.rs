@@ -1,39 +1,13 @@
-//! The command line: one file per command, and one per piece that commands share.
+//! The command line: the commands, and the arguments and output that they share.
 
-mod allocator;
-mod calibrate;
-mod cluster;
-mod compare;
-mod critical_path;
-mod draft;
-mod expansion;
-mod export;
-mod export_msccl;
-mod given;
-mod halo;
-mod import;
-mod inputs;
-mod launch;
-mod manual;
+pub mod allocator;
+mod args;
+mod commands;
 mod output;
-mod output_file;
-mod place;
-mod progress;
-mod results;
-mod run;
-mod schedule_arg;
-mod schedule_table;
-mod search;
-mod sim;
-mod summary;
-mod synth;
-mod synth_for;
-mod thresholds;
-mod topo;
-mod verify;
-mod xml;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use commands::{calibrate, compare, export, halo, manual, place, predict, probe, run, sim, step, synth, topo, verify};
+use output::advice;
 use std::process::ExitCode;
 
 const EXAMPLES: &str = "\
@@ -63,10 +37,16 @@ enum Command {
     Sim(sim::Args),
     /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures
     Compare(compare::Args),
+    /// Predict the time that NCCL or RCCL takes
+    Predict(predict::Args),
+    /// Time the communication of a training step, and find the best layout for it
+    Step(Box<step::Args>),
     /// Write a schedule for a runtime, a simulator or a viewer
     Export(export::Args),
     /// Execute a schedule on real buffers, check the result and time it
     Run(run::Args),
+    /// Measure the links between ranks, and write them as a topology
+    Probe(probe::Args),
     /// Hold the model against nccl-tests logs, and fit it to them
     Calibrate(calibrate::Args),
     /// Plan a job on TPU slices, or on Ascend virtual NPUs
@@ -85,22 +65,29 @@ enum Command {
 #[error("{0}")]
 pub struct CheckFailed(pub String);
 
+/// Runs the command that the process was given.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let mut cli = Cli::command();
+    let matches = cli.get_matches_mut();
+    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut cli).exit()).command {
         Command::Synth(args) => synth::run(&args),
         Command::Topo(args) => topo::run(&args),
         Command::Verify(args) => verify::run(&args),
         Command::Sim(args) => sim::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
         Command::Compare(args) => compare::run(&args),
+        Command::Predict(args) => predict::run(&args),
+        Command::Step(args) => step::run(&args),
         Command::Export(args) => export::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Probe(args) => probe::run(&args),
         Command::Place(args) => place::run(&args),
         Command::Halo(args) => halo::run(&args),
         Command::Completions(args) => manual::completions(&args),
         Command::Man => manual::man(),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    output::error(format_args!("{error:#}"));
+    let command = matches.subcommand_name().and_then(|name| cli.find_subcommand(name)).unwrap_or(&cli);
+    output::error(format_args!("{error:#}{}", advice::flags_for(&error, command)));
     ExitCode::from(if error.is::<CheckFailed>() { 1 } else { 2 })
 }

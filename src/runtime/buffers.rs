@@ -9,8 +9,8 @@
 //! A share is rounded up to whole elements, and so are the borders between its chunks. Padding has no place.
 
 use super::{ElementType, RunError};
-use crate::collective::{ChunkId, Kind, Layout, offsets};
-use crate::topology::NodeId;
+use crate::model::collective::{ChunkId, Kind, Layout, Role, offsets};
+use crate::model::topology::NodeId;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -60,26 +60,10 @@ pub struct View<'a> {
     pub output: usize,
 }
 
-/// How many shares the input and the output of one member hold.
-fn shares(kind: Kind, members: usize, is_root: bool) -> (usize, usize) {
-    let at_root = |count| if is_root { count } else { 0 };
-    match kind {
-        Kind::AllGather => (1, members),
-        Kind::ReduceScatter => (members, 1),
-        Kind::AllReduce => (1, 1),
-        Kind::AllToAll => (members, members),
-        Kind::Broadcast => (at_root(1), 1),
-        Kind::Reduce => (1, at_root(1)),
-        Kind::Gather => (1, at_root(members)),
-        Kind::Scatter => (at_root(members), 1),
-        Kind::Custom => (0, 0),
-    }
-}
-
 impl Buffers {
     pub fn new(layout: &Layout) -> Result<Self, RunError> {
         let job = &layout.job;
-        let share = |members| if job.kind == Kind::AllReduce { job.size } else { job.share_bytes(members) };
+        let share = |members| if job.kind.reduces_and_spreads() { job.size } else { job.share_bytes(members) };
         let mut buffers = Self {
             kind: job.kind,
             root: job.root as usize,
@@ -94,9 +78,10 @@ impl Buffers {
                 buffers.memberships.entry(npu).or_default().push((group, position));
             }
         }
-        match job.kind {
-            Kind::Custom => buffers.place_custom(layout)?,
-            _ => buffers.place_shares(layout),
+        if job.kind.is_custom() {
+            buffers.place_custom(layout)?;
+        } else {
+            buffers.place_shares(layout);
         }
         Ok(buffers)
     }
@@ -130,16 +115,17 @@ impl Buffers {
             [npu] => self.memberships[npu].iter().find(|member| member.0 == group).map(|member| One(member.1)),
             _ => (npus.len() == members).then_some(All),
         };
-        match (self.kind, end(sources)?, end(destinations)?) {
-            (_, One(from), One(to)) if from == to => None,
-            (Kind::AllGather, One(from), All) => Some((0, from)),
-            (Kind::ReduceScatter, All, One(to)) => Some((to, 0)),
-            (Kind::AllReduce, All, All) => Some((0, 0)),
-            (Kind::AllToAll, One(from), One(to)) => Some((to, from)),
-            (Kind::Broadcast, One(root), All) | (Kind::Reduce, All, One(root)) if root == self.root => Some((0, 0)),
-            (Kind::Gather, One(from), One(root)) if root == self.root => Some((0, from)),
-            (Kind::Scatter, One(root), One(to)) if root == self.root => Some((to, 0)),
+        // The share that an end stands for in the buffers at the other end.
+        let share = |role, end| match (role, end) {
+            (Role::Each, One(position)) => Some(position),
+            (Role::Root, One(position)) if position == self.root => Some(0),
+            (Role::All, All) => Some(0),
             _ => None,
+        };
+        let roles = self.kind.roles()?;
+        match (end(sources)?, end(destinations)?) {
+            (One(from), One(to)) if from == to => None,
+            (from, to) => Some((share(roles.1, to)?, share(roles.0, from)?)),
         }
     }
 
@@ -179,10 +165,10 @@ impl Buffers {
         }
         let [input, output] = self.extents.get(&npu).map_or([0, 0], |ends| ends.map(|end| end.next_multiple_of(width)));
         let mut view = View { buffers: self, element: width, segments: Vec::new(), input, output };
-        for &(group, position) in self.memberships.get(&npu).filter(|_| self.kind != Kind::Custom).into_iter().flatten()
-        {
+        for &(group, position) in self.memberships.get(&npu).filter(|_| !self.kind.is_custom()).into_iter().flatten() {
             let (members, share) = self.groups[group as usize];
-            let (share, counts) = (share.next_multiple_of(width), shares(self.kind, members, position == self.root));
+            let (share, counts) =
+                (share.next_multiple_of(width), self.kind.buffer_parts(members, position == self.root));
             let grow = |end: &mut usize, count| std::mem::replace(end, end.saturating_add(count * share))..*end;
             let (input, output) = (grow(&mut view.input, counts.0), grow(&mut view.output, counts.1));
             view.segments.push(Segment { group, position, share, input, output });
@@ -197,10 +183,10 @@ impl View<'_> {
     }
 
     fn within_share(&self, spot: &Spot) -> Range<usize> {
-        match self.buffers.kind {
-            Kind::Custom => spot.bytes.clone(),
-            _ => spot.bytes.start.next_multiple_of(self.element)..spot.bytes.end.next_multiple_of(self.element),
+        if self.buffers.kind.is_custom() {
+            return spot.bytes.clone();
         }
+        spot.bytes.start.next_multiple_of(self.element)..spot.bytes.end.next_multiple_of(self.element)
     }
 
     pub fn bytes(&self, chunk: ChunkId) -> usize {
@@ -213,7 +199,7 @@ impl View<'_> {
         let within = self.within_share(spot);
         let (input, output) = match self.buffers.kind {
             _ if within.is_empty() => return (0..0, 0..0),
-            Kind::Custom => (spot.input, spot.output),
+            kind if kind.is_custom() => (spot.input, spot.output),
             _ => {
                 let segment = self.segment(spot.group);
                 (segment.input.start + spot.input * segment.share, segment.output.start + spot.output * segment.share)
@@ -225,11 +211,11 @@ impl View<'_> {
     /// The shares that a rank sends to itself, which need no chunk: from where in the input to where in the output.
     pub fn kept_shares(&self) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
         self.segments.iter().filter_map(|&Segment { group, position, share, ref input, ref output }| {
-            let (from, to) = match self.buffers.kind {
+            let (from, to) = match self.buffers.kind.roles()? {
                 _ if self.buffers.groups[group as usize].0 == 1 => (0, 0),
-                Kind::AllToAll => (position, position),
-                Kind::Gather if position == self.buffers.root => (0, position),
-                Kind::Scatter if position == self.buffers.root => (position, 0),
+                (Role::Each, Role::Each) => (position, position),
+                (Role::Each, Role::Root) if position == self.buffers.root => (0, position),
+                (Role::Root, Role::Each) if position == self.buffers.root => (position, 0),
                 _ => return None,
             };
             let (from, to) = (input.start + from * share, output.start + to * share);

@@ -2,6 +2,7 @@
 
 use super::exchange::{self, Exchange};
 use super::tcp::Tcp;
+use super::transport::{SHARE_LIMIT, Transport, out_of_step};
 use super::{Element, ElementType, Plan, Rank, Reduction, RunError, UniqueId};
 use bytemuck::{cast_slice, cast_slice_mut};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -10,19 +11,6 @@ use serde::de::DeserializeOwned;
 use std::fmt;
 use std::time::Duration;
 use twox_hash::XxHash64;
-
-/// The longest text that one rank may share.
-pub(super) const SHARE_LIMIT: usize = 4096;
-
-/// Moves bytes between the ranks. Every wait ends at the timeout.
-pub(super) trait Transport: Send {
-    /// Returns every rank's text, once all have given theirs.
-    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError>;
-    /// Sends and receives all values of a run. `stamp` tells it from other runs.
-    fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError>;
-    /// Waits until all ranks have finished.
-    fn finish(&mut self) -> Result<(), RunError>;
-}
 
 /// One rank's connection to the others. All ranks must make the same calls in the same order.
 ///
@@ -109,8 +97,7 @@ impl Communicator {
     }
 
     /// Gives every rank every rank's small value.
-    #[doc(hidden)]
-    pub fn share<V: Serialize + DeserializeOwned>(&mut self, value: &V) -> Result<Vec<V>, RunError> {
+    pub(crate) fn share<V: Serialize + DeserializeOwned>(&mut self, value: &V) -> Result<Vec<V>, RunError> {
         let text = serde_json::to_string(value).ok().filter(|text| text.len() <= SHARE_LIMIT);
         let text =
             text.ok_or_else(|| RunError::Usage(format!("a shared value must fit {SHARE_LIMIT} bytes of JSON")))?;
@@ -121,8 +108,7 @@ impl Communicator {
     }
 
     /// Fails unless all ranks give the same text. It blames those outside the majority; in a tie, rank 0 is right.
-    #[doc(hidden)]
-    pub fn agree(&mut self, text: &str) -> Result<(), RunError> {
+    pub(crate) fn agree(&mut self, text: &str) -> Result<(), RunError> {
         let texts = self.share(&text.to_owned())?;
         let mut votes: FxHashMap<&str, usize> = FxHashMap::default();
         texts.iter().for_each(|text| *votes.entry(text).or_default() += 1);
@@ -157,10 +143,6 @@ impl Communicator {
         self.failure = outcome.as_ref().err().cloned();
         outcome
     }
-}
-
-pub(super) fn out_of_step(other: Rank, own: Rank) -> RunError {
-    RunError::Differs { ranks: vec![other], what: format!("is in a different call than rank {own}") }
 }
 
 impl fmt::Debug for Communicator {

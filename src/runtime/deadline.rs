@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 /// A moment, or never for a timeout too long to add to the clock.
 #[derive(Clone, Copy, Debug)]
-#[doc(hidden)]
 pub struct Deadline(Option<Instant>);
 
 impl Deadline {

@@ -98,7 +98,6 @@ element!(i64, I64, 0.0, i64::wrapping_add, |noise| noise as i64);
 
 /// An [`Element`] that is chosen at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[doc(hidden)]
 pub enum ElementType {
     F32,
     F64,

@@ -35,25 +35,22 @@ mod deadline;
 mod element;
 mod error;
 mod exchange;
-#[doc(hidden)]
-pub mod local;
+pub(crate) mod local;
 #[cfg(feature = "mpi")]
-#[doc(hidden)]
-pub mod mpi;
+pub(crate) mod mpi;
 mod plan;
 mod program;
 mod sample;
 mod tcp;
-#[doc(hidden)]
-pub mod trial;
+mod transport;
+pub(crate) mod trial;
 
 pub use communicator::Communicator;
 pub use element::{Element, Reduction};
 pub use error::RunError;
 pub use plan::Plan;
 pub use tcp::UniqueId;
-#[doc(hidden)]
-pub use {deadline::Deadline, element::ElementType};
+pub(crate) use {deadline::Deadline, element::ElementType};
 
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -81,7 +78,7 @@ impl fmt::Display for Rank {
 /// A buffer, or an error where `vec!` would abort.
 fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>, RunError> {
     bytemuck::allocation::try_zeroed_vec(length).map_err(|()| {
-        let bytes = crate::units::Bytes(length as u64) * size_of::<T>() as u64;
+        let bytes = crate::support::units::Bytes(length as u64) * size_of::<T>() as u64;
         RunError::system(format!("allocate {bytes}"))(std::io::ErrorKind::OutOfMemory.into())
     })
 }

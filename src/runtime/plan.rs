@@ -3,10 +3,10 @@
 use super::buffers::{Buffers, View};
 use super::program::{self, Program};
 use super::{Element, ElementType, Rank, RunError};
-use crate::collective::Layout;
-use crate::schedule::{Schedule, Transfers};
-use crate::topology::{NodeId, Topology};
-use crate::verify::verify;
+use crate::judge::verify::verify;
+use crate::model::collective::Layout;
+use crate::model::schedule::{Schedule, Transfers};
+use crate::model::topology::{NodeId, Topology};
 use std::hash::Hasher;
 use std::sync::Arc;
 use twox_hash::XxHash64;
@@ -14,7 +14,7 @@ use twox_hash::XxHash64;
 /// A verified schedule, cut into a program for each rank. Make it once and run it often.
 ///
 /// The ranks are the collective's NPUs in their order (ascending, if there are several groups), and then the other
-/// NPUs that relay data. Those have empty buffers.
+/// NPUs and the reducing switches that relay data. Those have empty buffers.
 #[derive(Debug)]
 pub struct Plan {
     pub(super) layout: Arc<Layout>,
@@ -35,7 +35,7 @@ impl Plan {
         let transfers = schedule.transfers();
         let npus = ranks(topology, layout, &transfers);
         RunError::check_size(npus.len())?;
-        let mut rank_of = vec![Rank(0); topology.npus() as usize];
+        let mut rank_of = vec![Rank(0); topology.holder_ids()];
         (0..).zip(&npus).for_each(|(rank, npu)| rank_of[npu.index()] = Rank(rank));
         Ok(Self {
             buffers: Buffers::new(layout)?,
@@ -52,7 +52,7 @@ impl Plan {
         self.npus.len()
     }
 
-    /// The NPU that a rank stands for.
+    /// The NPU or reducing switch that a rank stands for.
     ///
     /// # Panics
     /// If there is no such rank.
@@ -90,10 +90,10 @@ fn ranks(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Vec<Nod
         npus.sort_unstable();
         npus.dedup();
     }
-    let mut relays = vec![false; topology.npus() as usize];
+    let mut relays = vec![false; topology.holder_ids()];
     transfers.iter().for_each(|transfer| relays[transfer.receiver(topology).index()] = true);
     npus.iter().for_each(|npu| relays[npu.index()] = false);
-    npus.extend((0..topology.npus()).map(NodeId).filter(|npu| relays[npu.index()]));
+    npus.extend((0..topology.holder_ids() as u32).map(NodeId).filter(|npu| relays[npu.index()]));
     npus
 }
 

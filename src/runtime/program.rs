@@ -9,9 +9,9 @@
 //! ```
 
 use super::Rank;
-use crate::collective::{ChunkId, Layout};
-use crate::schedule::{Access, Op, Transfers, each_history};
-use crate::topology::Topology;
+use crate::model::collective::{ChunkId, Layout};
+use crate::model::schedule::{Access, Op, Transfers, each_history};
+use crate::model::topology::Topology;
 use std::collections::BTreeMap;
 
 /// A position in [`Program::values`].

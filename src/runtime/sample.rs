@@ -5,7 +5,7 @@
 
 use super::element::Number;
 use super::{Element, Plan, Rank, Reduction, RunError};
-use crate::collective::Kind;
+use crate::model::collective::Role;
 use bytemuck::cast_slice;
 use std::ops::Range;
 
@@ -33,7 +33,7 @@ fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
     let (layout, view) = (&plan.layout, plan.view(rank, T::TYPE)?);
     let mut claims = Vec::new();
     for id in
-        layout.ids().filter(|&id| layout.job.kind == Kind::Custom && layout.destinations(id).contains(&plan.npu(rank)))
+        layout.ids().filter(|&id| layout.job.kind.is_custom() && layout.destinations(id).contains(&plan.npu(rank)))
     {
         let (input, output) = view.place(id);
         claims.push(Claim {
@@ -48,14 +48,12 @@ fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
             members.push((rank, plan.view(rank, T::TYPE)?.segment(segment.group).input.start));
         }
         for (index, start) in segment.output.clone().step_by(share).enumerate() {
-            let (sources, their_share) = match layout.job.kind {
-                Kind::AllGather | Kind::Gather => (&members[index..=index], 0),
-                Kind::AllToAll => (&members[index..=index], own),
-                Kind::Broadcast => (&members[root..=root], 0),
-                Kind::Scatter => (&members[root..=root], own),
-                Kind::ReduceScatter => (&members[..], own),
-                Kind::AllReduce | Kind::Reduce | Kind::Custom => (&members[..], 0),
+            let sources = match layout.job.kind.roles() {
+                Some((Role::Each, _)) => &members[index..=index],
+                Some((Role::Root, _)) => &members[root..=root],
+                _ => &members[..],
             };
+            let their_share = if layout.job.kind.destinations_are(Role::Each) { own } else { 0 };
             let sources = sources.iter().map(|&(rank, offset)| (rank, offset + their_share * share)).collect();
             claims.push(Claim { output: start..start + share, sources });
         }

@@ -3,9 +3,8 @@
 use super::element::with_element;
 use super::sample::{self, Check};
 use super::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError, exchange, zeroed};
-use crate::collective::Kind;
-use crate::memory;
-use crate::units::Bytes;
+use crate::support::memory;
+use crate::support::units::Bytes;
 use bytemuck::{cast_slice, cast_slice_mut};
 use std::time::{Duration, Instant};
 use twox_hash::XxHash64;
@@ -74,7 +73,7 @@ impl Trial {
         }
         memory::check(needed).map_err(|limit| {
             RunError::Usage(format!(
-                "the buffers take {needed} of memory, but there is {limit}; synthesize with a smaller --size, or spread the ranks over hosts"
+                "the buffers take {needed} of memory, but there is {limit}; synthesize for a smaller size, or spread the ranks over hosts"
             ))
         })
     }
@@ -148,7 +147,7 @@ fn mismatches<T: Element>(
 ) -> Result<Vec<(Rank, String)>, RunError> {
     // Each element of an all-reduce costs a term per rank, so the ranks that hold the same bits split the check.
     let job = &plan.layout.job;
-    let members = if job.kind == Kind::AllReduce && job.groups.len() == 1 { job.ranks() } else { 0 };
+    let members = if job.kind.reduces_and_spreads() && job.groups.len() == 1 { job.ranks() } else { 0 };
     let twins = |rank: usize| {
         let candidates = if rank < members { 0..members } else { rank..rank + 1 };
         candidates.filter(move |&other| checksums[other] == checksums[rank])

@@ -1,12 +1,12 @@
 //! Why synthesis fails.
 
-use crate::baseline::{Algorithm, Mismatch};
-use crate::collective::JobError;
-use crate::memory;
-use crate::sim::SimError;
-use crate::topology::NodeId;
-use crate::units::Bytes;
-use crate::verify::Violation;
+use crate::judge::sim::SimError;
+use crate::judge::verify::Violation;
+use crate::model::collective::JobError;
+use crate::model::topology::NodeId;
+use crate::support::names::UnknownName;
+use crate::support::units::Bytes;
+use crate::synth::algorithm::{Algorithm, Mismatch};
 
 /// Why no schedule was made. All but `Internal` are faults of the input.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -17,18 +17,24 @@ pub enum SynthError {
     #[error(transparent)]
     Job(#[from] JobError),
     /// The textbook algorithm that was asked for cannot do the job.
-    #[error("{algorithm} does not apply: {reason}; choose another algorithm, or leave --algorithm out")]
+    #[error("{algorithm} does not apply: {reason}; choose another algorithm, or none")]
     NotApplicable { algorithm: Algorithm, reason: Mismatch },
+    /// No engine has the name that was asked for.
+    #[error(transparent)]
+    UnknownEngine(UnknownName),
+    /// The engine that was asked for cannot do the job.
+    #[error("the {engine} engine does not apply: {reason}; choose another engine, or none")]
+    EngineMismatch { engine: &'static str, reason: &'static str },
     /// No route carries data that must travel.
     #[error(
-        "NPU {to} cannot be reached from NPU {from}{}; add or restore a link, or leave NPU {lost} out with --ranks",
+        "NPU {to} cannot be reached from NPU {from}{}; add or restore a link, or leave NPU {lost} out of the ranks",
         if *.relay { "" } else { " without a relay from outside the group" }
     )]
     Unreachable { from: NodeId, to: NodeId, lost: NodeId, relay: bool },
     /// The job would not fit in memory.
     #[error(
         "this job has about {transfers:.1e} transfers and needs about {:.1} GiB of memory, but {:.1} GiB is the limit; \
-         lower --chunks or use fewer ranks", gib(*.needed), gib(*.limit)
+         use a larger machine, or fewer chunks or ranks", gib(*.needed), gib(*.limit)
     )]
     TooLarge { transfers: f64, needed: Bytes, limit: Bytes },
     /// A custom chunk has no NPU at which to be reduced.
@@ -43,14 +49,6 @@ pub enum SynthError {
     /// An engine made a schedule that the verifier rejects.
     #[error("tacos made an invalid schedule, which is a bug; please report it with the input: {0}")]
     Internal(#[from] Violation),
-}
-
-impl SynthError {
-    /// Refuses a job of this many transfers if `bytes` do not fit in memory.
-    pub(super) fn check_memory(transfers: f64, bytes: f64) -> Result<(), Self> {
-        let needed = Bytes(bytes as u64);
-        memory::check(needed).map_err(|limit| Self::TooLarge { transfers, needed, limit })
-    }
 }
 
 fn gib(bytes: Bytes) -> f64 {

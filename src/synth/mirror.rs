@@ -1,9 +1,9 @@
 //! A reduction is a broadcast on the transposed fabric, run backwards.
 
-use crate::collective::Layout;
-use crate::schedule::{Hop, Op, Transfers};
-use crate::topology::Topology;
-use crate::units::Picos;
+use crate::model::collective::Layout;
+use crate::model::schedule::{Hop, Op, Transfers};
+use crate::model::topology::Topology;
+use crate::support::units::Picos;
 
 /// Turns copies on the transpose of `topology` into reductions on it. The model is symmetric in time:
 /// a hop that ends `t` before the end starts `t` after the start.
@@ -13,10 +13,9 @@ pub fn reductions(topology: &Topology, layout: &Layout, copies: &Transfers) -> T
     for transfer in copies.iter().rev() {
         let bytes = layout.bytes(transfer.chunks);
         hops.clear();
-        hops.extend(transfer.hops.iter().rev().map(|hop| {
-            let link = topology.link(hop.link);
-            Hop { link: hop.link, start: end - (hop.start + link.latency + link.bandwidth.wire_time(bytes)) }
-        }));
+        let mirror =
+            |&Hop { link, start }| Hop { link, start: end - (start + topology.crossing(link, bytes).flight()) };
+        hops.extend(transfer.hops.iter().rev().map(mirror));
         mirrored.push(Op::Reduce, transfer.chunks, &hops);
     }
     mirrored

@@ -1,27 +1,39 @@
-//! The engines, and the search that chooses among their schedules.
+//! The engines, and the portfolio that chooses among their schedules.
 
-mod candidate;
+mod algorithm;
+mod cost;
+mod engine;
+pub mod engines;
 mod error;
-mod folded;
-mod gossip;
-mod judge;
-mod matching;
+mod frontier;
 mod mirror;
+mod plan;
+mod portfolio;
+mod problem;
 mod reach;
-mod routing;
-mod search;
-pub mod textbook;
-mod trials;
-mod within;
+mod reducing;
+pub mod rounds;
+mod router;
+mod scale;
+mod scheduler;
+mod target;
+mod timed;
+mod tuning;
+mod what_if;
 
 pub use error::SynthError;
-pub use within::{bound_work, least_work, symmetric_time, synthesize_within};
+pub use portfolio::Found;
+pub use problem::Budget;
+pub use target::{Fitted, Target, synthesize_for};
+pub use tuning::portfolio::bound_work;
+pub use what_if::{Loss, WhatIf, what_if};
 
-use crate::baseline::Algorithm;
-use crate::collective::{Collective, Job};
-use crate::report::Report;
-use crate::schedule::Schedule;
-use crate::topology::Topology;
+use crate::judge::report::Report;
+use crate::model::collective::{Collective, Job};
+use crate::model::schedule::Schedule;
+use crate::model::topology::Topology;
+use algorithm::Algorithm;
+use problem::Problem;
 use std::fmt;
 use std::sync::Arc;
 
@@ -48,6 +60,8 @@ pub struct Options {
     pub effort: Effort,
     /// A textbook algorithm to use in place of the search. It takes no notice of the seed or the effort.
     pub algorithm: Option<Algorithm>,
+    /// The one engine to run, named as [`Search::engine`] names it.
+    pub engine: Option<String>,
 }
 
 /// Why the search stopped.
@@ -95,6 +109,8 @@ pub struct Search {
     pub candidates: u32,
     /// Why no more were.
     pub stop: Stop,
+    /// The work that was spent on them, in the units of a budget.
+    pub(crate) work: u64,
 }
 
 /// A verified and simulated schedule.
@@ -110,21 +126,64 @@ pub struct Solution {
 }
 
 /// Finds a fast schedule for `collective` on `topology`, on rayon's current thread pool.
+///
+/// On a fabric with faults the job is first solved without them, and the result is no slower than that schedule's
+/// replay, where it can still run.
 pub fn synthesize(topology: &Topology, collective: &Collective, options: &Options) -> Result<Solution, SynthError> {
-    synthesize_with_progress(topology, collective, options, &|_| {})
+    let may_replay = engines::chosen(options)?.is_none_or(|engine| engine == engines::replay::NAME);
+    let has_same_job = |intact: &&Topology| Job::new(collective, intact) == Job::new(collective, topology);
+    let healthy = topology.intact().map(Arc::as_ref).filter(|intact| may_replay && has_same_job(intact));
+    Ok(what_if((topology, healthy), collective, options, &|_| {})?.solution)
 }
 
-/// As [`synthesize`], calling `progress` from the workers with the share of the work that is done.
-pub fn synthesize_with_progress(
+/// One search on the fabric as it is. The workers call `progress` with the share of the work that is done.
+pub fn solve(
     topology: &Topology,
     collective: &Collective,
     options: &Options,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Solution, SynthError> {
-    let job = Job::new(collective, topology)?;
-    reach::check(topology, &job)?;
-    if let Some(algorithm) = options.algorithm {
-        return textbook::run(&Arc::new(topology.clone()), &job, collective.chunks, algorithm);
+    solve_beside(None, topology, collective, options, progress)
+}
+
+/// Searches with the replay of a `related` solution, from a fabric with the same nodes, among the candidates.
+pub fn solve_beside(
+    related: Option<&Solution>,
+    topology: &Topology,
+    collective: &Collective,
+    options: &Options,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Solution, SynthError> {
+    let found = search_beside(related, topology, collective, options, Budget::of(options.effort), progress)?;
+    Ok(found.into_solution()?.expect("only a strict budget ends without a schedule"))
+}
+
+/// Runs the portfolio on `budget`, which stands for the options' effort.
+pub fn search(
+    topology: &Topology,
+    collective: &Collective,
+    options: &Options,
+    budget: Budget,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Found, SynthError> {
+    search_beside(None, topology, collective, options, budget, progress)
+}
+
+fn search_beside(
+    related: Option<&Solution>,
+    topology: &Topology,
+    collective: &Collective,
+    options: &Options,
+    budget: Budget,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Found, SynthError> {
+    let (job, topology) = (Job::new(collective, topology)?, Arc::new(topology.clone()));
+    reach::check(&topology, &job)?;
+    let mut problem = Problem::new((&topology, &job), collective.chunks, options, budget);
+    problem.related = related;
+    problem.solve_part = Some(|part, progress| portfolio::search(part, progress)?.into_solution());
+    match topology.reducing_switches() {
+        [] => portfolio::search(&problem, progress),
+        _ => reducing::search(&problem, budget, progress),
     }
-    search::run(&Arc::new(topology.clone()), &job, collective.chunks, options, progress)
 }

@@ -1,7 +1,8 @@
-//! Times the release binary, whole process, and prints the tables of docs/performance.md.
+//! Times the release binary, whole process, and prints the tables of docs/internals/performance.md.
 //!
 //! `cargo bench` runs every table; `cargo bench -- speed` runs those whose name contains the word.
 
+mod damaged;
 mod files;
 mod measure;
 mod quality;
@@ -11,11 +12,12 @@ mod symmetry;
 
 fn main() -> anyhow::Result<()> {
     let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let tables: [(_, fn() -> _); 6] = [
+    let tables: [(_, fn() -> _); 7] = [
         ("speed", speed::table),
         ("files", files::table),
         ("quality", quality::table),
         ("symmetry", symmetry::table),
+        ("damaged", damaged::table),
         ("runtime", runtime::table),
         ("largest", speed::largest),
     ];

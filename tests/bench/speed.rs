@@ -25,7 +25,7 @@ pub fn largest() -> anyhow::Result<()> {
 
 fn rows(cases: &[Case]) -> anyhow::Result<()> {
     println!(
-        "| Fabric | Collective | Transfers | Simulated time, us | Over the round bound | Process, ms | Per transfer, ns | MiB |"
+        "| Fabric | Collective | Transfers | Simulated time, us | Over the round bound | Process, ms | Per move, ns | MiB |"
     );
     println!("|---|---|--:|--:|--:|--:|--:|--:|");
     for &(kind, shape, links, collective, runs) in cases {
@@ -35,7 +35,8 @@ fn rows(cases: &[Case]) -> anyhow::Result<()> {
         let npus = run.summary["npus"].as_u64().context("the summary has no NPUs")?;
         let round_us = 0.5 + (1u64 << 30).div_ceil(npus) as f64 / f64::from(1 << 30) / 50.0 * 1e6;
         let over = time / (((npus - 1) as f64 / links).ceil() * round_us);
-        let (millis, each, mib) = (seconds * 1e3, seconds * 1e9 / transfers, run.peak_mib);
+        let moves = (npus * (npus - 1)) as f64 * if collective == "all-reduce" { 2.0 } else { 1.0 };
+        let (millis, each, mib) = (seconds * 1e3, seconds * 1e9 / moves, run.peak_mib);
         println!(
             "| {shape} {kind} | {collective} | {transfers} | {time:.1} | {over:.3} | {millis:.1} | {each:.0} | {mib} |"
         );

@@ -1,12 +1,15 @@
-//! The imports, held against the table of modules in docs/architecture.md.
+//! The imports, held against the table of modules in docs/internals/architecture.md.
 
 use crate::repo_path;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+
+/// The modules that each one imports.
+type Graph = BTreeMap<String, BTreeSet<String>>;
 
 /// Each module's row, counted from the top.
 fn rows() -> BTreeMap<String, usize> {
-    let page = std::fs::read_to_string(repo_path("docs/architecture.md")).unwrap();
+    let page = std::fs::read_to_string(repo_path("docs/internals/architecture.md")).unwrap();
     let table = page.lines().skip_while(|line| !line.starts_with("| `src/` |")).skip(2);
     let cells = table.map_while(|line| line.strip_prefix('|')?.split('|').next());
     let names = cells.enumerate().flat_map(|(row, cell)| cell.split('`').skip(1).step_by(2).map(move |it| (it, row)));
@@ -22,25 +25,117 @@ fn sources(path: &Path) -> Vec<PathBuf> {
     }
 }
 
-/// The first name of each path from the crate's root, outside comments and unit tests.
-fn imports(file: &Path) -> Vec<String> {
-    let text = std::fs::read_to_string(file).unwrap();
-    let depth = file.strip_prefix(repo_path("src")).unwrap().iter().count() - usize::from(file.ends_with("mod.rs"));
-    let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap().replace(&"super::".repeat(depth), "crate::");
-    let lines = code.lines().filter(|line| !line.trim_start().starts_with("//"));
-    let name = |path: &str| path.chars().take_while(|&c| c.is_alphanumeric() || c == '_').collect();
-    lines.flat_map(|line| line.split("crate::").skip(1)).map(name).collect()
+/// The files of src/ that are no tests and not the root, each with the path of its module.
+fn modules() -> BTreeMap<Vec<String>, PathBuf> {
+    let root = repo_path("src");
+    let module = |file: &Path| {
+        let path = file.strip_prefix(&root).unwrap().with_extension("");
+        path.iter().filter(|&name| name != "mod").map(|name| name.to_str().unwrap().to_owned()).collect()
+    };
+    let files = sources(&root).into_iter().filter(|file| !file.ends_with("tests.rs") && !file.ends_with("lib.rs"));
+    files.map(|file| (module(&file), file)).collect()
+}
+
+/// Every path in `code` that starts with `crate` or `super`, from the crate's root. Comments and unit tests are left out.
+fn imports(module: &[String], code: &str) -> Vec<Vec<String>> {
+    let lines = code.split("#[cfg(test)]\nmod tests {").next().unwrap().lines();
+    let mut is_inline = false;
+    let lines = lines.filter(|line| !line.trim_start().starts_with("//")).map(|line| {
+        // Within a module that is written inline, the first `super` is the file itself.
+        is_inline = (line.contains("mod ") && line.ends_with('{')) || (is_inline && line != "}");
+        if is_inline { line.replace("super::", "self::").replace("self::self::", "super::") } else { line.to_owned() }
+    });
+    let code = lines.collect::<Vec<_>>().join(" ");
+    let starts = code.match_indices("crate::").chain(code.match_indices("super::"));
+    let starts = starts.filter(|&(at, _)| !code[..at].ends_with("::"));
+    let mut paths = Vec::new();
+    for (at, _) in starts {
+        follow(&code[at..], module.to_vec(), &mut paths);
+    }
+    paths
+}
+
+/// Adds the paths of the use tree at the start of `text`, and returns what comes after it.
+fn follow<'a>(text: &'a str, mut path: Vec<String>, paths: &mut Vec<Vec<String>>) -> &'a str {
+    if let Some(mut rest) = text.trim_start().strip_prefix('{') {
+        loop {
+            rest = follow(rest, path.clone(), paths);
+            let (mark, after) = rest[rest.find([',', '}']).unwrap()..].split_at(1);
+            rest = after;
+            if mark == "}" {
+                return rest;
+            }
+        }
+    }
+    let text = text.trim_start();
+    let (name, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
+    match name {
+        "" => return rest,
+        "crate" => path.clear(),
+        "super" => drop(path.pop()),
+        "self" => {}
+        _ => path.push(name.to_owned()),
+    }
+    if let Some(rest) = rest.strip_prefix("::") {
+        return follow(rest, path, paths);
+    }
+    paths.push(path);
+    rest
+}
+
+/// A module that `from` imports, and so on, until one imports `to`.
+fn chain<'a>(graph: &'a Graph, from: &'a str, to: &str, seen: &mut BTreeSet<&'a str>) -> Option<String> {
+    let mut next = graph.get(from).filter(|_| seen.insert(from))?.iter();
+    let rest = next.find_map(|next| if next == to { Some(next.clone()) } else { chain(graph, next, to, seen) })?;
+    Some(format!("{from} -> {rest}"))
+}
+
+#[test]
+fn the_checks_see_nested_imports_and_long_cycles() {
+    let found =
+        imports(&["a".into(), "b".into()], "use crate::{c::{self, D as E}, f,\n};\n// crate::x\nsuper::g::h();");
+    assert_eq!(found.iter().map(|path| path.join("::")).collect::<Vec<_>>(), ["c", "c::D", "f", "a::g::h"]);
+    let graph =
+        [("a", "b"), ("b", "c"), ("c", "a"), ("d", "a")].map(|(from, to)| (from.into(), [to.into()].into())).into();
+    let cycle = |module| chain(&graph, module, module, &mut BTreeSet::new());
+    assert_eq!((cycle("a").as_deref(), cycle("d")), (Some("a -> b -> c -> a"), None));
+}
+
+/// A layer's modules are the files and folders right inside it. An item that the layer re-exports counts as its module's.
+#[test]
+fn the_modules_of_a_layer_form_no_cycle() {
+    let (modules, mut graph) = (modules(), Graph::new());
+    let home = |path: &[String]| {
+        if modules.contains_key(&path[..2]) {
+            return Some(path[1].clone());
+        }
+        let layer = std::fs::read_to_string(&modules[&path[..1]]).unwrap();
+        let exports = layer.replace("pub(crate) use ", "pub use ").replace("pub use ", "super::");
+        let export = imports(&path[..2], &exports)
+            .into_iter()
+            .find(|export| export.len() > 2 && export.last() == path.get(1))?;
+        (export[0] == path[0] && modules.contains_key(&export[..2])).then(|| export[1].clone())
+    };
+    for (module, file) in modules.iter().filter(|(module, _)| module.len() > 1) {
+        let paths = imports(module, &std::fs::read_to_string(file).unwrap());
+        let others = paths.iter().filter(|path| path.len() > 1 && path[0] == module[0]).filter_map(|path| home(path));
+        let others = others.filter(|other| *other != module[1]).map(|other| format!("{}::{other}", module[0]));
+        graph.entry(module[..2].join("::")).or_default().extend(others);
+    }
+    assert!(graph["model::collective"].contains("model::topology"));
+    let cycles: Vec<_> =
+        graph.keys().filter_map(|module| chain(&graph, module, module, &mut BTreeSet::new())).collect();
+    assert!(cycles.is_empty(), "{cycles:#?}");
 }
 
 #[test]
 fn imports_point_down_the_table() {
     let (rows, root) = (rows(), repo_path("src"));
-    for file in sources(&root).iter().filter(|file| !file.ends_with("tests.rs") && !file.ends_with("lib.rs")) {
-        let top = file.strip_prefix(&root).unwrap().iter().next().unwrap();
-        let module = top.to_str().unwrap().trim_end_matches(".rs");
-        let own = rows.get(module).unwrap_or_else(|| panic!("docs/architecture.md has no row for {module}"));
-        for import in imports(file).iter().filter(|&import| import != module) {
-            assert!(rows.get(import).is_some_and(|row| row > own), "{} imports crate::{import}", file.display());
+    for (module, file) in modules() {
+        let own = rows.get(&module[0]).unwrap_or_else(|| panic!("the table has no row for {}", module[0]));
+        let paths = imports(&module, &std::fs::read_to_string(&file).unwrap());
+        for layer in paths.iter().filter_map(|path| path.first()).filter(|&layer| *layer != module[0]) {
+            assert!(rows.get(layer).is_some_and(|row| row > own), "{} imports crate::{layer}", file.display());
         }
     }
     for module in rows.keys() {
@@ -51,7 +146,29 @@ fn imports_point_down_the_table() {
 /// A judge that shared code with what it judges would share its mistakes.
 #[test]
 fn the_interpreter_knows_nothing_of_the_exporter() {
-    for file in sources(&repo_path("src/export/interpreter")) {
+    for file in sources(&repo_path("src/formats/interpreter")) {
         assert!(!std::fs::read_to_string(&file).unwrap().contains("msccl::"), "{}", file.display());
+    }
+}
+
+#[test]
+fn the_timing_rule_has_one_home() {
+    let homes = ["src/model/cost.rs", "src/judge/verify", "src/support/units"].map(repo_path);
+    let mut copies = sources(&repo_path("src"));
+    copies.retain(|file| {
+        let text = std::fs::read_to_string(file).unwrap();
+        let calls = ["wire_time(", "::wire_time", ".hold(", "LinkModel::hold"].iter().any(|call| text.contains(call));
+        calls && !homes.iter().any(|home| file.starts_with(home))
+    });
+    assert!(copies.is_empty(), "time messages through src/model/cost.rs in {copies:#?}");
+}
+
+#[test]
+fn the_verifier_has_a_timing_rule_of_its_own() {
+    for file in sources(&repo_path("src/judge/verify")) {
+        let text = std::fs::read_to_string(&file).unwrap();
+        for shared in ["cost::", ".crossing(", ".overhead(", ".per_byte(", ".hold(", ".arrival(", ".arrivals("] {
+            assert!(!text.contains(shared), "{} uses {shared}", file.display());
+        }
     }
 }

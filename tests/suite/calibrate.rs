@@ -1,42 +1,14 @@
 //! `tacos calibrate` and its log reader, on logs made from known machines.
 
 use crate::Sandbox;
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
+use crate::common::calibrate::{MIB, SIZES, measured, measured_on};
 use serde_json::Value;
-use tacos::calibrate::log;
-use tacos::input::Source;
-use tacos::{Bytes, Kind, Picos};
-
-const MIB: u64 = 1 << 20;
-const SIZES: [u64; 3] = [64 * MIB, 1024 * MIB, 8192 * MIB];
-
-/// A log in the current layout, of a machine that takes `fixed` microseconds and then runs at `busbw`.
-fn measured(kind: Kind, ranks: usize, fixed: f64, busbw: f64) -> String {
-    let mut text = format!("# Collective test starting: {}_perf\n# nThread 1 nGpus 1\n", kind.name().replace('-', "_"));
-    for rank in 0..ranks {
-        text += &format!("#  Rank {rank} Group 0 Pid 7{rank} on node device {rank} [0x1{rank}] GPU\n");
-    }
-    text += "# size count type redop root time algbw busbw #wrong time algbw busbw #wrong\n";
-    let (factor, redop) = (kind.bus_factor(ranks), if kind == Kind::AllGather { "none" } else { "sum" });
-    for size in SIZES {
-        let time = fixed + size as f64 * factor / busbw / 1e3;
-        let algbw = size as f64 / time / 1e3;
-        let result = format!("{time:.2} {algbw:.2} {:.2} 0", algbw * factor);
-        text += &format!("{size} {} float {redop} -1 {result} {result}\n", size / 4);
-    }
-    text
-}
+use tacos::Kind;
 
 fn with_log(text: &str) -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("a.log", text);
     sandbox
-}
-
-fn rows(text: &str) -> Vec<(Bytes, Picos)> {
-    let (tables, _) = log::read(&Source::new("a.log", text)).unwrap();
-    tables.iter().flat_map(|table| &table.rows).map(|row| (row.size, row.time)).collect()
 }
 
 #[track_caller]
@@ -99,7 +71,12 @@ fn logs_that_do_not_fit_the_request_are_refused() {
     let unnamed = whole.split_once('\n').unwrap().1;
     for (text, flags, cause) in [
         (whole.split("67108864").next().unwrap(), "", "no data rows"),
-        (&measured(Kind::AllReduce, 4, 30.0, 200.0), "", "4 ranks, but the topology has 8"),
+        (&measured(Kind::AllReduce, 9, 30.0, 200.0), "", "9 ranks, but the topology has 8"),
+        (&whole, "--ranks 0-3", "8 ranks, but --ranks lists 4"),
+        (&whole, "--ranks 1-8", "--ranks: NPU 8 does not exist"),
+        (&measured_on(Kind::AllReduce, &[("a", 0), ("a", 0)], &SIZES, 30.0, 200.0), "", "share a device number"),
+        (&measured_on(Kind::AllReduce, &[("a", 0), ("b", 1)], &SIZES, 30.0, 200.0), "", "no 2 servers"),
+        (&whole, "--min-efficiency 70", "from 0 to 2"),
         (unnamed, "", "--collective"),
         (unnamed, "--collective all-gather", "ratio is 0.875"),
         (&whole, "--collective all-gather", "not among them"),
@@ -112,50 +89,102 @@ fn logs_that_do_not_fit_the_request_are_refused() {
     }
 }
 
-const TORN: &str = "\
-[1,0]<stdout>:# size count type redop root time algbw busbw #wrong time algbw busbw #wrong
-[1,0]<stdout>: 0 0 float none -1 0.2 0.00 0.00 0 0.2 0.00 0.00 0
-[1,0]<stdout>: 4000 500 float none -1gpu7:41:41 [0] NCCL INFO comm ready
-[1,1]<stdout>:3 rings
-[1,0]<stdout>:gpu7:41:52 [0] NCCL INFO Connected all rings
-[1,0]<stdout>: 8.00 0.50 0.25 0gpu7:41:41 [0] NCCL INFO done
-[1,0]<stdout>: 4.00 1.00 0.50 0
-[1,0]<stdout>: 8000 1000 float none -1 9.00 0.8";
+#[test]
+fn a_failed_run_fails_the_gate() {
+    let good = measured(Kind::AllGather, 8, 30.0, 250.0);
+    let promising = |largest: u64| good.replace("nGpus 1", &format!("nGpus 1 maxBytes {largest} step: 2(factor)"));
+    let no_rows = |text: &str| text.split("# size").next().unwrap().to_owned();
+    let crash = "gpu3: Test CUDA failure common.cu:9 'out of memory'\n";
+    let gate = |text: &str| with_log(text).run("calibrate a100-1x8 a.log --no-fit --effort quick --min-efficiency 0.7");
+    for (text, cause) in [
+        (good.clone() + crash, "a.log:15: the run crashed: gpu3: Test CUDA failure"),
+        (format!("{good}17179869184 4294967296 float none -1{crash}"), "out of memory"),
+        (no_rows(&good) + crash, "out of memory"),
+        (no_rows(&good) + crash + &good, "out of memory"),
+        (good.clone() + "srun: error: gpu3: task 2: Killed", "task 2: Killed"),
+        (good.clone() + "Segmentation fault (core dumped)", "Segmentation fault"),
+        (good.replacen(" 0\n", " 12\n", 1), "wrong values at 64 MiB"),
+        (good.clone() + "# Out of bounds values : 2 FAILED", "wrong values"),
+        (good.clone() + "17179869184 4294967296 float none -1", "breaks off in this row"),
+        (good.clone() + " 17179869184  ", "breaks off in this row"),
+        (promising(16384 * MIB), "breaks off after 8 GiB"),
+        (no_rows(&promising(MIB)), "before its first result"),
+    ] {
+        gate(&text).fails(1, &[cause]);
+    }
+    gate(&promising(9000 * MIB)).ok();
+    gate(&(promising(16384 * MIB) + "# Out of bounds values : 0 OK")).ok();
+    gate(&(good.clone() + "gpu3:1:2 [0] NCCL INFO proxy terminated")).ok();
+    let ungated = with_log(&(good + crash)).run("calibrate a100-1x8 a.log --no-fit --effort quick --format json");
+    assert_eq!(ungated.fails(0, &["the run crashed"]).json()["failures"].as_array().unwrap().len(), 1);
+}
 
 #[test]
-fn every_layout_gives_the_same_row() {
-    for text in [
-        TORN,
-        "# size count type time algbw busbw error\n4000 500 float 8.00 0.50 0.25 N/A",
-        "# size count type redop time algbw busbw error\n4000 500 float 8.00 0.50 0.25 0e+00",
-        " 0: # size count type redop root time algbw busbw #wrong\n 0: 4000 500 half sum 0 8,00 0,50 0,25 0",
-        "\x1b[1m#\tSIZE\tCOUNT\tTYPE\tTIME\tALGBW\tBUSBW\x1b[0m\r\n\r\n4000\t500\tFLOAT\t8.00\t0.50\t0.25\r\n",
-        "# size count type time i_min algbw busbw #wrong timestamp\n4000 500 int8 8.00 7.1 0.50 0.25 0 2025-01-02 10:00",
+fn the_gate_may_lie_above_the_bound() {
+    let sandbox = with_log(&measured(Kind::AllReduce, 8, 0.0, 477.0));
+    let run =
+        |least| sandbox.run(&format!("calibrate h100-1x8 a.log --no-fit --effort quick --min-efficiency {least}"));
+    run("1.04").ok();
+    run("110%").fails(1, &["measures 1.059"]);
+}
+
+#[test]
+fn only_what_the_sizes_tell_is_fitted() {
+    let devices: Vec<_> = (0..8).map(|device| ("node", device)).collect();
+    for (sizes, bandwidth, startup, note) in [
+        (&[2048 * MIB][..], true, false, "one size, 2 GiB, cannot tell start-up"),
+        (&[2048 * MIB, 4096 * MIB], true, false, "only bandwidth is fitted"),
+        (&[1024, 65536, MIB / 2], false, true, "no bandwidth is fitted"),
+        (&[1024, MIB, 4 * MIB], false, true, "no bandwidth is fitted"),
+        (&[2 * MIB], false, false, "stays as given"),
+        (&[1024, MIB, 64 * MIB], true, true, "may be too low"),
     ] {
-        assert_eq!(rows(text), [(Bytes(4000), Picos::from_micros(8.0))], "{text}");
+        let sandbox = with_log(&measured_on(Kind::AllGather, &devices, sizes, 25.0, 240.0));
+        let report = sandbox.run("calibrate a100-1x8 a.log --effort quick --format json").fails(0, &[note]).json();
+        let class = &report["link_classes"][0];
+        assert!(class["bandwidth_fitted"] == bandwidth && report["startup_fitted"] == startup, "{report}");
+        assert_near(&class["bandwidth_gb_per_s"], if bandwidth { 240.0 } else { 300.0 }, 0.02);
+        assert!(startup || (report["startup_us"] == 0.0 && class["latency_fitted"] == false), "{report}");
+    }
+    let sandbox = with_log(&measured_on(Kind::AllGather, &devices, &[1024 * MIB], 25.0, 240.0));
+    assert!(!sandbox.run("calibrate a100-1x8 a.log --effort quick").ok().contains("within"));
+}
+
+#[test]
+fn hosts_and_devices_give_the_ranks() {
+    let table = |topology: &str, devices: &[(&str, usize)], flags: &str| {
+        let sandbox = with_log(&measured_on(Kind::AllGather, devices, &[512 * MIB], 0.0, 20.0));
+        let report = sandbox.run(&format!("calibrate {topology} a.log --no-fit --effort quick --format json {flags}"));
+        report.json()["tables"][0].take()
+    };
+    let two_hosts = [("b", 2), ("b", 3), ("a", 2), ("a", 3)];
+    for topology in ["a100-4x8", "dgx1 --nodes 3 --nic 400Gbps"] {
+        assert_eq!(table(topology, &two_hosts, "")["npus"], serde_json::json!([2, 3, 10, 11]));
+    }
+    // NPUs 0 and 1 share four links, and 0 and 8 share one. The other NPUs do not relay.
+    assert_near(&table("mi250-1x16", &[("a", 0), ("a", 1)], "")["efficiency"], 0.1, 0.01);
+    assert_near(&table("mi250-1x16", &[("a", 0), ("a", 1)], "--ranks 0,8")["efficiency"], 0.4, 0.01);
+    assert_eq!(table("ring-8", &[("a", 0), ("a", 4)], "")["ranks"], 2);
+
+    let report = with_log(&measured(Kind::AllGather, 4, 30.0, 210.0)).run("calibrate a100-1x8 a.log --format json");
+    assert_near(&report.fails(0, &["taking NPUs 0-3"]).json()["link_classes"][0]["bandwidth_gb_per_s"], 210.0, 0.01);
+}
+
+#[test]
+fn pcie_switches_do_not_reduce() {
+    for switch in ["pcie0", "hub"] {
+        let sandbox = with_log(&measured(Kind::AllReduce, 4, 30.0, 20.0));
+        let link = format!("{{ from = '0-3', to = '{switch}', bandwidth = '16 GB/s', latency = '1 us' }}");
+        sandbox.write("t.toml", format!("npus = 4\nswitches = ['{switch}']\nlink = [{link}]"));
+        let report = sandbox.run("calibrate t.toml a.log --no-fit --effort quick").ok();
+        assert!(report.contains("understates") && !report.contains("NVLS"), "{report}");
     }
 }
 
-/// `TACOS_FUZZ_CASES` raises the number of cases.
 #[test]
-fn mutated_logs_never_panic() {
-    let cases = std::env::var("TACOS_FUZZ_CASES").map_or(3000, |cases| cases.parse::<u64>().unwrap());
-    let seeds = [measured(Kind::AllReduce, 2, 30.0, 200.0), TORN.to_owned()];
-    let pieces = ["", " ", "\n", "-", "é", "\x1b", ":", "0", "1e308", "nan", "99999999999", " NCCL INFO ", " time "];
-    let mut rng = Xoshiro256PlusPlus::seed_from_u64(1);
-    for _ in 0..cases {
-        let mut bytes = seeds[rng.random_range(0..seeds.len())].clone().into_bytes();
-        for _ in 0..rng.random_range(1..6) {
-            let at = rng.random_range(0..=bytes.len());
-            let end = bytes.len().min(at + rng.random_range(0..12));
-            bytes.splice(at..end, pieces[rng.random_range(0..pieces.len())].bytes());
-        }
-        match log::read(&Source::new("a.log", String::from_utf8_lossy(&bytes))) {
-            Ok((tables, _)) => {
-                let mut rows = tables.iter().flat_map(|table| &table.rows);
-                assert!(rows.all(|row| row.size.0 > 0 && row.time > Picos::ZERO && row.busbw.is_finite()));
-            }
-            Err(error) => assert!(error.to_string().starts_with("a.log")),
-        }
-    }
+fn flags_that_change_nothing_draw_a_note() {
+    let sandbox = with_log(&measured(Kind::AllGather, 8, 30.0, 200.0));
+    let notes = ["--format changes nothing", "--effort changes nothing", "--collective changes nothing"];
+    sandbox.run("calibrate a100-1x8 a.log -o - --format json --effort quick --collective all-gather").fails(0, &notes);
+    assert_eq!(sandbox.run("calibrate a100-1x8 a.log -o -").stderr, "");
 }

@@ -45,10 +45,10 @@ fn csv_rows(text: &str) -> Vec<csv::StringRecord> {
 fn the_json_summary_has_the_known_answer() {
     let summary = ring().run(&format!("{SYNTH} --format json")).json();
     assert_eq!((&summary["npus"], &summary["transfers"]), (&json!(3), &json!(6)));
-    assert_eq!((&summary["time_us"], &summary["lower_bound_us"]), (&json!(3.0), &json!(2.0)));
-    assert_eq!(summary["gap_percent"], 50.0);
+    assert_eq!((&summary["time_us"], &summary["lower_bound_us"]), (&json!(3.0), &json!(2.5)));
+    assert!((summary["gap_percent"].as_f64().unwrap() - 20.0).abs() < 1e-9, "{summary}");
     assert_eq!(summary["link_use"], json!({"links": 3, "used_links": 3, "mean_percent": 100.0, "max_percent": 100.0}));
-    for (key, expected) in [("algbw_gb_per_s", 1.0), ("busbw_gb_per_s", 2.0 / 3.0), ("efficiency", 2.0 / 3.0)] {
+    for (key, expected) in [("algbw_gb_per_s", 1.0), ("busbw_gb_per_s", 2.0 / 3.0), ("efficiency", 5.0 / 6.0)] {
         assert!((summary[key].as_f64().unwrap() - expected).abs() < 1e-9, "{key} in {summary}");
     }
 }
@@ -109,9 +109,9 @@ fn one_npu_takes_no_time() {
 fn a_missed_threshold_exits_1_after_the_results() {
     let sandbox = ring_with_schedule();
     for command in [SYNTH, "sim s.json"] {
-        sandbox.run(&format!("{command} --max-time 3us --min-efficiency 66%")).ok();
+        sandbox.run(&format!("{command} --max-time 3us --min-efficiency 83%")).ok();
         let run = sandbox.run(&format!("{command} --max-time 2999ns --min-efficiency 0.9"));
-        let run = run.fails(1, &["3 us is over --max-time 2.999 us", "0.6666 is under --min-efficiency 0.9"]);
+        let run = run.fails(1, &["3 us is over --max-time 2.999 us", "0.8333 is under --min-efficiency 0.9"]);
         assert!(run.stdout.contains("Simulated time"));
     }
 }

@@ -1,9 +1,6 @@
 //! Clusters made of one server, and the short TOML that describes them.
 
-use crate::{Sandbox, fabrics, tacos};
-use proptest::prelude::*;
-use tacos::input::Source;
-use tacos::topology::{read, write_toml};
+use crate::{Sandbox, tacos};
 
 const SERVER: &str = "kind = 'switch'\nshape = [8]\nbandwidth = '300 GB/s'\nlatency = 0\n";
 
@@ -20,6 +17,13 @@ fn the_network_sets_the_bound() {
         ("--nodes 4 --nic 200Gbps --nics 2 --fabric RAIL", 15_000.0),
         // Half of it enters a leaf of 16 NICs through the bandwidth of two.
         ("--nodes 4 --nic 200Gbps --fabric leaf_spine --oversubscription 8:1", 10_000.0),
+        // Half of it enters a pod of 16 NICs through the bandwidth of one.
+        (
+            "--nodes 4 --nic 200Gbps --fabric leaf-spine --leaf-nodes 1 --pod-nodes 2 --core-oversubscription 16",
+            20_000.0,
+        ),
+        // Half of it enters a unit's 8 leaves, each through a quarter of the bandwidth of two.
+        ("--nodes 4 --nic 200Gbps --fabric rail --leaf-nodes 2 --oversubscription 4", 5_000.0),
     ] {
         assert!((bound_us(flags) - expected).abs() < 0.01, "{flags}");
     }
@@ -45,6 +49,26 @@ fn the_table_the_flags_and_the_written_file_give_one_fabric() {
 }
 
 #[test]
+fn superpods_pods_and_planes_have_their_switches() {
+    let sandbox = Sandbox::new();
+    for (keys, switches) in [
+        ("nodes=64 fabric='rail' leaf_nodes=32", "leaf0-15, spine0-7"),
+        ("nodes=128 fabric='rail' leaf_nodes=32", "leaf0-31, spine0-15"),
+        ("nodes=512 fabric='rail' leaf_nodes=32 pod_nodes=128", "leaf0-127, spine0-127, core0-63"),
+        ("nodes=12 fabric='leaf-spine' leaf_nodes=2 pod_nodes=4 spines=2", "leaf0-5, spine0-5, core0-1"),
+        ("nodes=4 fabric='leaf-spine' leaf_nodes=2 planes=8", "plane7.leaf"),
+    ] {
+        let flags = format!("--{}", keys.replace(' ', " --").replace('_', "-").replace('\'', ""));
+        sandbox.write("s.toml", SERVER);
+        sandbox.write("c.toml", format!("{SERVER}[cluster]\nnic = '400 Gbps'\n{}", keys.replace(' ', "\n")));
+        let written = sandbox.run("topo c.toml --format toml").ok();
+        assert!(written == sandbox.run(&format!("topo s.toml --nic 400Gbps {flags} --format toml")).ok(), "{keys}");
+        let shown = if keys.contains("planes") { written } else { sandbox.run("topo c.toml").ok() };
+        assert!(shown.contains(switches), "{shown}");
+    }
+}
+
+#[test]
 fn bad_clusters_say_why() {
     for (flags, phrase) in [
         ("--nodes 4", "--nic"),
@@ -54,6 +78,11 @@ fn bad_clusters_say_why() {
         ("--nodes 4 --nic 1Gbps --oversubscription 2", "no uplinks"),
         ("--nodes 4 --nic 1Gbps --fabric rail --oversubscription 0.5", "out of range"),
         ("--nodes 4 --nic 1Gbps --fabric rials", "rail"),
+        ("--nodes 4 --nic 1Gbps --pod-nodes 2", "no leaves, spines or pods"),
+        ("--nodes 8 --nic 1Gbps --fabric rail --pod-nodes 4", "nodes per leaf"),
+        ("--nodes 8 --nic 1Gbps --fabric leaf-spine --leaf-nodes 3 --pod-nodes 4", "whole number of leaves"),
+        ("--nodes 4 --nic 1Gbps --planes 3", "do not divide"),
+        ("--nodes 4 --nic 1Gbps --fabric rail --spines 4000000000", "limit"),
         ("--nodes 4000000000 --nic 1Gbps", "limit"),
         ("--nodes 2 --nics 4000000000 --nic 1Gbps", "limit"),
     ] {
@@ -61,15 +90,12 @@ fn bad_clusters_say_why() {
     }
 }
 
-proptest! {
-    #![proptest_config(fabrics::seeded(300))]
-
-    #[test]
-    fn any_fabric_reads_back_from_its_toml(topology in fabrics::random(4, 2)) {
-        let mut text = Vec::new();
-        write_toml(&topology, &mut text).unwrap();
-        prop_assert_eq!(read(&Source::decode("again", text).unwrap()).unwrap().0, topology);
-    }
+#[test]
+fn switches_are_named_by_family_and_the_nearest_comes_first() {
+    let cluster = "topo h100-1x8 --nodes 20 --nic 400Gbps --fabric rail";
+    assert!(tacos(cluster).ok().contains("node0-19.sw0, rail0-7"));
+    tacos(&format!("{cluster} --fail-link 3-rial3")).fails(2, &["did you mean \"rail3\"?", "rail0-7, node0-19.sw0"]);
+    tacos(&format!("{cluster} --fail-link 3-r3")).fails(2, &["use one of rail0-7, node0-19.sw0"]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ fn rows_cover_each_size_and_agree_with_synth() {
         assert!((number(&rows[0], "speedup_over_best_textbook") - best / number(&rows[0], "time_us")).abs() < 1e-9);
     }
     let ring = tacos("synth mesh-4x3 all-reduce --size 1KiB --algorithm ring --format json").json();
-    assert_eq!((&rows[1]["algorithm"], &rows[1]["time_us"]), (&"ring".into(), &ring["time_us"]));
+    assert_eq!((&rows[1]["algorithm"], &rows[1]["time_us"]), (&"ring".into(), ring.get("time_us").unwrap()));
 }
 
 #[test]
@@ -65,10 +65,31 @@ fn cables_are_ranked_and_bridges_reported() {
     let cables: Vec<_> = failures.iter().map(|row| row["cable"].as_str().unwrap()).collect();
     assert_eq!(cables[..3], ["0-3", "0-1", "0-2"]);
     assert!(cables.len() == 5 && cables.contains(&"1>2") && cables.contains(&"1-2"), "{cables:?}");
-    assert!(failures[0]["disconnects"] == true && failures[0]["time_us"].is_null());
+    assert!(failures[0]["disconnects"] == true && failures[0].get("time_us").unwrap().is_null());
     assert!((number(&failures[1], "bound_change_percent") - 900.0).abs() < 1.0, "{}", failures[1]);
     let table = sandbox.run(line).fails(0, &["quick effort"]).stdout;
     assert!(table.contains("cannot run without 1 cable:\n  0-3: "), "{table}");
+}
+
+#[test]
+fn like_cables_share_a_class_and_one_search() {
+    let sandbox = Sandbox::new();
+    sandbox.write("torus.toml", "kind = 'torus'\nshape = [3, 6]\nbandwidth = '50 GB/s'\nlatency = 1");
+    for (job, cables, classes) in [
+        ("ring-8", 8, 1),
+        ("ring-8 broadcast", 8, 4),
+        ("ring-8 --ranks 0,4", 8, 2),
+        ("ring-8 --cables-at 2", 2, 1),
+        ("torus.toml", 36, 2),
+        ("h100-1x8 --nodes 2 --nic 400Gbps", 32, 2),
+    ] {
+        let run = sandbox.run(&format!("compare {job} --size 1MB --chunks 1 --each-link-failure --format json"));
+        let report = run.fails(0, &[&format!("{cables} cables, {classes} search")]).json();
+        let rows = report["failures"].as_array().unwrap();
+        assert_eq!(rows.len(), cables);
+        assert_eq!(rows.iter().filter_map(|row| row["class"].as_u64()).max(), Some(classes - 1));
+        assert!(rows.iter().all(|row| number(row, "time_change_percent") >= 0.0), "{report}");
+    }
 }
 
 #[test]

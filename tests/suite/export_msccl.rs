@@ -1,7 +1,6 @@
 //! `tacos export --to msccl|rccl` and `tacos synth --for`.
 
 use crate::{Sandbox, tacos};
-use tacos::export::interpreter::{self, Dialect};
 
 /// A folder with the schedule for `job` in `s.json`.
 fn with_schedule(job: &str) -> Sandbox {
@@ -52,11 +51,11 @@ fn every_collective_exports_in_both_dialects_and_placements() {
                 }
                 let xml = run.ok();
                 let count = |kind| values(&xml, "type").into_iter().filter(|&other| other == kind).count();
-                let dialect = if flags.starts_with("msccl") { Dialect::Msccl } else { Dialect::Rccl };
-                let checked = interpreter::check(&xml, Some(dialect)).unwrap();
-                assert_eq!(Some(checked.kind.name()), job.split(' ').next());
-                assert_eq!((checked.in_place, checked.hangs_from), (flags.ends_with("--in-place"), None));
-                assert_eq!(checked.messages, count("s"), "{fabric} {job} {flags}");
+                let checked = sandbox.write("a.xml", &xml).run("verify a.xml --format json").json();
+                assert_eq!(checked["collective"], job.split(' ').next().unwrap());
+                assert_eq!(checked["in_place"], flags.ends_with("--in-place"));
+                assert!(checked.get("hangs_from_bytes").unwrap().is_null());
+                assert_eq!(checked["transfers"], count("s"), "{fabric} {job} {flags}");
                 assert!(flags.starts_with("msccl") || count("rrc") == 0);
             }
         }
@@ -105,7 +104,7 @@ fn what_a_runtime_would_skip_is_refused_and_the_old_file_stays() {
         ("dgx1 all-gather --chunks 1", "msccl --max-size 32GiB --protocol ll", "lower --max-size"),
         ("dgx1 all-gather --chunks 1", "msccl --name a&b", "--name"),
         ("dgx1 all-to-all --chunks 1", "msccl --name 2D", "another --name"),
-        ("dgx1 all-gather --chunks 1", "perfetto --in-place", "--to msccl"),
+        ("dgx1 all-gather --chunks 1", "perfetto --in-place", "--in-place is only for --to msccl"),
     ];
     for (job, flags, phrase) in cases {
         let sandbox = with_schedule(job);
@@ -114,17 +113,65 @@ fn what_a_runtime_would_skip_is_refused_and_the_old_file_stays() {
     }
 }
 
+/// What `sim` gives for the export of `s.json`.
+fn file_time(sandbox: &Sandbox, dialect: &str, fabric_and_size: &str) -> f64 {
+    sandbox.run(&format!("export s.json --to {dialect} -o a.xml")).ok();
+    sandbox.run(&format!("sim a.xml --topology {fabric_and_size} --format json")).json()["time_us"].as_f64().unwrap()
+}
+
 #[test]
-fn fitting_a_runtime_costs_at_most_a_tenth() {
-    for fabric in ["dgx1", "a100-2x8", "mi250-1x16"] {
-        for collective in ["all-gather", "reduce-scatter", "all-reduce", "all-to-all"] {
-            let (sandbox, job) = (Sandbox::new(), format!("{fabric} {collective} --size 1GiB --effort quick"));
-            let report = sandbox.run(&format!("synth {job} --for msccl --format json -o s.json")).json();
-            let free = tacos(&format!("synth {job} --format json")).json();
-            assert!(report["time_us"].as_f64().unwrap() <= 1.1 * free["time_us"].as_f64().unwrap(), "{job}");
-            assert!(number(&sandbox.run("export s.json --to msccl -o -").ok(), "nchunksperloop").is_power_of_two());
+fn the_search_reports_its_files_time_and_no_exported_ring_is_faster() {
+    let cases = [
+        ("a100-2x8 --size 256MiB", "all-reduce", "msccl"),
+        ("dgx1 --size 96MiB", "all-gather", "rccl"),
+        ("dgx1 --size 64KiB --ranks 3,1,0,2", "all-to-all", "msccl"),
+        ("ring-8 --size 8MiB", "broadcast", "rccl"),
+    ];
+    for (fabric, kind, dialect) in cases {
+        let (sandbox, job) = (Sandbox::new(), format!("synth {fabric} --collective {kind} --effort quick -o s.json"));
+        let report = sandbox.run(&format!("{job} --for {dialect} --format json")).json();
+        let time = file_time(&sandbox, dialect, fabric);
+        assert_eq!(report["time_us"], time, "{job}");
+        for chunks in [1, 4, 16] {
+            sandbox.run(&format!("{job} --algorithm ring --chunks {chunks}")).ok();
+            assert!(time <= file_time(&sandbox, dialect, fabric), "{job}, against {chunks} chunks");
         }
     }
+}
+
+#[test]
+fn rccl_gets_at_most_64_thread_blocks() {
+    let sandbox = Sandbox::new();
+    sandbox.write("f.toml", "kind = 'full'\nshape = [33]\nbandwidth = '40 GB/s'\nlatency = '1 us'");
+    let job = "synth f.toml --size 1089MiB --chunks 1 --effort quick -o s.json";
+    sandbox.run(job).ok();
+    sandbox.run("export s.json --to rccl -o a.xml").fails(2, &["64 thread blocks", "--for rccl"]);
+    sandbox.run("export s.json --to msccl -o a.xml").fails(0, &["65 thread blocks"]);
+    sandbox.run("verify a.xml --dialect rccl").fails(1, &["65 blocks", "limit of 64"]);
+
+    sandbox.run(&format!("{job} --for rccl")).ok();
+    let xml = sandbox.run("export s.json --to rccl -o -").ok();
+    assert!(xml.split("<gpu ").all(|gpu| gpu.matches("<tb ").count() <= 64));
+}
+
+#[test]
+fn a_schedule_past_the_limits_is_refused_before_it_is_verified() {
+    let sandbox = Sandbox::new();
+    sandbox.write("f.toml", "kind = 'full'\nshape = [36]\nbandwidth = '40 GB/s'\nlatency = '1 us'");
+    sandbox.run("synth f.toml --size 1296MiB --chunks 1 --algorithm direct -o s.json").ok();
+    let mut schedule: serde_json::Value = sandbox.read("s.json").parse().unwrap();
+    schedule["transfers"].as_array_mut().unwrap().pop();
+    sandbox.write("s.json", schedule.to_string()).run("verify s.json").fails(1, &[]);
+    sandbox.run("export s.json --to rccl -o a.xml").fails(2, &["64 thread blocks"]);
+}
+
+#[test]
+fn notes_name_azures_dialect_and_the_flags_that_change_nothing() {
+    let sandbox = with_schedule("dgx1 --chunks 1");
+    let run = sandbox.run("export s.json --to msccl --name mine -o a.xml").fails(0, &["executor, use --to rccl"]);
+    assert!(!run.stderr.contains("changes nothing"));
+    sandbox.run("export s.json --to rccl --name mine -o a.xml").fails(0, &["Azure", "--name changes nothing"]);
+    tacos("synth dgx1 --ranks 0-3 --chunks 1 --no-relay --for msccl").fails(0, &["--no-relay changes nothing"]);
 }
 
 #[test]

@@ -42,5 +42,5 @@ fn a_broadcast_fills_a_deep_mesh_with_many_pieces() {
     sandbox.write("deep.toml", "kind = 'mesh'\nshape = '2x500'\nbandwidth = '50 GB/s'\nlatency = '1 us'");
     let summary = sandbox.run("synth deep.toml broadcast --size 1GB --effort quick --format json").json();
     // One link carries 1 GB in 20 ms, and 2,048 pieces take 500 hops of 11 us to fill the mesh.
-    assert!(summary["time_us"].as_f64() < Some(30_000.0), "{summary}");
+    assert!(summary["time_us"].as_f64().unwrap() < 30_000.0, "{summary}");
 }

@@ -35,7 +35,7 @@ fn a_rank_twice_as_fast_gets_twice_the_cells() {
     assert_eq!(cells(&plan), [24_000_000, 12_000_000]);
     assert_eq!(plan["parts"][0]["npu"], 5);
     let even = tacos("halo a100-1x8 --ranks 5,2 --grid 6000x6000 --format json").json();
-    assert_eq!(plan["even_step_us"], even["step_us"]);
+    assert_eq!(plan["even_step_us"], even["step_us"].as_f64().unwrap());
     assert_eq!([number(&plan, "gain_over_even"), number(&plan, "speedup")], [1.5, 1.5]);
 }
 
@@ -119,9 +119,62 @@ fn the_saved_exchange_verifies_and_takes_the_reported_time() {
         let flags = format!("--grid 600x500 --stencil box --periodic --ranks {ranks}");
         let plan = sandbox.run(&format!("halo mesh-4x3 {flags} -o s.json --format json")).json();
         sandbox.run("verify s.json").ok();
-        assert_eq!(sandbox.run("sim s.json --format json").json()["time_us"], plan["exchange_us"]);
+        assert_eq!(sandbox.run("sim s.json --format json").json()["time_us"], plan["exchange_us"].as_f64().unwrap());
         assert_eq!(sandbox.run(&format!("halo mesh-4x3 {flags} -o - --threads 1")).ok(), sandbox.read("s.json"));
     }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_hundred_thousand_ranks_get_the_cut_that_fits_the_fabric_in_a_gigabyte() {
+    let sandbox = Sandbox::new();
+    sandbox.write("t.toml", "kind = 'mesh'\nshape = '400x250'\nbandwidth = '1 GB/s'\nlatency = '1 us'");
+    let line = "halo t.toml --grid 100000x100000 --threads 1";
+    let report = Run::from(sandbox.command_after("ulimit -v 1048576", line).output().unwrap()).ok();
+    // The longer border is 400 cells, and has a link to itself.
+    assert!(report.contains("400x250 blocks") && report.contains("4.200 us simulated"), "{report}");
+}
+
+#[test]
+fn large_exchanges_verify_with_relays_switches_and_faults() {
+    let sandbox = Sandbox::new();
+    // A border is 100 cells, which take 1.8 us on a link. A corner takes 1.008 us.
+    for (kind, shape, flags, most_us) in [
+        ("torus", "72x60", "--periodic", 1.8),
+        ("torus", "72x60", "--ranks 2000-4319,0-1999", 1.8),
+        ("torus", "72x60", "--periodic --stencil box", 1.8 + 5.0 * 1.008),
+        ("mesh", "72x60", "--fail-link 100-101 --slow-link 900-901=0.001", 5.0 * 1.8),
+        ("mesh", "72x60", "--periodic x", 75.0 * 1.8),
+        ("switch", "4320", "", 6.0 * 1.8),
+    ] {
+        sandbox.write("t.toml", format!("kind = '{kind}'\nshape = '{shape}'\nbandwidth = '1 GB/s'\nlatency = '1 us'"));
+        let plan = sandbox.run(&format!("halo t.toml --grid 7200x6000 {flags} -o s.json --format json")).json();
+        assert!(number(&plan, "exchange_us") <= most_us, "{kind} {flags}: {}", plan["exchange_us"]);
+        sandbox.run("verify s.json").ok();
+    }
+    let mut file: Value = serde_json::from_str(&sandbox.read("s.json")).unwrap();
+    file["transfers"].as_array_mut().unwrap().remove(0);
+    sandbox.write("s.json", file.to_string()).run("verify s.json").fails(1, &["chunk"]);
+    on("mesh", "5000", "--grid 9000x9000 --fail-link 7-8").fails(2, &["cannot be reached"]);
+    on("mesh", "5000", "--grid 9000x9000 --ranks 0-7,9-4999 --no-relay").fails(2, &["without a relay"]);
+}
+
+#[test]
+fn flags_that_change_nothing_draw_a_note() {
+    for (shape, flags, idle) in [
+        ("4", "--no-relay", "--no-relay"),
+        ("4", "--max-moves 9", "--max-moves"),
+        ("4", "-o -", "--format"),
+        ("4", "--ranks 2 --effort thorough", "--effort"),
+        ("5000", "--seed 3", "--seed"),
+        ("5000", "--partition 5000x1 --effort normal", "--effort"),
+    ] {
+        let run = on("ring", shape, &format!("--grid 9000x9000 {flags}"));
+        assert!(run.stderr.contains(&format!("{idle} changes nothing: ")), "{flags}: {}", run.stderr);
+        run.ok();
+    }
+    let run = on("ring", "4", "--grid 90x90 --ranks 0-2 --no-relay --seed 3 --effort normal --max-moves 99 -o s.json");
+    assert_eq!(run.stderr, "");
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn page(parts: TopologyBuilder, kind: Kind) -> String {
     options.effort = Effort::Quick;
     let found = tacos::synthesize(&parts.build().unwrap(), &Collective::new(kind, Bytes(1 << 20)), &options).unwrap();
     let mut page = Vec::new();
-    tacos::export::html::write_schedule(&found.schedule, &found.report, None, &mut page).unwrap();
+    found.schedule.write_html(&mut page).unwrap();
     String::from_utf8(page).unwrap()
 }
 

@@ -1,62 +1,27 @@
 //! The readers of `nvidia-smi topo -m` and of NCCL's topology XML.
 
+use crate::common::import_gpu::{bridged, matrix, switched_dump, trays, xml};
 use crate::{Run, Sandbox};
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
-use tacos::import::{self, Hints};
-use tacos::input::Source;
 use tacos::{NodeId, Topology};
 
-fn matrix(gpus: usize, nics: usize, cell: impl Fn(usize, usize) -> &'static str) -> String {
-    let name = |device| if device < gpus { format!("GPU{device}") } else { format!("mlx5_{}", device - gpus) };
-    let names: Vec<_> = (0..gpus + nics).map(name).collect();
-    let mut text = format!("\t\x1b[4m{}\tCPU Affinity\tNUMA Affinity\x1b[0m\n", names.join("\t"));
-    for (a, name) in names.iter().enumerate() {
-        let cells: Vec<_> = (0..names.len()).map(|b| if a == b { " X " } else { cell(a.min(b), a.max(b)) }).collect();
-        text += &format!("{name}\t{}\t0-15\t0\n", cells.join("\t"));
-    }
-    text + "\nLegend:\n\n  X = Self\n  NV# = Bonded links\n"
-}
-
-fn bridged() -> String {
-    matrix(8, 0, |a, b| [["SYS", "NODE"][usize::from(a / 4 == b / 4)], "NV12"][usize::from(a / 2 == b / 2)])
-}
-
-/// Two GPUs and a NIC to each PCIe switch, each switch under its own CPU.
-fn xml(gpus: usize, inside: impl Fn(usize) -> String) -> String {
-    let speed = r#"link_speed="16.0 GT/s PCIe" link_width="16""#;
-    let gpu = |gpu| format!("<pci busid=\"0000:1{gpu}:00.0\" class=\"0x030200\" {speed}>{}</pci>\n", inside(gpu));
-    let cpu = |cpu| {
-        let devices = format!("{}{}<pci class=\"0x020700\"/>", gpu(2 * cpu), gpu(2 * cpu + 1));
-        format!("<cpu numaid=\"{cpu}\"><pci class=\"0x060400\" {speed}>\n{devices}</pci></cpu>\n")
-    };
-    format!("<!-- a server -->\n<system version=\"1\">\n{}</system>\n", (0..gpus / 2).map(cpu).collect::<String>())
-}
-
-fn switched_dump() -> String {
-    let link = |(switch, count)| format!(r#"<nvlink target="0000:c{switch}:00.0" count="{count}" tclass="0x068000"/>"#);
-    xml(4, |gpu| format!(r#"<gpu dev="{gpu}" sm="90">{}</gpu>"#, [(0, 10), (1, 8)].map(link).concat()))
-}
-
-fn hints(gpu: &str) -> Hints {
-    let mut hints = Hints::default();
-    hints.server.gpu = gpu.parse().ok();
-    hints
-}
-
 fn read(text: &str, gpu: &str) -> Topology {
-    import::read(&Source::new("t", text), &hints(gpu)).unwrap().0
-}
-
-/// Where the links of a node lead, and their GB/s.
-fn links(topology: &Topology, node: u32) -> String {
-    let links = topology.outgoing(NodeId(node)).iter().map(|&id| topology.link(id));
-    let links = links.map(|link| format!("{}={}", topology.label(link.to), link.bandwidth.bytes_per_second() / 1e9));
-    links.collect::<Vec<_>>().join(" ")
+    fabric(text, &if gpu.is_empty() { String::new() } else { format!("--gpu {gpu}") })
 }
 
 fn run(text: &str, line: &str) -> Run {
     Sandbox::new().run_with_stdin(line, text)
+}
+
+/// The fabric that `tacos topo` makes of `text`.
+fn fabric(text: &str, flags: &str) -> Topology {
+    Sandbox::new().topology(&run(text, &format!("topo - {flags} --format json")).ok())
+}
+
+/// Where the links of a node lead, and their GB/s.
+fn links(topology: &Topology, node: u32) -> String {
+    let links = topology.links().iter().filter(|link| link.from == NodeId(node));
+    let links = links.map(|link| format!("{}={}", topology.label(link.to), link.bandwidth.bytes_per_second() / 1e9));
+    links.collect::<Vec<_>>().join(" ")
 }
 
 /// The bound on the bus bandwidth of a 1 GiB all-gather, in GB/s.
@@ -77,8 +42,10 @@ fn eight_a100s_share_one_switch() {
 fn bridged_pairs_meet_only_over_pcie() {
     let text = bridged();
     assert_eq!(links(&read(&text, ""), 5), "4=300 cpu1=31.5");
-    assert!((299.0..=300.001).contains(&busbw_bound(&text, 2, "--nvlink-only")));
-    assert!((330.0..=331.501).contains(&busbw_bound(&text, 2, "")));
+    for flags in ["", "--nvlink-only", "--nodes 2 --nic 400Gbps"] {
+        assert!((299.0..=300.001).contains(&busbw_bound(&text, 2, flags)), "{flags}");
+    }
+    assert!((31.0..=31.501).contains(&busbw_bound(&text, 2, "--fail-link 0-1")));
     // GPU 2 has its own slot, and that of its partner while the partner works.
     assert!((62.0..=63.001).contains(&busbw_bound(&text, 3, "")));
     assert!((31.0..=31.501).contains(&busbw_bound(&text, 3, "--fail-npu 3")));
@@ -100,7 +67,7 @@ fn link_counts_tell_a_switch_from_direct_links_or_the_reader_asks() {
 }
 
 #[test]
-fn pcie_paths_are_a_tree_and_nics_keep_their_switch() {
+fn pcie_paths_are_a_tree_and_add_nothing_beside_nvlink() {
     let text = matrix(4, 0, |a, b| {
         if b == 1 {
             "PIX"
@@ -122,7 +89,7 @@ fn pcie_paths_are_a_tree_and_nics_keep_their_switch() {
             "SYS"
         }
     });
-    assert_eq!(read(&text, "").switches(), ["nvswitch", "pcie0", "pcie1"]);
+    assert_eq!(read(&text, "").switches(), ["nvswitch"]);
     run(&text, "topo -").fails(0, &["2 NICs"]);
 }
 
@@ -146,10 +113,10 @@ fn pasted_matrices_read_like_captured_ones_and_damaged_ones_fail() {
 
 #[test]
 fn a_dump_states_its_links() {
-    assert_eq!(links(&read(&switched_dump(), ""), 3), "nvswitch0=250 nvswitch1=200 pcie1=31.5");
+    assert_eq!(links(&read(&switched_dump(), ""), 3), "nvswitch=450");
     let peer = |target: usize| format!(r#"<xgmi target="0000:1{target}:00.0" count="1"/>"#);
     let amd = xml(2, |gpu| format!(r#"<gpu dev="{gpu}" sm="90" gcn="gfx942">{}</gpu>"#, peer(1 - gpu)));
-    assert_eq!(links(&read(&amd, ""), 0), "1=64 pcie0=31.5");
+    assert_eq!(links(&read(&amd, ""), 0), "1=64");
     let own = xml(2, |gpu| format!(r#"<gpu dev="{gpu}" sm="80">{}</gpu>"#, peer(gpu).replace("xgmi", "nvlink")));
     assert_eq!(links(&read(&own, ""), 0), "pcie0=31.5");
     run(&own, "topo -").fails(0, &["their own GPU"]);
@@ -159,8 +126,8 @@ fn a_dump_states_its_links() {
 fn a_vendors_file_needs_the_gpu_and_other_xml_is_refused() {
     let text = xml(8, |_| String::new());
     run(&text, "topo -").fails(2, &["no NVLink data", "--gpu"]);
-    assert_eq!(links(&read(&text, "a100"), 0), "nvswitch=300 pcie0=31.5");
-    assert_eq!(links(&read(&text, "v100"), 0), "1=25 2=25 3=50 4=50 pcie0=31.5");
+    assert_eq!(links(&read(&text, "a100"), 0), "nvswitch=300");
+    assert_eq!(links(&read(&text, "v100"), 0), "1=25 2=25 3=50 4=50");
     let slow = text
         .replace(r#"400" link_speed="16.0 GT/s PCIe" link_width="16""#, r#"400" link_speed="2.5 GT/s" link_width="1""#);
     assert_ne!(slow, text);
@@ -169,40 +136,121 @@ fn a_vendors_file_needs_the_gpu_and_other_xml_is_refused() {
     run("<graphs><graph><gpu dev=\"0\"/></graph></graphs>", "topo -").fails(2, &["not a topology"]);
 }
 
-/// Damaged copies of `text` are read or refused, and never panic.
-fn mutate(text: &str) {
-    let cases = std::env::var("TACOS_FUZZ_CASES").map_or(1000, |cases| cases.parse().unwrap());
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(5);
-    let mut accepted = 0;
-    for case in 0..cases {
-        let mut bytes = text.as_bytes().to_vec();
-        for _ in 0..random.random_range(1..4) {
-            let [at, from] = [(); 2].map(|()| random.random_range(0..bytes.len()));
-            let piece = bytes[from..bytes.len().min(from + random.random_range(1..60))].to_vec();
-            match random.random_range(0..4) {
-                0 => bytes[at] = random.random(),
-                1 => bytes[at] = random.random_range(b'0'..=b'9'),
-                2 => drop(bytes.drain(from..from + piece.len())),
-                _ => drop(bytes.splice(at..at, piece)),
-            }
-        }
-        let source = Source::new("t", String::from_utf8_lossy(&bytes));
-        match import::read(&source, &hints(["", "a100", "v100", "k80", "mi300x"][case % 5])) {
-            Ok(_) => accepted += 1,
-            Err(error) => assert!(error.to_string().starts_with("t:")),
-        }
+/// The simulated bus bandwidth at 1 GiB, in GB/s.
+fn busbw(text: &str, job: &str) -> f64 {
+    run(text, &format!("synth - {job} --effort quick --format json")).json()["busbw_gb_per_s"].as_f64().unwrap()
+}
+
+/// Four A100s, a NIC for each pair, and one at the first pair's CPU.
+fn three_nics() -> String {
+    matrix(4, 3, |a, b| match (a, b) {
+        (_, 0..=3) => "NV12",
+        (0 | 1, 5) | (2 | 3, 6) => "PXB",
+        (0 | 1, 4) | (4, 5) => "NODE",
+        _ => "SYS",
+    })
+}
+
+#[test]
+fn a_cluster_has_the_files_nics_where_the_file_puts_them() {
+    let text = three_nics();
+    let all = fabric(&text, "--nodes 2 --nic 100Gbps");
+    let net = all.nodes() as u32 - 1;
+    let ends = all.links().iter().map(|link| [link.from.0, link.to.0]);
+    assert_eq!([0, 1].map(|end| ends.clone().filter(|ends| ends[end] == net).count()), [6, 6]);
+    let near = fabric(&text, "--nodes 2 --nic 100Gbps --nics 2");
+    let ends = "node0.pcie0.in=12.5 node0.pcie1.in=12.5 node1.pcie0.in=12.5 node1.pcie1.in=12.5";
+    assert_eq!(links(&near, near.nodes() as u32 - 1), ends);
+    assert_eq!(links(&near, 6), "node1.nvswitch=300 node1.pcie1.out=31.5");
+    // Half of the data enters a server through 37.5 GB/s.
+    assert!((58.0..=65.63).contains(&busbw(&text, "all-gather --nodes 2 --nic 100Gbps")));
+    assert_eq!(fabric(&text, "--nodes 2 --nic 100Gbps --nics 5 --fabric rail").switches().last().unwrap(), "rail4");
+    run(&text, "topo - --nodes 2").fails(2, &["--nic 400Gbps"]);
+}
+
+#[test]
+fn nic_traffic_crosses_the_gpus_pcie_port() {
+    let listed = matrix(2, 2, |a, b| if a + 2 == b { "PIX" } else { "SYS" });
+    for text in [listed, matrix(2, 0, |_, _| "PHB")] {
+        assert!((14.0..=15.75).contains(&busbw(&text, "all-gather --gpu t4 --nodes 2 --nic 400Gbps")));
     }
-    assert!(0 < accepted && accepted < cases);
+    let linked = fabric(&matrix(8, 0, |_, _| "NV12"), "--nodes 2 --nic 800Gbps");
+    assert_eq!(links(&linked, 0), "node0.nvswitch=300 net0=31.5");
 }
 
 #[test]
-fn mutated_matrices_never_panic() {
-    mutate(&bridged());
-    mutate(&matrix(3, 1, |_, b| if b < 3 { "NV12" } else { "PIX" }));
+fn a_dump_gives_the_speed_of_each_port_and_ports_share_their_card() {
+    let card = |speeds: &[u32]| {
+        let ports: String = speeds.iter().map(|speed| format!("<net speed=\"{speed}\"/>")).collect();
+        format!(r#"<pci busid="9" class="0x020700" link_speed="16 GT/s" link_width="8"><nic>{ports}</nic></pci>"#)
+    };
+    let bare = "<pci class=\"0x020700\"/>";
+    let text = switched_dump().replacen(bare, &card(&[100_000, 100_000]), 1).replace(bare, &card(&[40_000]));
+    let cluster = fabric(&text, "--nodes 2");
+    let net = links(&cluster, cluster.nodes() as u32 - 1);
+    assert!(net.starts_with("node0.pcie1.in=12.5 node0.pcie1.in=12.5 node0.pcie2.in=5 node1"), "{net}");
+    assert!((busbw_bound(&text, 8, "--nodes 2") - (15.75 + 5.0) * 7.0 / 4.0).abs() < 0.1);
+    run(&text, "topo - --nodes 2 --nic 10Gbps").fails(0, &["--nic is used"]);
 }
 
 #[test]
-fn mutated_xml_never_panics() {
-    mutate(&switched_dump());
-    mutate(&xml(4, |_| String::new()));
+fn trays_are_one_nvlink_domain_numbered_by_rank() {
+    for sm in ["100", "103", "110", "120"] {
+        let domain = read(&trays(sm), "");
+        assert_eq!([0, 2, 5].map(|gpu| links(&domain, gpu)), ["nvswitch=900", "nvswitch=900", "nvswitch=850"]);
+    }
+    assert_eq!(links(&fabric(&trays("100"), "--nodes 2"), 0), "node0.nvswitch=900 node0.cpu2.out=200");
+    run(&trays("100").replace("0x71", "0x70"), "topo -").fails(2, &["busid"]);
+    run(&trays("100").replace("nvlink", "other"), "topo -").fails(2, &["several hosts"]);
+    let peer = |gpu: usize| {
+        format!(r#"<gpu dev="{gpu}" gcn="gfx941"><xgmi target="0000:1{}:00.0" count="1"/></gpu>"#, 1 - gpu)
+    };
+    assert_eq!(links(&read(&xml(2, peer), ""), 0), "1=64");
+}
+
+#[test]
+fn geforce_cards_on_one_switch_share_its_uplink() {
+    let four = matrix(4, 0, |a, b| if a / 2 == b / 2 { "PXB" } else { "NODE" });
+    let dump = xml(2, |_| "<gpu sm=\"89\"/>".into()).replace("0x030200\"", "0x030200\" device=\"0x2684\"");
+    for (text, job, expected) in [
+        (&four, "--gpu rtx5090 --ranks 0,1", 31.5),
+        (&four, "--gpu rtx5090 --ranks 1,2", 63.0),
+        (&four, "--gpu l40s --ranks 0,1", 31.5),
+        (&matrix(2, 0, |_, _| "PHB"), "--gpu rtx4090", 31.5),
+        (&dump, "", 15.75),
+    ] {
+        let found = busbw(text, &format!("all-reduce --no-relay {job}"));
+        assert!((0.9 * expected..=expected).contains(&found), "{job}: {found}");
+    }
+}
+
+#[test]
+fn line_prefixes_are_skipped() {
+    let text = three_nics() + "  SYS = Connection between NUMA nodes\n  NODE = Within a NUMA node\n  NIC0: mlx5_0\n";
+    for prefix in
+        ["gpu7: ", "[3] ", "3:", "[1,0]<stdout>:", "2031-04-05T06:07:08.9Z ", "Apr 5 06:07:08 node sh[4]: ", "gpu2 | "]
+    {
+        let marked: String = text.lines().map(|line| format!("{prefix}{line}\n")).collect();
+        assert_eq!(fabric(&marked, "--nodes 2 --nic 1Gbps"), fabric(&text, "--nodes 2 --nic 1Gbps"), "{prefix}");
+    }
+}
+
+#[test]
+fn flags_that_change_nothing_draw_a_note() {
+    let (linked, plain, ring) =
+        (three_nics(), matrix(2, 0, |_, _| "PHB"), "kind='ring'\nnpus=3\nbandwidth='1GB/s'\nlatency=1");
+    for (text, flags, idle) in [
+        (ring, "- --gpu b200 --pcie 4 --nvlink mesh", "--gpu --pcie --nvlink"),
+        (ring, "- --nvlink-only --nodes 2 --nic 1Gbps --oversubscription 1", "--nvlink-only --oversubscription"),
+        (ring, "--gpu b200 --nodes 2", "--gpu --nodes"),
+        (&linked, "- --gpu a100 --nvlink-only", "--nvlink-only"),
+        (&linked, "- --pcie 3 --nodes 1 --nic 1Gbps", "--nodes --nic --pcie"),
+        (&linked, "- --pcie 3 --nodes 2 --nic 1Gbps --fabric rail --oversubscription 2", ""),
+        (&plain, "- --gpu l4 --pcie 3", "--gpu"),
+        (&plain, "- --gpu l4", ""),
+    ] {
+        let notes = run(text, &format!("topo {flags}")).fails(0, &[]).stderr;
+        let noted = notes.lines().filter_map(|line| line.strip_prefix("note: ")?.split_once(" changes nothing: "));
+        assert_eq!(noted.map(|note| note.0).collect::<Vec<_>>().join(" "), idle, "{flags}");
+    }
 }

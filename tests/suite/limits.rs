@@ -1,4 +1,4 @@
-//! Input past the limits of docs/limits.md, in every command that takes it, under a cap on memory.
+//! Input past the limits of docs/reference/limits.md, in every command that takes it, under a cap on memory.
 #![cfg(target_os = "linux")]
 
 use crate::{Run, Sandbox};
@@ -12,7 +12,7 @@ const TOPOLOGY_COMMANDS: [&str; 7] = [
     "compare FILE",
     "compare FILE --each-link-failure",
     "halo FILE --grid 64x64",
-    "calibrate FILE any.log",
+    "calibrate FILE s.json",
     "sim s.json --topology FILE",
 ];
 
@@ -92,7 +92,7 @@ fn extreme_flags_are_refused() {
         refused(&sandbox, line, &[]);
     }
     sandbox.run("synth ring.toml --size 1TB --algorithm ring -o large.json").ok();
-    refused(&sandbox, "run large.json", &["smaller --size"]);
+    refused(&sandbox, "run large.json", &["smaller size"]);
 }
 
 #[test]

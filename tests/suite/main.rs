@@ -1,47 +1,53 @@
-//! Every integration test, in one binary to save link time, and the helpers that they share.
+//! The tests of the command and of the public API, in one binary to save link time, and the helpers that they share.
 
 mod answers;
+mod api;
 mod architecture;
-mod bounds;
 mod calibrate;
 mod cli;
 mod cluster;
 mod collective_files;
+#[path = "../common/mod.rs"]
+#[allow(dead_code, reason = "the internal tests use the rest")]
+mod common;
 mod compare;
 mod confined;
 mod critical_path;
+mod engines;
 mod export;
 mod export_msccl;
-mod fabrics;
+mod faults;
+mod flags;
 mod grids;
+mod groups;
 mod halo;
 mod html;
 mod import;
 mod import_gpu;
 mod interpreter;
 mod interrupts;
-mod judges;
-mod laws;
 mod limits;
+mod machines;
+mod matrix;
 mod place_mesh;
 mod place_tpu;
 mod place_vnpu;
+mod predict;
 mod readme;
+mod reducing;
+mod rounds;
 mod run;
 mod run_confined;
-mod runtime;
 mod schedule_file;
 mod schedule_stream;
+mod step;
 mod textbook;
 mod topology;
+mod what_if;
 
-use std::path::{Path, PathBuf};
+use common::repo_path;
+use std::path::PathBuf;
 use std::process::{Command, Output};
-
-/// A file of the repository.
-pub fn repo_path(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
-}
 
 /// Runs `tacos` in an empty folder. `line` is split at white space.
 pub fn tacos(line: &str) -> Run {
@@ -67,6 +73,11 @@ impl Sandbox {
 
     pub fn read(&self, name: &str) -> String {
         std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// The fabric that the library reads in `text`.
+    pub fn topology(&self, text: &str) -> tacos::Topology {
+        tacos::Topology::read(self.write("fabric", text).path("fabric")).unwrap().0
     }
 
     /// The command for `line`, split at white space, for tests that set up more than arguments.

@@ -1,10 +1,6 @@
 //! `tacos place vnpu`.
 
 use crate::{Run, Sandbox, tacos};
-use proptest::prelude::*;
-use std::collections::BTreeSet;
-use tacos::input::Source;
-use tacos::place::vnpu::{self, Assumptions, Cluster, Job, KINDS, Load, Names, Plan, Score, Shape};
 use yaml_rust2::YamlLoader;
 
 const CLUSTER: &str = include_str!("../fixtures/vnpu/cluster.toml");
@@ -16,12 +12,6 @@ fn place(jobs: &str, cluster: &str, flags: &str) -> Run {
         .write("j.toml", jobs)
         .write("c.toml", cluster)
         .run(&format!("place vnpu j.toml --cluster c.toml {flags}"))
-}
-
-fn read(jobs: &str, cluster: &str) -> (Cluster, Vec<Job>) {
-    let cluster = vnpu::read_cluster(&Source::new("c", cluster), Assumptions::default(), Names::Any).unwrap();
-    let (jobs, _) = vnpu::read_jobs(&Source::new("j", jobs), &cluster, Names::Any).unwrap();
-    (cluster, jobs)
 }
 
 #[test]
@@ -47,116 +37,6 @@ fn every_row_of_the_template_table() {
             );
         }
     }
-}
-
-#[test]
-fn the_legal_sets_are_the_95_that_the_hardware_columns_allow() {
-    // AI Core, AI CPU, GB, VPC, VDEC, JPEGD, VENC, JPEGE.
-    const CHIP: [u32; 8] = [8, 7, 24, 12, 12, 16, 3, 8];
-    const COLUMNS: [[u32; 8]; 7] = [
-        [1, 1, 3, 1, 1, 2, 0, 1],
-        [2, 2, 6, 3, 3, 4, 1, 2],
-        [2, 1, 6, 3, 3, 4, 0, 2],
-        [4, 4, 12, 6, 6, 8, 2, 4],
-        [4, 3, 12, 6, 6, 8, 1, 4],
-        [4, 3, 12, 0, 0, 0, 0, 0],
-        [4, 4, 12, 12, 12, 16, 3, 8],
-    ];
-    let within = |set: [u32; 7]| (0..8).all(|c| (0..7).map(|t| set[t] * COLUMNS[t][c]).sum::<u32>() <= CHIP[c]);
-    let (mut legal, mut maximal, mut open) = (BTreeSet::new(), 0, vec![([0; 7], Load::IDLE)]);
-    while let Some((set, load)) = open.pop() {
-        let mut full = true;
-        for (index, template) in KINDS[0].templates.iter().enumerate() {
-            let (mut more, sum) = (set, KINDS[0].add(load, template));
-            more[index] += 1;
-            assert_eq!(sum.is_some(), within(more), "{more:?}");
-            full &= sum.is_none();
-            open.extend(sum.filter(|_| legal.insert(more)).map(|sum| (more, sum)));
-        }
-        maximal += u32::from(full);
-    }
-    assert_eq!((legal.len(), maximal), (95, 37));
-}
-
-/// Tries every seat for every pod.
-fn brute_force(cluster: &mut Cluster, pods: &[&Job], score: Score, best: &mut Score) {
-    let chips_used = cluster.nodes.iter().flat_map(|node| &node.chips).filter(|load| load.cores > 0).count();
-    let score = Score { chips_used, ..score };
-    if score >= *best {
-        return;
-    }
-    let [job, rest @ ..] = pods else { return *best = score };
-    for (shape, index) in job.demand.shapes().flat_map(|shape| (0..3).map(move |index| (shape, index))) {
-        let Some(node) = cluster.nodes.get(index).filter(|node| node.kind.name == job.kind).cloned() else { continue };
-        for mask in 1u32..1 << node.chips.len() {
-            let chips = (0..node.chips.len()).filter(|chip| mask >> chip & 1 == 1).collect::<Vec<_>>();
-            if seat(&mut cluster.nodes[index], &chips, shape).is_some() {
-                let degraded = score.degraded + usize::from(shape != job.demand.shape);
-                brute_force(cluster, rest, Score { degraded, ..score }, best);
-            }
-            cluster.nodes[index].chips.clone_from(&node.chips);
-        }
-    }
-    brute_force(cluster, rest, Score { pending: score.pending + 1, ..score }, best);
-}
-
-fn seat(node: &mut vnpu::Node, chips: &[usize], shape: Shape) -> Option<()> {
-    for &chip in chips {
-        node.chips[chip] = match shape {
-            Shape::Part(template) if chips.len() == 1 => node.kind.add(node.chips[chip], template)?,
-            Shape::Whole(count) if chips.len() == count as usize && node.chips[chip].cores == 0 => node.kind.full(),
-            _ => return None,
-        };
-    }
-    Some(())
-}
-
-fn assert_legal(plan: &Plan, cluster: &Cluster, jobs: &[Job]) {
-    let mut nodes = cluster.nodes.clone();
-    for (job, given) in plan.pods.iter().filter_map(|pod| Some((&jobs[pod.job], pod.seat.as_ref()?))) {
-        assert_eq!(Some(given.shape), if given.degraded { job.demand.fallback } else { Some(job.demand.shape) });
-        assert_eq!(nodes[given.node].kind.name, job.kind);
-        seat(&mut nodes[given.node], &given.chips, given.shape).unwrap();
-    }
-    assert!(nodes.iter().zip(&plan.after.nodes).all(|(replayed, planned)| replayed.chips == planned.chips));
-}
-
-const REQUESTS: [&str; 9] =
-    ["1", "2", "2, level = 'high'", "4", "4, level = 'high'", "4, dvpp = 'yes'", "4, dvpp = 'no'", "8", "16"];
-const USED: [&str; 7] = ["", "", "'0-vir01'", "'0-vir04'", "'0-vir04_4c_dvpp'", "'0-vir02', '0-vir02'", "'0-whole'"];
-
-fn files(requests: impl Iterator<Item = usize>, nodes: impl Iterator<Item = (u32, usize)>) -> (Cluster, Vec<Job>) {
-    let jobs: String = requests.map(|index| format!("{{cores = {}}},", REQUESTS[index])).collect();
-    let nodes: String = nodes.map(|(chips, used)| format!("{{chips = {chips}, used = [{}]}},", USED[used])).collect();
-    read(&format!("job = [{jobs}]"), &format!("chip = '310P'\nnode = [{nodes}]"))
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 300, rng_seed: proptest::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-    #[test]
-    fn pack_equals_brute_force(
-        requests in prop::collection::vec(0..9usize, 1..8),
-        nodes in prop::collection::vec((1..4u32, 0..7usize), 1..4),
-    ) {
-        let (cluster, jobs) = files(requests.into_iter(), nodes.into_iter());
-        let (start, pods) = (Score { pending: 0, chips_used: 0, degraded: 0 }, jobs.iter().collect::<Vec<_>>());
-        let mut best = Score { pending: usize::MAX, ..start };
-        brute_force(&mut cluster.clone(), &pods, start, &mut best);
-        let plan = vnpu::pack(&cluster, &jobs, vnpu::SEARCH_STEPS);
-        assert_eq!((plan.score(), plan.proven_optimal), (best, true));
-        assert_legal(&plan, &cluster, &jobs);
-        assert_legal(&vnpu::volcano(&cluster, &jobs), &cluster, &jobs);
-    }
-}
-
-#[test]
-fn ten_thousand_jobs_on_a_thousand_nodes() {
-    let (cluster, jobs) = files((0..10_000).map(|job| job % 9), (0..1000).map(|node| (8, node % 7)));
-    let predicted = vnpu::volcano(&cluster, &jobs);
-    let (packed, hurried) = (vnpu::pack(&cluster, &jobs, vnpu::SEARCH_STEPS), vnpu::pack(&cluster, &jobs, 0));
-    assert!(packed.proven_optimal && packed.score() < predicted.score() && hurried.score() <= predicted.score());
-    assert!(!hurried.proven_optimal || hurried.score() == packed.score());
-    [predicted, packed, hurried].iter().for_each(|plan| assert_legal(plan, &cluster, &jobs));
 }
 
 #[test]
@@ -190,9 +70,9 @@ fn pods_land_on_their_own_kind_in_a_mixed_cluster() {
     let jobs = "job = [{cores = 5, chip = '910B4'}, {cores = 5, chip = '910B3'}]";
     for policy in ["volcano", "pack"] {
         let report = place(jobs, cluster, &format!("--policy {policy} --format json")).json();
-        let seat = |pod: usize| ["node", "template"].map(|key| report["placements"][pod][key].as_str().unwrap());
-        assert_eq!([seat(0), seat(1)], [["b4", "vir05_1c_8g"], ["b3", "vir05_1c_16g"]]);
-        assert!(report["assumptions"][0].as_str().unwrap().contains("unconfirmed"));
+        let spot = |pod: usize| ["node", "template"].map(|key| report["placements"][pod][key].as_str().unwrap());
+        assert_eq!([spot(0), spot(1)], [["b4", "vir05_1c_8g"], ["b3", "vir05_1c_16g"]]);
+        assert!(report["assumptions"][0].as_str().unwrap().contains("one template table"));
     }
     let manifests = YamlLoader::load_from_str(&place(jobs, cluster, "--emit k8s").ok()).unwrap();
     let affinity = &manifests[0]["spec"]["template"]["spec"]["affinity"]["nodeAffinity"];
@@ -224,6 +104,114 @@ fn deployments_parse_and_text_stays_text() {
     place(odd, ONE_CHIP, "--emit k8s").fails(2, &["j.toml:1", "Kubernetes forbids"]);
     assert_eq!(place(odd, ONE_CHIP, "--format json").json()["placements"][0]["job"], "=a\"\nb");
     assert!(place(odd, ONE_CHIP, "--format csv").ok().contains("\"'=a\"\"\nb\",0,node-0,310P,0,vir01,,"));
+}
+
+#[test]
+fn every_910b_and_a3_has_six_ai_cpus() {
+    for chip in ["910B1", "910B2", "910B2C", "910B3", "910B4", "910B4-1", "A3-24", "A3-20"] {
+        let run =
+            place("job = [{memory_gb = 1}]", &format!("node = [{{chip = '{chip}', chips = 2}}]"), "--format json");
+        assert_eq!(run.stderr, "");
+        assert_eq!(run.json()["leftover"][1]["ai_cpus"], 6);
+    }
+    let jobs = "job = [{cores = 10, dvpp = 'no'}, {cores = 10, dvpp = 'yes'}]";
+    for policy in ["--policy volcano", "--policy pack"] {
+        place(jobs, "node = [{chip = '910B4', chips = 1}]", policy).fails(1, &["1 pod left pending", "AI CPUs"]);
+    }
+}
+
+#[test]
+fn labels_that_volcano_rejects_are_left_out() {
+    for (chip, cores, level, dvpp, kept) in [
+        ("910B2", 6, "high", "null", false),
+        ("A3-20", 40, "low", "no", false),
+        ("910B4", 5, "high", "null", false),
+        ("910B4-1", 10, "high", "null", false),
+        ("910B4", 10, "high", "yes", true),
+        ("310P", 8, "high", "yes", true),
+    ] {
+        let one = tacos(&format!("place vnpu --chip {chip} --cores {cores} --level {level} --dvpp {dvpp} --emit k8s"));
+        let jobs = format!("job = [{{cores = {cores}, level = '{level}', dvpp = '{dvpp}'}}]");
+        for run in [one, place(&jobs, &format!("node = [{{chip = '{chip}', chips = 2}}]"), "--emit k8s")] {
+            assert_eq!(run.stderr.contains("Volcano rejects"), !kept, "{chip}: {}", run.stderr);
+            let manifest = run.ok();
+            assert_eq!(["vnpu-level", "vnpu-dvpp"].map(|label| manifest.contains(label)), [kept; 2], "{manifest}");
+        }
+    }
+}
+
+#[test]
+fn a_request_by_memory_gets_the_smallest_template_that_has_it() {
+    for (flags, template, memory_gb, whole_chips) in [
+        ("--chip 910B3 --memory-gb 9", Some("vir05_1c_16g"), Some(16.0), 0),
+        ("--chip 910B4 --memory-gb 9", Some("vir10_3c_16g"), Some(16.0), 0),
+        ("--chip 910B2 --memory-gb 8", Some("vir06_1c_16g"), Some(16.0), 0),
+        ("--chip 910B4 --memory-gb 2 --dvpp yes", Some("vir10_4c_16g_m"), Some(16.0), 0),
+        ("--chip 910B4 --memory-gb 33", None, None, 2),
+        ("--memory-gb 4", Some("vir02_1c"), Some(6.0), 0),
+        ("--chip 910B3 --cores 10 --memory-gb 20", Some("vir10_3c_32g"), Some(32.0), 0),
+        ("--cores 2 --memory-gb 48", Some("vir02_1c"), Some(12.0), 0),
+        ("--chip Ascend910C --cores 10", Some("vir10_3c_32g"), Some(32.0), 0),
+        ("--chip 910c --cores 12", Some("vir12_3c_32g"), Some(32.0), 0),
+    ] {
+        let answer = tacos(&format!("place vnpu {flags} --format json")).json();
+        assert_eq!((answer["template"].as_str(), answer["memory_gb"].as_f64()), (template, memory_gb), "{flags}");
+        assert_eq!(answer["whole_chips"], whole_chips, "{flags}");
+    }
+    let run = place("job = [{memory_gb = 20, chip = '910C'}]", "node = [{chip = '910C', chips = 1}]", "");
+    assert!(run.stderr.contains("assuming A3-24") && run.ok().contains("vir12_3c_32g"));
+    place("job = [{memory_gb = 3, cores = 1}]", ONE_CHIP, "").fails(2, &["j.toml:1:", "keep one"]);
+}
+
+#[test]
+fn deployments_carry_what_a_cluster_asks_for() {
+    let flags = "--image serve:2 --cpu 500m --memory 8Gi --namespace team --queue night --host-arch aarch64";
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(&format!("place vnpu --cores 2 --emit k8s --fault-scheduling off {flags}"));
+    let run = Run::from(command.args(["--command", "serve --id \"$(hostname)\" # $HOME"]).output().unwrap());
+    assert_eq!(run.stderr, "");
+    let manifest = &YamlLoader::load_from_str(&run.ok()).unwrap()[0];
+    let pod = &manifest["spec"]["template"];
+    let container = &pod["spec"]["containers"][0];
+    for (value, expected) in [
+        (&manifest["metadata"]["namespace"], "team"),
+        (&pod["metadata"]["labels"]["fault-scheduling"], "off"),
+        (&pod["metadata"]["annotations"]["scheduling.volcano.sh/queue-name"], "night"),
+        (&pod["spec"]["nodeSelector"]["host-arch"], "huawei-arm"),
+        (&container["image"], "serve:2"),
+        (&container["command"][2], "serve --id \"$$(hostname)\" # $HOME"),
+        (&container["resources"]["requests"]["cpu"], "500m"),
+        (&container["resources"]["limits"]["memory"], "8Gi"),
+    ] {
+        assert_eq!(value.as_str(), Some(expected));
+    }
+    for flag in ["--cpu many", "--memory 8", "--namespace a.b", "--queue Night", "--host-arch mips"] {
+        tacos(&format!("place vnpu --cores 2 --emit k8s {flag}")).fails(2, &[flag.split(' ').next().unwrap()]);
+    }
+}
+
+#[test]
+fn flags_that_change_nothing_draw_a_note() {
+    let check = |run: Run, flags: &str| {
+        let flag = flags.split(' ').next().unwrap();
+        assert!(run.stderr.contains(&format!("{flag} changes nothing: ")), "{flags}: {}", run.stderr);
+        run.ok();
+    };
+    for flags in [
+        "--ai-cpus 8 --cores 5 --chip 910B3",
+        "--policy pack --memory-gb 3",
+        "--level high --cores 1",
+        "--dvpp yes --cores 8",
+        "--memory-gb 20 --cores 5 --chip 910B3",
+        "--memory-gb 48 --cores 2 --emit k8s",
+        "--ring-controller x --cores 2 --emit k8s",
+        "--cpu 2 --cores 2",
+    ] {
+        check(tacos(&format!("place vnpu {flags}")), flags);
+    }
+    for flags in ["--search-steps 5", "--ai-cpus 8", "--shared-dvpp", "--queue q", "--image b --emit k8s"] {
+        check(place("job = [{cores = 1, image = 'a'}]", ONE_CHIP, flags), flags);
+    }
 }
 
 #[test]

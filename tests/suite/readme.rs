@@ -1,8 +1,9 @@
 //! Runs the examples of the README and the manual.
 //!
 //! In a `console` block, each `$ tacos ...` line must succeed, unless it ends in `# exits with N`. The lines below
-//! it, if any, must be its standard output or its error, with `...` for lines left out. `$ cat FILE` makes the file
-//! that it shows. A page's examples share one folder.
+//! it, if any, must be its standard output or its error, with `...` for lines left out, `…` for any text within a
+//! line, and `~N` for a number within 3% of N, such as the result of a search. `$ cat FILE` makes the file that it
+//! shows. A page's examples share one folder.
 
 use crate::{Sandbox, repo_path};
 use rayon::prelude::*;
@@ -15,11 +16,35 @@ fn page(path: &str) -> String {
     std::fs::read_to_string(repo_path(path)).unwrap()
 }
 
+/// Splits `text` after the number that it starts with.
+fn number(text: &str) -> Option<(f64, &str)> {
+    let (digits, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    Some((digits.parse().ok()?, rest))
+}
+
+fn fits(shown: &str, printed: &str) -> bool {
+    let Some(at) = shown.find(['…', '~']) else { return shown == printed };
+    let Some(printed) = printed.strip_prefix(&shown[..at]) else { return false };
+    if let Some(rest) = shown[at..].strip_prefix('…') {
+        return (0..=printed.len()).filter_map(|skipped| printed.get(skipped..)).any(|tail| fits(rest, tail));
+    }
+    let (about, rest) = number(&shown[at + 1..]).expect("a number follows ~");
+    number(printed).is_some_and(|(exact, tail)| (exact / about - 1.0).abs() <= 0.03 && fits(rest, tail))
+}
+
+#[test]
+fn an_example_may_round_or_leave_out_only_what_it_marks() {
+    assert!(fits("Time ~12800 us (…)", "Time 12963.486 us (the 30 links)"));
+    for printed in ["Time 13300 us (links)", "Time 12800 ms (links)", "Time 12800 us", "Time none us (links)"] {
+        assert!(!fits("Time ~12800 us (…)", printed), "{printed}");
+    }
+}
+
 fn matches(shown: &[&str], printed: &[&str]) -> bool {
     match shown {
         [] => printed.is_empty(),
         ["...", rest @ ..] => (0..=printed.len()).any(|skipped| matches(rest, &printed[skipped..])),
-        [line, rest @ ..] => printed.first() == Some(line) && matches(rest, &printed[1..]),
+        [line, rest @ ..] => printed.first().is_some_and(|first| fits(line, first)) && matches(rest, &printed[1..]),
     }
 }
 
@@ -56,20 +81,31 @@ fn the_first_command_of_the_readme_works() {
     assert!(crate::tacos(arguments.unwrap()).ok().contains("Simulated time"));
 }
 
-fn manual() -> Vec<String> {
-    let names = repo_path("docs").read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
-    names.filter(|name| name.ends_with(".md")).map(|name| format!("docs/{name}")).collect()
+/// The pages in `folder` and in the folders below it.
+fn pages(folder: &str) -> Vec<String> {
+    let names = repo_path(folder).read_dir().unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    let paths = names.map(|name| format!("{folder}/{name}"));
+    let files = paths.flat_map(|path| if repo_path(&path).is_dir() { pages(&path) } else { vec![path] });
+    files.filter(|path| path.ends_with(".md")).collect()
 }
 
 #[test]
 fn the_examples_of_the_manual_work() {
-    manual().par_iter().filter(|path| !blocks(&page(path), "console").is_empty()).for_each(|path| run_examples(path));
+    let has_examples = |path: &String| !blocks(&page(path), "console").is_empty();
+    pages("docs").into_par_iter().filter(has_examples).for_each(|path| run_examples(&path));
 }
 
 #[test]
-fn the_readme_lists_every_page_and_every_link_leads_somewhere() {
-    for path in manual().into_iter().chain(["README.md".to_owned()]) {
-        assert!(path == "README.md" || page("README.md").contains(&format!("]({path})")), "{path} is not listed");
+fn the_index_lists_every_page() {
+    let index = page("docs/README.md");
+    for path in pages("docs").iter().map(|path| &path["docs/".len()..]) {
+        assert!(path == "README.md" || index.contains(&format!("]({path})")), "docs/README.md does not list {path}");
+    }
+}
+
+#[test]
+fn every_link_leads_somewhere() {
+    for path in pages("docs").into_iter().chain(["README.md".to_owned()]) {
         let text = page(&path);
         let links = text.split("](").skip(1).filter_map(|rest| Some(rest.split_once(')')?.0));
         for link in links.filter(|link| !link.contains("://")) {
@@ -91,6 +127,6 @@ fn the_readme_lists_every_page_and_every_link_leads_somewhere() {
 
 #[test]
 fn the_example_schedule_file_is_valid() {
-    let page = page("docs/schedule-file.md");
+    let page = page("docs/reference/schedule-file.md");
     Sandbox::new().write("s.json", blocks(&page, "json")[0]).run("verify s.json").ok();
 }

@@ -90,7 +90,10 @@ fn every_collective_on(ranks: u32) {
         assert!(threads["correct"] == true && threads["ranks"] == ranks && threads["time_us"].as_f64() > Some(0.0));
         let processes: Vec<_> = (0..ranks).rev().map(|rank| Started::rank(&sandbox, rank, &flags)).collect();
         for report in processes.into_iter().map(|process| process.end().json()) {
-            assert!(report["correct"] == true && report["checksum"] == threads["checksum"], "{kind}: {report}");
+            assert!(
+                report["correct"] == true && report["checksum"] == *threads.get("checksum").unwrap(),
+                "{kind}: {report}"
+            );
         }
         assert!(!sandbox.path("id").exists());
     }
@@ -147,6 +150,34 @@ fn launchers_give_the_rank_and_one_report_comes_out() {
     assert!(launch(&outer[..2]).ok().contains("2 ranks over TCP"), "a batch script is no launcher");
     launch(&[("RANK", "1"), ("WORLD_SIZE", "2"), ("LOCAL_WORLD_SIZE", "1")]).fails(2, &["several hosts", "--id-file"]);
     launch(&[("RANK", "one"), ("WORLD_SIZE", "2")]).fails(2, &["RANK is \"one\""]);
+}
+
+#[test]
+fn slurm_is_read_by_its_step() {
+    let sandbox = all_reduce(2);
+    let start = |variables: &str| {
+        let variables = variables.split(' ').map(|pair| pair.split_once('=').unwrap());
+        Started::new(sandbox.command("run s.json --timeout 20").envs(variables).env("TMPDIR", sandbox.path("")))
+    };
+    let pmi2 = "PMI_RANK=1 PMI_SIZE=2 SLURM_PROCID=1 SLURM_STEP_ID=3 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2";
+    start(pmi2).end().fails(2, &["several hosts", "--id-file"]);
+    for shell in ["SLURM_STEP_ID=4294967290", "SLURM_STEP_ID=-6", "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1"] {
+        assert!(start(&format!("SLURM_PROCID=0 SLURM_NTASKS=2 {shell}")).end().ok().contains("2 ranks over TCP"));
+    }
+    let step = |rank| start(&format!("SLURM_PROCID={rank} SLURM_NTASKS=16 SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=2"));
+    let [first, second] = [step(0), step(1)].map(|rank| rank.end().ok());
+    assert!(first.contains("correct on every rank") && second.is_empty());
+}
+
+#[test]
+fn flags_that_change_nothing_draw_a_note() {
+    let sandbox = all_reduce(2);
+    let ranks = [0, 1].map(|rank| Started::rank(&sandbox, rank, "--bind localhost --op max"));
+    let [first, second] = ranks.map(|rank| rank.end().fails(0, &[]).stderr);
+    assert_eq!((first.as_str(), second.as_str()), ("", "note: --bind changes nothing: only rank 0 uses it\n"));
+    synthesize(&sandbox, "all-gather", 2);
+    sandbox.run("run s.json --op max").fails(0, &["--op changes nothing"]);
+    assert_eq!(sandbox.run("run s.json").stderr, "");
 }
 
 #[test]
@@ -215,7 +246,10 @@ fn a_stale_id_file_is_refused_until_rank_0_replaces_it() {
     id(&sandbox);
     drop(killed);
     all_fail([Started::rank(&sandbox, 1, "--timeout 300ms")], &["id: the id is stale", "rank 0"]);
-    for rank in [1, 0].map(|rank| Started::rank(&sandbox, rank, "")) {
+    let early = Started::rank(&sandbox, 1, "");
+    // Rank 0 is late by several rounds of asking the stale address.
+    std::thread::sleep(Duration::from_secs(5));
+    for rank in [Started::rank(&sandbox, 0, ""), early] {
         assert_eq!(rank.end().json()["correct"], true);
     }
 }
@@ -274,7 +308,7 @@ fn bad_input_says_what_to_change() {
         ("s.json --timeout nan", "above zero"),
         ("s.json --dtype f16", "f32"),
         ("s.json --transport mpi --rank 0", "remove it"),
-        ("huge.json", "smaller --size"),
+        ("huge.json", "smaller size"),
         ("odd.json --dtype f64", "multiples of 8"),
     ] {
         sandbox.run(&format!("run {flags}")).fails(2, &[phrase]);
@@ -285,4 +319,25 @@ fn bad_input_says_what_to_change() {
         .fails(2, &["TACOS_ID", "damaged"]);
     sandbox.write("wrong.json", sandbox.read("s.json").replace("\"reduce\"", "\"copy\""));
     sandbox.run("run wrong.json").fails(1, &["not a valid schedule"]);
+}
+
+#[test]
+fn ranks_that_meet_at_the_master_address_probe_their_links() {
+    let sandbox = Sandbox::new();
+    let port = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let start = |rank: &str, secret: &str, flags: &str| {
+        let mut command = sandbox.command(&format!("probe --duration 1ms -o found.toml --format json {flags}"));
+        command.envs([("RANK", rank), ("WORLD_SIZE", "2"), ("LOCAL_WORLD_SIZE", "1"), ("TACOS_SECRET", secret)]);
+        Started::new(command.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", (port - 1).to_string()))
+    };
+    let [second, first] = [start("1", "open sesame", ""), start("0", "open sesame", "")].map(Started::end);
+    assert_eq!((first.json()["rows"].as_array().map(Vec::len), second.ok().as_str()), (Some(2), ""));
+    assert_eq!(sandbox.run("synth found.toml all-reduce --format json").json()["ranks"], 2);
+
+    let pair = [start("0", "open sesame", "--timeout 1"), start("1", "open barley", "--timeout 1")];
+    let [host, stranger] = pair.map(Started::end);
+    host.fails(1, &["rank 1"]);
+    stranger.fails(1, &["the same TACOS_SECRET"]);
+    start("0", "short", "").end().fails(2, &["TACOS_SECRET", "8 characters"]);
+    sandbox.run("probe").fails(2, &["--ranks"]);
 }

@@ -59,7 +59,10 @@ fn the_mpi_transport_agrees_with_mpi_and_with_tcp() {
     let check = |flags: &str, has_own: bool| {
         let report = mpirun(&sandbox, 4, &format!("--transport mpi {flags}")).json();
         assert!(report["correct"] == true && report["mpi_time_us"].is_f64() == has_own, "{report}");
-        assert_eq!(report["checksum"], sandbox.run(&format!("run s.json --format json {flags}")).json()["checksum"]);
+        assert_eq!(
+            *report.get("checksum").unwrap(),
+            sandbox.run(&format!("run s.json --format json {flags}")).json()["checksum"]
+        );
     };
     let flags = ["--dtype i64", "--dtype f64 --op min", "--dtype f32", "--dtype i32 --op max"];
     for (kind, flags) in KINDS.into_iter().zip(flags.into_iter().cycle()) {

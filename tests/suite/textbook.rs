@@ -1,12 +1,8 @@
 //! The textbook algorithms: known answers, laws on random fabrics, and `synth --algorithm`.
 
-use crate::fabrics::{gb, random, seeded};
+use crate::common::fabrics::gb;
 use crate::{Sandbox, tacos};
-use proptest::prelude::*;
 use std::num::NonZeroU32;
-use std::sync::Arc;
-use tacos::collective::{Job, Layout};
-use tacos::synth::textbook;
 use tacos::{
     Algorithm, Bandwidth, Bytes, Chunking, Collective, Kind, NodeId, Options, Picos, Solution, SynthError, Topology,
 };
@@ -138,7 +134,7 @@ fn a_textbook_schedule_is_a_file_like_any_other() {
         let line = format!("synth a100-2x8 all-reduce --size 4KiB --algorithm {algorithm} -o s.json --format json");
         let summary = sandbox.run(&line).json();
         sandbox.run("verify s.json").ok();
-        assert_eq!(sandbox.run("sim s.json --format json").json()["time_us"], summary["time_us"]);
+        assert_eq!(sandbox.run("sim s.json --format json").json()["time_us"], summary["time_us"].as_f64().unwrap());
     }
 }
 
@@ -149,42 +145,4 @@ fn an_algorithm_that_does_not_apply_says_why() {
     tacos("synth ring-8 custom-shift --algorithm ring").fails(2, &["no textbook form"]);
     tacos("synth ring-8 --algorithm rnig").fails(2, &["did you mean \"ring\""]);
     tacos("synth torus-8x8 --algorithm ring --chunks 1000000").fails(2, &["memory"]);
-}
-
-proptest! {
-    #![proptest_config(seeded(150))]
-
-    #[test]
-    fn every_algorithm_is_valid_and_never_under_the_bound(
-        topology in random(9, 3),
-        kind in prop::sample::select(&Kind::ALL[..8]),
-        size in prop::sample::select(&[1, 1000, 300_000][..]),
-        chunks in 0..4u32,
-        members in prop::collection::vec(any::<u16>(), 0..3),
-        relay in any::<bool>(),
-    ) {
-        let mut collective = Collective::new(kind, Bytes(size));
-        collective.chunks = NonZeroU32::new(chunks).map_or(Chunking::Auto, Chunking::Fixed);
-        let group = |mask: &u16| (0..topology.npus()).rev().filter(|npu| (mask | 1) >> npu & 1 == 1).map(NodeId).collect();
-        (collective.groups, collective.relay) = (members.iter().map(group).collect(), relay);
-        let (job, mut times) = (Job::new(&collective, &topology).unwrap(), Vec::new());
-        for &algorithm in Algorithm::ALL {
-            let solution = match solve(&topology, &collective, algorithm) {
-                Err(SynthError::Unreachable { .. }) if !relay => return Ok(()),
-                Err(SynthError::NotApplicable { .. }) if algorithm != Algorithm::Direct => continue,
-                solution => solution.unwrap(),
-            };
-            prop_assert_eq!(tacos::verify(&solution.schedule), Ok(()));
-            prop_assert!(solution.report.time >= solution.report.bound.time, "{algorithm}");
-            if chunks > 0 {
-                prop_assert_eq!(&*solution.schedule.layout, &Layout::cut(&job, &vec![1; chunks as usize]));
-            }
-            times.push(solution.report.time);
-        }
-        // No floor hides the fastest variant from the search, however close its own time is.
-        let (topology, fastest) = (Arc::new(topology), times.into_iter().min().unwrap());
-        let best = |beat| textbook::best(&topology, &job, collective.chunks, Algorithm::ALL, beat).unwrap();
-        prop_assert_eq!(best(fastest + Picos(1)).map(|winner| winner.timed.schedule.time), Some(fastest));
-        prop_assert!(best(fastest).is_none());
-    }
 }

@@ -1,6 +1,6 @@
 //! MPI's own collective for a plan's job.
 
-use crate::collective::Kind;
+use crate::model::collective::Kind;
 use crate::runtime::buffers::Segment;
 use crate::runtime::element::with_element;
 use crate::runtime::trial::Trial;
@@ -22,8 +22,7 @@ impl Native {
     /// Nothing for a custom collective, or for more elements than MPI can count. All ranks must call it.
     pub fn new(plan: &Plan, trial: &Trial, rank: Rank) -> Result<Option<Self>, RunError> {
         let (job, view, world) = (&plan.layout.job, plan.view(rank, trial.element)?, SimpleCommunicator::world());
-        if job.kind == Kind::Custom || job.size.0 / trial.element.bytes() as u64 + plan.ranks() as u64 > i32::MAX as u64
-        {
+        if job.kind.is_custom() || job.size.0 / trial.element.bytes() as u64 + plan.ranks() as u64 > i32::MAX as u64 {
             return Ok(None);
         }
         let groups = (0..job.groups.len() as u32).filter_map(|group| {

@@ -1,9 +1,9 @@
 //! A schedule's transfers as MPI messages. Messages between two ranks keep their order, so they need no tags.
 
 use super::watchdog::Watchdog;
-use crate::runtime::communicator::Transport;
 use crate::runtime::exchange::{Exchange, Room};
 use crate::runtime::program::{Traffic, ValueId};
+use crate::runtime::transport::Transport;
 use crate::runtime::{Deadline, Rank, RunError};
 use mpi::request::{LocalScope, Request, scope};
 use mpi::topology::{Process, SimpleCommunicator};

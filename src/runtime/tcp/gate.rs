@@ -6,7 +6,7 @@ use mio::{Interest, Registry, Token};
 use socket2::{Domain, Socket, Type};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 
 pub type Secret = [u8; 16];
 
@@ -36,9 +36,10 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn open(host: IpAddr, secret: Secret, registry: &Registry) -> io::Result<Self> {
-        let address = SocketAddr::new(host, 0);
+    pub fn open(address: SocketAddr, secret: Secret, registry: &Registry) -> io::Result<Self> {
         let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        // A port that the user names may have served a run just before.
+        socket.set_reuse_address(address.port() != 0)?;
         socket.bind(&address.into())?;
         // All ranks may dial at once, and one that finds the queue full waits a second or more.
         socket.listen(MAX_RANKS as i32)?;

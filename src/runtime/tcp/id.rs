@@ -36,14 +36,26 @@ impl UniqueId {
         let mut secret = Secret::default();
         getrandom::fill(&mut secret)
             .map_err(|error| RunError::system("draw a secret")(std::io::Error::other(error.to_string())))?;
-        let address =
-            root::start(address, secret, timeout).map_err(RunError::system(format!("listen on {address}")))?;
+        let address = root::start(SocketAddr::new(address, 0), secret, timeout)
+            .map_err(RunError::system(format!("listen on {address}")))?;
         Ok(Self { address, secret })
     }
 
+    /// The id of ranks that all know an address and a secret phrase already.
+    pub(crate) fn agreed(address: SocketAddr, phrase: &str) -> Self {
+        let halves = [0, 1].map(|seed| XxHash64::oneshot(seed, phrase.as_bytes()).to_le_bytes());
+        Self { address, secret: bytemuck::cast(halves) }
+    }
+
+    /// Starts the thread that introduces the ranks of an agreed id, on its port at `host`.
+    pub(crate) fn serve(&self, host: Option<IpAddr>, timeout: Duration) -> Result<Self, RunError> {
+        let address = SocketAddr::new(host.unwrap_or(self.address.ip()), self.address.port());
+        root::start(address, self.secret, timeout).map_err(RunError::system(format!("listen on {address}")))?;
+        Ok(Self { address, secret: self.secret })
+    }
+
     /// Checks that its maker still answers for it, without joining.
-    #[doc(hidden)]
-    pub fn check_live(&self, timeout: Duration) -> Result<(), RunError> {
+    pub(crate) fn check_live(&self, timeout: Duration) -> Result<(), RunError> {
         Control::dial(self, Rank(0), timeout).map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! The messages between a rank and the root: JSON, each after its length as a little-endian `u32`.
 
-use crate::runtime::communicator::SHARE_LIMIT;
+use crate::runtime::transport::SHARE_LIMIT;
 use crate::runtime::{Rank, RunError};
 use mio::net::TcpStream;
 use serde::de::DeserializeOwned;

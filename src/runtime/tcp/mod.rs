@@ -16,9 +16,9 @@ mod root;
 
 pub use id::UniqueId;
 
-use super::communicator::{Transport, out_of_step};
 use super::error::OUT_OF_DESCRIPTORS;
 use super::exchange::Exchange;
+use super::transport::{Transport, out_of_step};
 use super::{Deadline, Rank, RunError};
 use control::Control;
 use flow::{Break, Flow, Peer};
@@ -60,7 +60,7 @@ impl Tcp {
         control.limit = FRAME_LIMIT * size;
         // The address that leads to the root is the one that the other ranks are most likely to reach.
         let listening = control.line.stream.local_addr().and_then(|local| {
-            let gate = Gate::open(local.ip(), id.secret, control.poll.registry())?;
+            let gate = Gate::open(SocketAddr::new(local.ip(), 0), id.secret, control.poll.registry())?;
             Ok((gate.address()?, gate))
         });
         let (address, gate) = listening.map_err(RunError::system("listen for the other ranks"))?;

@@ -6,16 +6,16 @@ use super::wait;
 use crate::runtime::{Deadline, Rank, RunError};
 use mio::{Events, Interest, Poll, Token};
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::time::Duration;
 
 /// How long ranks have to answer a roll call, and how long a failed start waits to tell latecomers why.
 pub const PATIENCE: Duration = Duration::from_secs(1);
 
 /// Starts the thread, and returns where it listens.
-pub fn start(host: IpAddr, secret: Secret, timeout: Duration) -> io::Result<SocketAddr> {
+pub fn start(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Result<SocketAddr> {
     let poll = Poll::new()?;
-    let gate = Gate::open(host, secret, poll.registry())?;
+    let gate = Gate::open(address, secret, poll.registry())?;
     let address = gate.address()?;
     let root = Root {
         poll,

@@ -1,0 +1,48 @@
+//! Which flags were typed, so that commands can note or refuse those that do not apply.
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command, FromArgMatches};
+
+/// The command line as typed, which tells what groups of flags were used. It adds no flag.
+///
+/// It must be the first field of its struct, because each later field takes its values out of the matches.
+pub struct Given(pub ArgMatches);
+
+impl Given {
+    /// Says that a flag changes nothing, if it was typed. `id` is the name of its field.
+    pub fn note_idle(&self, id: &str, reason: &str) {
+        if self.0.value_source(id) == Some(ValueSource::CommandLine) {
+            crate::cli::output::note(format_args!("--{} changes nothing: {reason}", id.replace('_', "-")));
+        }
+    }
+
+    /// The flags of the group `A` that were typed.
+    pub fn flags<A: clap::Args>(&self) -> Vec<String> {
+        let group = A::augment_args(Command::new("group"));
+        let typed = group
+            .get_arguments()
+            .filter(|arg| self.0.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
+        typed.filter_map(|arg| Some(format!("--{}", arg.get_long()?))).collect()
+    }
+}
+
+impl FromArgMatches for Given {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0 = matches.clone();
+        Ok(())
+    }
+}
+
+impl clap::Args for Given {
+    fn augment_args(command: Command) -> Command {
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        command
+    }
+}

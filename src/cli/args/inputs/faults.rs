@@ -1,0 +1,75 @@
+//! The flags that break or slow a fabric.
+
+use crate::cli::output;
+use crate::model::topology::{Fault, Faults, Servers, Topology};
+use anyhow::{Context, Result};
+
+/// Parts of the fabric that have failed or slowed.
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Faults")]
+pub struct FaultArgs {
+    /// Remove the links between two NPUs or switches, such as 0-1; '0>1' removes one direction
+    #[arg(long, value_name = "A-B")]
+    fail_link: Vec<String>,
+    /// Remove NPUs and their links, such as 5 or 0-3,8; the others keep their numbers
+    #[arg(long, value_name = "NPUS", allow_negative_numbers = true)]
+    fail_npu: Vec<String>,
+    /// Remove switches and their links, such as leaf3 or spine0,spine1; plane1 stands for all of that plane
+    #[arg(long, value_name = "NAME")]
+    fail_switch: Vec<String>,
+    /// Remove whole servers of a cluster, such as 2 or 0-3, counted from 0 in the order of their NPUs
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    fail_node: Vec<String>,
+    /// Remove one network port of an NPU, such as 3; 3:1 is its second port
+    #[arg(long, value_name = "NPU", allow_negative_numbers = true)]
+    fail_nic: Vec<String>,
+    /// Leave a link a share of its bandwidth; 0-1=0.5 halves it
+    #[arg(long, value_name = "A-B=SHARE")]
+    slow_link: Vec<String>,
+}
+
+impl FaultArgs {
+    pub fn is_empty(&self) -> bool {
+        self.faults().next().is_none()
+    }
+
+    /// Each fault with its flag and its text.
+    fn faults(&self) -> impl Iterator<Item = (&'static str, &String, Fault<'_>)> {
+        let flags: [(_, _, fn(_) -> _); 6] = [
+            ("--fail-link", &self.fail_link, Fault::Link),
+            ("--fail-npu", &self.fail_npu, Fault::Npu),
+            ("--fail-switch", &self.fail_switch, Fault::Switch),
+            ("--fail-node", &self.fail_node, Fault::Node),
+            ("--fail-nic", &self.fail_nic, Fault::Nic),
+            ("--slow-link", &self.slow_link, Fault::Slow),
+        ];
+        flags
+            .into_iter()
+            .flat_map(|(flag, texts, kind)| texts.iter().map(move |text| (flag, text, kind(text.as_str()))))
+    }
+
+    pub fn apply(&self, topology: Topology) -> Result<Topology> {
+        self.apply_with(topology, None)
+    }
+
+    /// As [`Self::apply`], where the `servers` may be known.
+    pub fn apply_with(&self, topology: Topology, servers: Option<Servers>) -> Result<Topology> {
+        if self.is_empty() {
+            return Ok(topology);
+        }
+        let mut faults = Faults::new(&topology).with_servers(servers);
+        for (flag, text, fault) in self.faults() {
+            faults.add(fault).with_context(|| format!("{flag} {text}"))?;
+            let meanings = faults.take_meanings();
+            if !meanings.is_empty() {
+                output::note(format_args!("{flag} {text} removes {}", output::printable(&meanings.join(", "))));
+            }
+        }
+        for text in
+            self.slow_link.iter().filter(|text| text.rsplit('=').next().is_some_and(|it| it.trim().parse() == Ok(1.0)))
+        {
+            output::note(format_args!("--slow-link {text} changes nothing: it leaves the whole bandwidth"));
+        }
+        faults.finish().context(if self.fail_node.is_empty() { "--fail-npu" } else { "--fail-node" })
+    }
+}

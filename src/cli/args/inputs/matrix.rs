@@ -1,0 +1,38 @@
+//! `--matrix`: a skewed all-to-all in place of the collective.
+
+use super::CollectiveArgs;
+use crate::cli::output::hot_rank::Hot;
+use crate::formats::matrix;
+use crate::model::collective::{Collective, Job, Kind};
+use crate::model::topology::Topology;
+use anyhow::{Result, ensure};
+
+#[derive(clap::Args)]
+pub struct MatrixArgs {
+    /// An all-to-all whose bytes from rank i to rank j stand in row i, column j of this CSV
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["size", "root"], help_heading = "Collective")]
+    pub matrix: Option<String>,
+}
+
+impl MatrixArgs {
+    /// The collective of `flags`, with the matrix in each of its groups if there is one.
+    pub fn load(&self, flags: &CollectiveArgs, topology: &Topology) -> Result<(Collective, Option<Hot>)> {
+        let given = flags.load(topology)?;
+        let Some(path) = &self.matrix else { return Ok((given, None)) };
+        ensure!(
+            given.kind == Kind::AllToAll || !flags.names_kind(),
+            "--matrix is an all-to-all, not {}; leave the collective out",
+            given.kind
+        );
+        let (matrix, groups) = (matrix::read(&super::read(path)?)?, Job::new(&given, topology)?.groups);
+        for ranks in groups.iter().map(Vec::len) {
+            let rows = matrix.ranks();
+            ensure!(
+                rows == ranks,
+                "{path}: the matrix has {rows} rows, but there are {ranks} ranks; choose {rows} NPUs with --ranks, or change the matrix"
+            );
+        }
+        let (hot, sends) = (Hot::of(&matrix, &groups[0]), Vec::from_iter(matrix.sends()));
+        Ok((Collective { chunks: given.chunks, relay: given.relay, ..Collective::of_sends(groups, &sends) }, Some(hot)))
+    }
+}

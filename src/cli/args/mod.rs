@@ -1,0 +1,16 @@
+//! The arguments that several commands share.
+
+pub mod cluster;
+pub mod given;
+pub mod import;
+pub mod inputs;
+pub mod launch;
+pub mod results;
+pub mod schedule_arg;
+pub mod search;
+pub mod thresholds;
+
+pub use {
+    given::Given, import::ImportArgs, import::Opened, inputs::CollectiveArgs, inputs::FaultArgs, results::ResultArgs,
+    schedule_arg::ScheduleArg, search::SearchArgs, thresholds::Thresholds,
+};

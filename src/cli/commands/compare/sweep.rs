@@ -1,0 +1,169 @@
+//! Prints a comparison over sizes.
+
+use super::title;
+use crate::cli::output::hot_rank::Hot;
+use crate::cli::output::{self, Align, Format, print_csv, write_table};
+use crate::model::collective::Collective;
+use crate::model::topology::Topology;
+use crate::synth::engines::textbook::Algorithm;
+use crate::tools::compare::{Absence, Point};
+use serde::Serialize;
+use serde_json::json;
+use std::io::{self, Write};
+
+#[derive(Serialize)]
+struct Row {
+    size_bytes: u64,
+    algorithm: &'static str,
+    time_us: f64,
+    lower_bound_us: f64,
+    algbw_gb_per_s: f64,
+    busbw_gb_per_s: f64,
+    speedup_over_best_textbook: Option<f64>,
+    chunks_per_share: u32,
+    engine: &'static str,
+}
+
+pub fn print(
+    topology: &Topology,
+    collective: &Collective,
+    (points, hot_rank): (&[Point], Option<Hot>),
+    format: Format,
+) -> anyhow::Result<()> {
+    let mut absent: Vec<(Algorithm, Absence)> = Vec::new();
+    for &(algorithm, speed) in points.iter().flat_map(|point| &point.textbook) {
+        if let Err(reason) = speed
+            && !absent.contains(&(algorithm, reason))
+        {
+            if hot_rank.is_none() || algorithm == Algorithm::Direct {
+                output::note(format_args!("{algorithm} is left out: {reason}"));
+            }
+            absent.push((algorithm, reason));
+        }
+    }
+    let rows: Vec<_> = points.iter().flat_map(|point| rows(point).chain(library_row(point))).collect();
+    match format {
+        Format::Table => output::print(|out| {
+            writeln!(out, "Simulated time of {}\n", title(topology, collective))?;
+            table(points, out)?;
+            hot_rank.iter().try_for_each(|hot| writeln!(out, "\nThe hot {hot}."))?;
+            library_table(points, out)
+        }),
+        Format::Csv => print_csv(&rows),
+        Format::Json => {
+            let left_out = |(algorithm, reason): &(Algorithm, Absence)| json!({"algorithm": algorithm.name(), "reason": reason.to_string()});
+            output::print_json(&json!({
+                "topology": topology.name(),
+                "npus": topology.npus(),
+                "collective": collective.kind.name(),
+                "hot_rank": hot_rank,
+                "rows": rows,
+                "library": points.iter().filter_map(library_entry).collect::<Vec<_>>(),
+                "left_out": absent.iter().map(left_out).collect::<Vec<_>>(),
+            }))
+        }
+    }
+}
+
+fn rows(point: &Point) -> impl Iterator<Item = Row> {
+    let textbook =
+        point.textbook.iter().filter_map(|&(algorithm, speed)| Some((algorithm.name(), algorithm.name(), speed.ok()?)));
+    [("synthesized", point.engine, point.synthesized)].into_iter().chain(textbook).map(|(algorithm, engine, speed)| {
+        Row {
+            size_bytes: point.size.0,
+            algorithm,
+            time_us: speed.time.micros(),
+            lower_bound_us: point.bound.time.micros(),
+            algbw_gb_per_s: speed.algbw / 1e9,
+            busbw_gb_per_s: speed.busbw / 1e9,
+            speedup_over_best_textbook: point.speedup(&speed),
+            chunks_per_share: speed.chunks,
+            engine,
+        }
+    })
+}
+
+fn library_row(point: &Point) -> Option<Row> {
+    let library = point.library.as_ref()?;
+    Some(Row {
+        size_bytes: point.size.0,
+        algorithm: if library.name == "RCCL" { "predicted-rccl" } else { "predicted-nccl" },
+        time_us: library.predicted.time.micros(),
+        lower_bound_us: point.bound.time.micros(),
+        algbw_gb_per_s: library.algbw / 1e9,
+        busbw_gb_per_s: library.busbw / 1e9,
+        speedup_over_best_textbook: None,
+        chunks_per_share: 1,
+        engine: library.predicted.line.algorithm.name(),
+    })
+}
+
+fn library_entry(point: &Point) -> Option<serde_json::Value> {
+    let library = point.library.as_ref()?;
+    Some(json!({
+        "size_bytes": point.size.0,
+        "predicted_us": library.predicted.time.micros(),
+        "algorithm": library.predicted.line.algorithm.name(),
+        "protocol": library.predicted.line.protocol.name(),
+        "synthesized_at_library_costs_us": library.derated.micros(),
+        "speedup_at_library_costs": library.speedup(),
+    }))
+}
+
+fn library_table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
+    let known = || points.iter().filter_map(|point| Some((point.size, point.library.as_ref()?)));
+    let Some(name) = known().next().map(|(_, library)| library.name) else { return Ok(()) };
+    let rows = known().map(|(size, library)| {
+        let (time, line) = (library.predicted.time, library.predicted.line);
+        let choice = format!("{} {}", line.algorithm.name(), line.protocol.name());
+        [size.to_string(), time.to_string(), choice, library.derated.to_string(), format!("{:.2}x", library.speedup())]
+    });
+    writeln!(out)?;
+    write_table(
+        ["\nSize", &format!("Predicted\n{name}"), "\nUsing", "Synthesized,\nat its costs", "\nSpeed-up"],
+        rows,
+        Align::Right,
+        out,
+    )?;
+    writeln!(
+        out,
+        "\nHere the synthesized schedule is simulated with {name}'s link efficiency and cost for each message."
+    )
+}
+
+/// Two short lines, so that every column fits a terminal.
+fn heading(algorithm: Algorithm) -> [&'static str; 2] {
+    match algorithm {
+        Algorithm::BidirectionalRing => ["Bidir.", "ring"],
+        Algorithm::RecursiveHalvingDoubling => ["Halving,", "doubling"],
+        Algorithm::DoubleBinaryTree => ["Double", "tree"],
+        Algorithm::DimensionByDimension => ["By", "dimension"],
+        Algorithm::InSwitch => ["In", "switch"],
+        Algorithm::Ring => ["", "Ring"],
+        Algorithm::Direct => ["", "Direct"],
+    }
+}
+
+fn table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
+    let built = |&column: &usize| points.iter().any(|point| point.textbook[column].1.is_ok());
+    let columns: Vec<_> = (0..points.first().map_or(0, |point| point.textbook.len())).filter(built).collect();
+    let mut headings = vec![["", "Size"], ["Lower", "bound"], ["", "Synthesized"]];
+    headings.extend(columns.iter().map(|&column| heading(points[0].textbook[column].0)));
+    headings.extend((!columns.is_empty()).then_some(["", "Speed-up"]));
+    let mut rows = Vec::new();
+    for point in points {
+        let best = point.best_textbook().map(|(_, speed)| speed.time);
+        let mut row = vec![point.size.to_string(), point.bound.time.to_string(), point.synthesized.time.to_string()];
+        row.extend(columns.iter().map(|&column| match point.textbook[column].1 {
+            Ok(speed) => format!("{}{}", if Some(speed.time) == best { "*" } else { "" }, speed.time),
+            Err(_) => "-".into(),
+        }));
+        row.extend(point.speedup(&point.synthesized).map(|speedup| format!("{speedup:.2}x")));
+        rows.push(row);
+    }
+    write_table(headings.iter().map(|lines| lines.join("\n")), rows, Align::Right, out)?;
+    if columns.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "\n* The fastest textbook algorithm. The speed-up is its time over the synthesized time.")
+}

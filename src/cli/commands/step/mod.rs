@@ -1,0 +1,142 @@
+//! `tacos step`.
+
+mod layout;
+mod model;
+mod report;
+
+use crate::cli::args::inputs::{self, FaultArgs, protect_input};
+use crate::cli::args::search::{SearchArgs, line_failure};
+use crate::cli::args::thresholds::Thresholds;
+use crate::cli::args::{Given, ImportArgs, Opened};
+use crate::cli::output::progress::with_bar;
+use crate::cli::output::{self, Format, OutputFile};
+use crate::formats;
+use crate::model::collective::{Collective, Job};
+use crate::model::step::Step;
+use crate::model::topology::NodeId;
+use crate::support::ranges;
+use crate::support::units::Picos;
+use crate::synth::Effort;
+use crate::tools::step::{Clock, orders};
+use anyhow::{Context, Result, bail, ensure};
+use model::ModelArgs;
+use report::Report;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+const EXAMPLES: &str = "\
+Examples:
+  tacos step dgx-h100 llama3-70b --nodes 8
+  tacos step dgx-h100 --nodes 2048 --model config.json --parallel tp=8,pp=16,dp=128 -o step.toml
+  tacos step dgx-h100 --nodes 16 --model config.json --parallel auto --memory 80GB --batch 512";
+
+/// Past so many NPUs the default effort is quick, since every line is a search of its own.
+const MANY_NPUS: u32 = 2048;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+#[command(mut_arg("effort", |it| it.help("How much work to spend on each line [default: normal; quick past 2,048 NPUs]")))]
+#[command(mut_arg("max_time", |it| it.help("Exit with 1 if the step, with any compute time, takes longer than this, such as 2s")))]
+pub struct Args {
+    #[command(flatten)]
+    given: Given,
+    /// A topology file, `-` for standard input, or a preset that `tacos topo` lists
+    topology: String,
+    /// A step file, or a preset that `tacos topo` lists
+    #[arg(required_unless_present = "model", conflicts_with = "model")]
+    step: Option<String>,
+    /// The computation of one step, behind which overlapped lines hide; it replaces the file's
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    compute: Option<Picos>,
+    /// The NPUs that take part, in rank order, such as 0-63 [default: all healthy NPUs]
+    #[arg(long, value_name = "NPUS", allow_hyphen_values = true)]
+    ranks: Option<String>,
+    /// Keep NPUs outside a group from forwarding its data
+    #[arg(long)]
+    no_relay: bool,
+    /// table: the lines, the orders and the best layout; json: the same; csv: the lines
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// Write the step that --model gives, to edit; with `-` it replaces the report
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
+    faults: FaultArgs,
+    #[command(flatten)]
+    search: SearchArgs,
+    #[command(flatten)]
+    thresholds: Thresholds,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let Opened { topology, origin, machine, .. } = args.import.open_machine(&args.topology)?;
+    let topology = args.faults.apply(topology)?;
+    let options = args.search.start_at(if topology.npus() > MANY_NPUS { Effort::Quick } else { Effort::Normal })?;
+    let chosen = args.ranks.as_deref().map(ranges::parse).transpose().context("--ranks")?;
+    let all = Collective {
+        groups: Vec::from_iter(chosen.map(|npus| npus.into_iter().map(NodeId).collect())),
+        ..Collective::default()
+    };
+    let ranks = Job::new(&all, &topology).context("--ranks")?.groups.remove(0);
+    let topology = origin.narrow(topology, &all);
+    [&args.topology]
+        .into_iter()
+        .chain(&args.model.model)
+        .try_for_each(|input| protect_input(input, args.output.as_deref()))?;
+
+    let mut clock = Clock::new(&topology, &options);
+    let adjusted =
+        |step: Step| Step { compute: args.compute.or(step.compute), relay: step.relay && !args.no_relay, ..step };
+    let (step, derived, file) = match &args.step {
+        Some(name) => {
+            if let Some(flag) =
+                args.given.flags::<ModelArgs>().first().map(String::as_str).or(args.output.as_ref().map(|_| "-o"))
+            {
+                bail!("{flag} is for a step that --model derives, and {name} is a finished one; remove it");
+            }
+            let noun = if topology.failed_npus().is_empty() { "ranks" } else { "healthy ranks" };
+            let step = formats::step::read(&inputs::step_source(name)?, |axes| axes.on(ranks.len() as u32, noun))?;
+            (adjusted(step), None, None)
+        }
+        None => {
+            let file = args.output.as_deref().map(OutputFile::open).transpose()?;
+            let (step, derived) = args.model.derive(&mut clock, &ranks, &adjusted)?;
+            (step, Some(derived), file)
+        }
+    };
+    if let Some(file) = file {
+        file.write(|out| formats::step::write(&step, out))?;
+        if file.is_stdout() {
+            ["format", "max_time", "min_efficiency"]
+                .iter()
+                .for_each(|id| args.given.note_idle(id, "with `-o -` the step replaces the report"));
+            return Ok(());
+        }
+    }
+    let (step, wide) = (Arc::new(step.clone()), step.axes.iter().filter(|axis| axis.size > 1).count());
+    ensure!(
+        wide <= orders::MOST_AXES,
+        "{wide} axes have too many orders to rank; merge some, so that {} are left",
+        orders::MOST_AXES
+    );
+
+    let written = clock.place(&step, &ranks, |_| true);
+    with_bar("Synthesizing", |done| clock.simulate(&[&written], done)).map_err(line_failure)?;
+    let orders = match args.format {
+        Format::Csv => Vec::new(),
+        _ => with_bar("Ranking", |done| orders::rank(&mut clock, &step, &ranks, done)).map_err(line_failure)?,
+    };
+    let report = Report::new((&clock, &machine), (&written, &ranks), &orders, derived);
+    report.print(args.format)?;
+    let (total, bound) = (clock.total(&written), clock.total_bound(&written));
+    if !total.is_simulated {
+        output::note("a line that is too large to synthesize counts with its lower bound");
+    }
+    let efficiency =
+        if total.communication == Picos::ZERO { 1.0 } else { bound.0 as f64 / total.communication.0 as f64 };
+    args.thresholds.check(total.communication + step.compute.unwrap_or_default(), efficiency)
+}

@@ -1,0 +1,168 @@
+//! Where text goes: results to standard output, notes and errors to standard error.
+
+pub mod advice;
+pub mod critical_path;
+pub mod draft;
+pub mod expansion;
+pub mod file;
+pub mod hot_rank;
+pub mod progress;
+pub mod python;
+pub mod schedule_table;
+pub mod summary;
+
+pub use {file::OutputFile, summary::Summary};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Context;
+use serde::Serialize;
+use std::fmt::Display;
+use std::io::{self, BufWriter, Write};
+use tabled::builder::Builder;
+use tabled::settings::object::Columns;
+use tabled::settings::{Alignment, Padding, Style as Borders};
+
+pub const HEADING: Style = Style::new().bold();
+pub const GOOD: Style = AnsiColor::Green.on_default().bold();
+const NOTE: Style = AnsiColor::Cyan.on_default().bold();
+const ERROR: Style = AnsiColor::Red.on_default().bold();
+
+/// How a command that prints rows reports.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Csv,
+}
+
+/// How a command without rows reports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ReportFormat {
+    Table,
+    Json,
+}
+
+/// Writes text for people to standard output. Styles are dropped unless a terminal wants them.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    print_to(anstream::stdout().lock(), write)
+}
+
+/// Writes data to standard output, byte for byte.
+pub fn print_data(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    print_to(io::stdout().lock(), write)
+}
+
+pub fn print_json(value: &impl Serialize) -> anyhow::Result<()> {
+    print_data(|out| {
+        serde_json::to_writer_pretty(&mut *out, value)?;
+        writeln!(out)
+    })
+}
+
+/// Writes CSV under the names of the rows' fields. A user's text can neither steer a terminal nor run as a formula.
+pub fn write_csv(rows: &[impl Serialize], out: &mut dyn Write) -> io::Result<()> {
+    let (mut raw, mut safe) = (csv::Writer::from_writer(Vec::new()), csv::Writer::from_writer(Vec::new()));
+    rows.iter().try_for_each(|row| raw.serialize(row))?;
+    let raw = raw.into_inner().map_err(csv::IntoInnerError::into_error)?;
+    let is_formula = |cell: &str| cell.starts_with(['=', '+', '-', '@']) && cell.parse::<f64>().is_err();
+    let inert = |cell: &str| if is_formula(cell) { format!("'{}", csv_text(cell)) } else { csv_text(cell) };
+    for row in csv::ReaderBuilder::new().has_headers(false).from_reader(&raw[..]).records() {
+        safe.write_record(row?.iter().map(inert))?;
+    }
+    // Through a buffer, since csv's own errors would hide a closed pipe.
+    out.write_all(&safe.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}
+
+pub fn print_csv(rows: &[impl Serialize]) -> anyhow::Result<()> {
+    print_data(|out| write_csv(rows, out))
+}
+
+/// Prints rows of any text as CSV, the heading first.
+pub fn print_cells(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {
+    print_csv(&Vec::from_iter(rows))
+}
+
+fn print_to(stdout: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, stdout);
+    unless_closed(write(&mut out).and_then(|()| out.flush())).context("cannot write to standard output")
+}
+
+/// A reader that leaves early, as `head` does, is no failure, and the command's other work goes on.
+pub fn unless_closed(written: io::Result<()>) -> io::Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
+/// Writes one labelled line of a summary.
+pub fn field(out: &mut dyn Write, label: &str, value: impl Display) -> io::Result<()> {
+    writeln!(out, "{HEADING}{label:<20}{HEADING:#} {value}")
+}
+
+/// Which side of its column each cell keeps to.
+#[derive(Clone, Copy)]
+pub enum Align {
+    Left,
+    Right,
+    /// Figures, and then a remark.
+    RightButLast,
+}
+
+/// Writes columns under a bold heading, whose cells may have several lines.
+pub fn write_table(
+    heading: impl IntoIterator<Item: Into<String>>,
+    rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
+    align: Align,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let heading: Vec<String> = heading.into_iter().map(Into::into).collect();
+    let height = heading.iter().map(|cell| cell.lines().count()).max().unwrap_or(1);
+    let right = match align {
+        Align::Left => 0,
+        Align::Right => heading.len(),
+        Align::RightButLast => heading.len() - 1,
+    };
+    let mut builder = Builder::new();
+    (0..height).for_each(|line| builder.push_record(heading.iter().map(|cell| cell.lines().nth(line).unwrap_or(""))));
+    rows.into_iter().for_each(|row| builder.push_record(row));
+    let mut table = builder.build();
+    table.with(Borders::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(..right), Alignment::right());
+    let text = table.to_string();
+    let mut lines = text.lines().map(str::trim_end);
+    lines.by_ref().take(height).try_for_each(|line| writeln!(out, "{HEADING}{line}{HEADING:#}"))?;
+    lines.try_for_each(|line| writeln!(out, "{line}"))
+}
+
+pub fn note(message: impl Display) {
+    tell(NOTE, "note", message);
+}
+
+pub fn error(message: impl Display) {
+    tell(ERROR, "error", message);
+}
+
+fn tell(style: Style, label: &str, message: impl Display) {
+    // A failure to write to standard error cannot be reported anywhere.
+    let _ = anstream::stderr().write_all(format!("{style}{label}:{style:#} {message}\n").as_bytes());
+}
+
+/// "1 link", "2 links", "3 switches".
+pub fn count(number: impl Display, noun: &str) -> String {
+    match number.to_string() {
+        one if one == "1" => format!("1 {noun}"),
+        many if noun.ends_with("ch") => format!("{many} {noun}es"),
+        many => format!("{many} {noun}s"),
+    }
+}
+
+/// Text from a user's file, with control characters and line breaks escaped.
+pub fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}
+
+/// As [`printable`], but a quoted cell may hold line breaks.
+pub fn csv_text(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+}

@@ -1,0 +1,189 @@
+//! The matrix of `nvidia-smi topo -m`. It names neither the GPU nor a switch, so both are inferred from link counts.
+
+mod matrix;
+
+pub use matrix::recognises;
+
+use super::gpu::{Gpu, Kind, Links, Part, Pcie, Reach, Server, ServerHints};
+use crate::formats::text::{InputError, Source};
+use matrix::{Cell, Matrix, PATHS};
+use petgraph::unionfind::UnionFind;
+
+pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> {
+    server(&matrix::parse(source)?, hints).map_err(|message| source.error(message))
+}
+
+fn server(matrix: &Matrix, hints: &ServerHints) -> Result<Server, String> {
+    let mut notes = Vec::new();
+    if hints.nvlink.is_some() {
+        return Err("the matrix shows the NVLinks; remove --nvlink, which is for XML without them".into());
+    }
+    let gpus = matrix.gpus;
+    if (0..gpus).any(|gpu| matrix.names[gpu] != format!("GPU{gpu}")) {
+        notes.push(format!("{} become NPUs 0 to {}", matrix.names[..gpus].join(", "), gpus - 1));
+    }
+    let islands = islands(matrix);
+    let gpu = match hints.gpu {
+        None if !islands.is_empty() => Some(infer(matrix, &islands, &mut notes)?),
+        given => given,
+    };
+    let links = gpu.map_or(Ok(Links::default()), |gpu| wire(matrix, &islands, gpu))?;
+    let link_speed = gpu.map_or(0.0, |gpu| gpu.speed());
+    if !links.is_empty() {
+        notes.push(format!("NVLink is taken as {}", describe(&links, link_speed)));
+    }
+    let pcie = hints.pcie.or(gpu.map(|gpu| Pcie(gpu.pcie)));
+    if pcie.is_none() && gpus > 1 && !hints.nvlink_only {
+        return Err(format!(
+            "the {gpus} GPUs meet only over PCIe, and the matrix does not give its speed; name the GPU, such as \
+             --gpu rtx4090, or the generation, such as --pcie 4"
+        ));
+    }
+    let pcie = pcie.unwrap_or(Pcie::USUAL);
+    let speed = pcie.speed(16);
+    let mut pcie_notes =
+        vec![format!("assuming PCIe {} x16, {} GB/s each way; --pcie sets the generation", pcie.0, speed / 1e9)];
+    Ok(Server {
+        span: matrix.header.clone(),
+        gpus,
+        tree: tree(matrix, speed, &mut pcie_notes),
+        links,
+        link_speed,
+        gpu,
+        peer_to_peer: gpu.is_none_or(|gpu| gpu.p2p),
+        nvlink_only: hints.nvlink_only,
+        notes,
+        pcie_notes,
+    })
+}
+
+fn count(matrix: &Matrix, a: usize, b: usize) -> u32 {
+    if let Cell::Links(count) = matrix.cells[a][b] { count } else { 0 }
+}
+
+/// The sets of two or more GPUs that NVLink joins.
+fn islands(matrix: &Matrix) -> Vec<Vec<usize>> {
+    let mut islands = groups(matrix, matrix.gpus, |cell| matches!(cell, Cell::Links(_)));
+    islands.retain(|island| island.len() > 1);
+    islands
+}
+
+/// The first `size` devices, grouped by the cells that join them.
+fn groups(matrix: &Matrix, size: usize, joins: impl Fn(Cell) -> bool) -> Vec<Vec<usize>> {
+    let mut sets = UnionFind::new(size);
+    for (a, b) in (0..size).flat_map(|a| (0..a).map(move |b| (a, b))).filter(|&(a, b)| joins(matrix.cells[a][b])) {
+        sets.union(a, b);
+    }
+    let mut groups = vec![Vec::new(); size];
+    (0..size).for_each(|device| groups[sets.find(device)].push(device));
+    groups.retain(|group| !group.is_empty());
+    groups.sort();
+    groups
+}
+
+/// The links if the GPU is `gpu`: direct while it has enough of them, else through a switch.
+fn wire(matrix: &Matrix, islands: &[Vec<usize>], gpu: Gpu) -> Result<Links, String> {
+    let mut links = Links::default();
+    let mut switch = 0;
+    for island in islands {
+        let row = |a| island.iter().map(move |&b| count(matrix, a, b));
+        let pairs = || island.iter().flat_map(|&a| island.iter().filter(move |&&b| a < b).map(move |&b| (a, b)));
+        let most = if gpu.has_nvlink() { gpu.links } else { 0 };
+        let Some(&over) = island.iter().find(|&&a| row(a).sum::<u32>() > most) else {
+            links.direct.extend(pairs().map(|(a, b)| (a, b, count(matrix, a, b))).filter(|link| link.2 > 0));
+            continue;
+        };
+        // Through a switch, a pair shows the link count of the GPU that has fewer.
+        let ports: Vec<_> = (0..matrix.gpus).map(|a| row(a).max().unwrap_or(0)).collect();
+        let fits = |(a, b): (usize, usize)| count(matrix, a, b) == ports[a].min(ports[b]) && ports[a] <= most;
+        if gpu.reach != Reach::Switch || !pairs().all(fits) {
+            return Err(format!(
+                "{} shows {} NVLinks, but --gpu {} has {most}, and no switch explains that; check --gpu",
+                matrix.names[over],
+                row(over).sum::<u32>(),
+                gpu.name
+            ));
+        }
+        links.switched.extend(island.iter().map(|&a| (a, switch, ports[a])));
+        switch += 1;
+    }
+    Ok(links)
+}
+
+/// The GPU, if all models whose every link the matrix uses give the same fabric.
+fn infer(matrix: &Matrix, islands: &[Vec<usize>], notes: &mut Vec<String>) -> Result<Gpu, String> {
+    let paired = islands.iter().all(|island| island.len() == 2);
+    let models = Gpu::all().iter().filter(|gpu| paired || gpu.reach != Reach::Bridge);
+    let possible: Vec<_> = models.filter_map(|&gpu| Some((gpu, wire(matrix, islands, gpu).ok()?))).collect();
+    let full = |(gpu, links): &&(Gpu, Links)| {
+        let mut used = vec![0; matrix.gpus];
+        let direct = links.direct.iter().flat_map(|&(a, b, count)| [(a, count), (b, count)]);
+        direct.chain(links.switched.iter().map(|&(a, _, count)| (a, count))).for_each(|(a, count)| used[a] += count);
+        islands.iter().flatten().all(|&a| used[a] == gpu.links)
+    };
+    let mut likely: Vec<_> = possible.iter().filter(full).collect();
+    let exact = !likely.is_empty();
+    if !exact {
+        likely.extend(&possible);
+    }
+    let mut readings: Vec<(String, Vec<&str>)> = Vec::new();
+    for (gpu, links) in &likely {
+        let reading = describe(links, gpu.speed());
+        match readings.iter_mut().find(|known| known.0 == reading) {
+            Some(known) => known.1.push(gpu.name),
+            None => readings.push((reading, vec![gpu.name])),
+        }
+    }
+    match &readings[..] {
+        [] => Err("no known GPU has as many NVLinks as the matrix shows; check it, or write the fabric as TOML".into()),
+        [_] if exact => {
+            notes.push(format!("assuming --gpu {}, which has just the links that the matrix shows", likely[0].0.name));
+            Ok(likely[0].0)
+        }
+        _ => {
+            let choices: Vec<_> =
+                readings.iter().map(|(reading, names)| format!("{} ({reading})", names.join(", "))).collect();
+            Err(format!("the matrix does not tell which GPU this is; give --gpu with one of {}", choices.join(" or ")))
+        }
+    }
+}
+
+fn describe(links: &Links, speed: f64) -> String {
+    let gigabytes = speed / 1e9;
+    match links.switched.iter().map(|link| link.2).max() {
+        Some(count) => format!("an NVSwitch, {count} links or {} GB/s per GPU in all", f64::from(count) * gigabytes),
+        None => {
+            let mut ends: Vec<_> = links.direct.iter().flat_map(|&(a, b, _)| [a, b]).collect();
+            ends.sort_unstable();
+            let form = if ends.is_sorted_by(|a, b| a < b) { "bridged pairs" } else { "direct links" };
+            format!("{form}, {gigabytes} GB/s per link")
+        }
+    }
+}
+
+/// The PCIe tree: one level for each name of a path. An NVLink cell hides the path, so other cells must place its GPUs.
+fn tree(matrix: &Matrix, speed: f64, notes: &mut Vec<String>) -> Vec<Part> {
+    let size = matrix.names.len();
+    let mut tree = vec![Part { kind: Kind::System, parent: None, speed }];
+    let mut parents = vec![0; size];
+    let mut strained = None;
+    for (level, kind) in [Kind::Switch, Kind::Switch, Kind::HostBridge, Kind::Cpu].into_iter().enumerate().rev() {
+        for group in groups(matrix, size, |cell| matches!(cell, Cell::Path(path) if path <= level)) {
+            let mut pairs = group.iter().flat_map(|&a| group.iter().map(move |&b| (a, b)));
+            let longer = pairs.find(|&(a, b)| matches!(matrix.cells[a][b], Cell::Path(path) if path > level));
+            strained = longer.map(|pair| (pair, level)).or(strained);
+            tree.push(Part { kind, parent: Some(parents[group[0]]), speed });
+            group.iter().for_each(|&device| parents[device] = tree.len() - 1);
+        }
+    }
+    if let Some(((a, b), level)) = strained {
+        let (a, b) = (&matrix.names[a], &matrix.names[b]);
+        notes.push(format!(
+            "the PCIe paths form no tree; {a} to {b} is taken as {}, as other cells imply",
+            PATHS[level]
+        ));
+    }
+    let kind = |device| if device < matrix.gpus { Kind::Gpu(device) } else { Kind::Nic(None) };
+    tree.extend((0..size).map(|device| Part { kind: kind(device), parent: Some(parents[device]), speed }));
+    tree
+}

@@ -1,0 +1,175 @@
+//! Slurm's `topology.conf`: the switches above a cluster's hosts, or its blocks. It gives no speeds.
+
+use crate::formats::text::{InputError, Source, Span};
+use crate::model::topology::{HostNetwork, Topology};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// A file's hosts and what joins them.
+pub struct Slurm {
+    /// In the order in which the file first names them.
+    hosts: Vec<String>,
+    network: HostNetwork,
+}
+
+pub fn recognises(text: &str) -> bool {
+    text.lines().any(|line| {
+        ["switchname", "blockname"]
+            .iter()
+            .any(|key| line.split_once('=').is_some_and(|(start, _)| start.trim().eq_ignore_ascii_case(key)))
+    })
+}
+
+/// One line's name and lists.
+#[derive(Default)]
+struct Entry {
+    span: Span,
+    name: String,
+    is_block: bool,
+    hosts: Vec<String>,
+    children: Vec<String>,
+}
+
+pub fn read(source: &Source) -> Result<Slurm, InputError> {
+    let entries = entries(source)?;
+    let (mut hosts, mut ids, mut network) = (Vec::new(), FxHashMap::default(), HostNetwork::default());
+    let switches: Vec<_> = entries.iter().filter(|entry| !entry.is_block).collect();
+    let positions: FxHashMap<_, _> = switches.iter().enumerate().map(|(at, entry)| (&entry.name, at)).collect();
+    network.switches = switches.iter().map(|entry| (entry.name.clone(), Vec::new())).collect();
+    for entry in &entries {
+        let refuse = |cause: String| source.error_at(entry.span.clone(), cause);
+        for name in &entry.hosts {
+            let id = *ids.entry(name).or_insert_with(|| {
+                hosts.push(name.clone());
+                network.hosts.push(Default::default());
+                hosts.len() - 1
+            });
+            let host = &mut network.hosts[id];
+            if !entry.is_block {
+                host.leaves.push(positions[&entry.name]);
+            } else if host.block.replace(entry.name.clone()).is_some_and(|other| other != entry.name) {
+                return Err(refuse(format!("host {name:?} is in two blocks; keep it in one")));
+            }
+        }
+        for child in &entry.children {
+            let unknown =
+                || refuse(format!("no line defines switch {child:?}; add one that starts with SwitchName={child}"));
+            network.switches[*positions.get(child).ok_or_else(unknown)?].1.push(positions[&entry.name]);
+        }
+    }
+    if let Err(switch) = network.upwards() {
+        return Err(source.error_at(switches[switch].span.clone(), "this switch lies below itself; mend its Switches"));
+    }
+    match network.hosts.iter().position(|host| host.leaves.is_empty() && !switches.is_empty()) {
+        _ if hosts.is_empty() => Err(source.error("names no host; give a switch or a block its Nodes")),
+        Some(host) => Err(source.error(format!("host {:?} is on no switch; add it to the Nodes of one", hosts[host]))),
+        None => Ok(Slurm { hosts, network }),
+    }
+}
+
+fn entries(source: &Source) -> Result<Vec<Entry>, InputError> {
+    let (mut entries, mut names, mut text, mut span) = (Vec::new(), FxHashSet::default(), String::new(), 0..0);
+    let mut listed = 0;
+    for line in source.text.split_inclusive('\n').chain([""]) {
+        span.end += line.len();
+        let own = line.split('#').next().unwrap_or_default().trim_end();
+        text += own.trim_end_matches('\\');
+        if own.ends_with('\\') {
+            continue;
+        }
+        let mut entry = Entry { span: span.clone(), ..Entry::default() };
+        span.start = span.end;
+        let refuse = |cause: String| source.error_at(entry.span.clone(), cause);
+        let tight =
+            std::mem::take(&mut text).split('=').map(str::trim).collect::<Vec<_>>().join("=").replace(", ", ",");
+        for word in tight.split_whitespace() {
+            let (key, value) = word.split_once('=').unwrap_or((word, ""));
+            let value = value.trim_matches('"');
+            match key.to_ascii_lowercase().as_str() {
+                _ if value.is_empty() => {
+                    return Err(refuse(format!("{key:?} has no value; write pairs such as Nodes=gpu[01-16]")));
+                }
+                key @ ("switchname" | "blockname") => {
+                    (entry.name, entry.is_block) = (value.to_owned(), key == "blockname")
+                }
+                "nodes" => entry.hosts.extend(expand(value).map_err(refuse)?),
+                "switches" => entry.children.extend(expand(value).map_err(refuse)?),
+                // Slurm itself gives LinkSpeed no unit, and BlockSizes only guides its scheduler.
+                "linkspeed" | "blocksizes" => {}
+                _ => return Err(refuse(format!("unknown key {key:?}; use SwitchName, BlockName, Nodes or Switches"))),
+            }
+        }
+        listed += (entry.hosts.len() + entry.children.len()) as u64;
+        Topology::check_size(0, listed).map_err(|error| refuse(error.to_string()))?;
+        match (entry.name.is_empty(), entry.hosts.is_empty() && entry.children.is_empty()) {
+            (true, true) => {}
+            (true, false) => {
+                return Err(refuse("this line has no name; start it with SwitchName= or BlockName=".into()));
+            }
+            _ if entry.is_block && !entry.children.is_empty() => {
+                return Err(refuse("a block has no Switches; remove them".into()));
+            }
+            _ if !names.insert(entry.name.clone()) => {
+                return Err(refuse(format!("{:?} is defined twice; merge the lines", entry.name)));
+            }
+            _ => entries.push(entry),
+        }
+    }
+    Ok(entries)
+}
+
+/// The names of a host list such as `gpu[01-04,9],login`.
+fn expand(list: &str) -> Result<Vec<String>, String> {
+    let wrong = || format!("{list:?} is no list of names; write one such as gpu[01-04,09],login");
+    let (mut names, mut depth) = (Vec::new(), 0);
+    let separates = |c: char| {
+        depth += i32::from(c == '[') - i32::from(c == ']');
+        depth == 0 && (c == ',' || c.is_whitespace())
+    };
+    for mut rest in list.split(separates).filter(|item| !item.is_empty()) {
+        let mut starts = vec![String::new()];
+        while let Some((text, after)) = rest.split_once('[') {
+            let (ranges, after) = after.split_once(']').ok_or_else(wrong)?;
+            let mut numbers = Vec::new();
+            for range in ranges.split(',').map(str::trim) {
+                let (first, last) = range.split_once('-').unwrap_or((range, range));
+                let (low, high) = first
+                    .parse::<u64>()
+                    .ok()
+                    .zip(last.parse::<u64>().ok())
+                    .filter(|(low, high)| low <= high)
+                    .ok_or_else(wrong)?;
+                let count = (high - low).saturating_add(1 + numbers.len() as u64).saturating_mul(starts.len() as u64);
+                Topology::check_size(count.saturating_add(names.len() as u64), 0).map_err(|error| error.to_string())?;
+                numbers.extend((low..=high).map(|number| format!("{number:0width$}", width = first.len().min(20))));
+            }
+            starts = starts
+                .iter()
+                .flat_map(|start| numbers.iter().map(move |number| format!("{start}{text}{number}")))
+                .collect();
+            rest = after;
+        }
+        if rest.contains(']') {
+            return Err(wrong());
+        }
+        names.extend(starts.into_iter().map(|start| start + rest));
+    }
+    if names.is_empty() { Err(wrong()) } else { Ok(names) }
+}
+
+impl Slurm {
+    /// The network of the hosts in `nodelist`, in its order, or of all.
+    pub fn network(mut self, nodelist: Option<&str>) -> Result<HostNetwork, String> {
+        let Some(nodelist) = nodelist else { return Ok(self.network) };
+        let (ids, mut seen) = (FxHashMap::from_iter(self.hosts.iter().zip(0usize..)), FxHashSet::default());
+        let host = |name: &String| match ids.get(name) {
+            Some(&id) if seen.insert(id) => Ok(self.network.hosts[id].clone()),
+            Some(_) => Err(format!("host {name:?} is listed twice; list it once")),
+            None => Err(format!(
+                "the file has no host {name:?}; its hosts are {}",
+                crate::support::names::families(&self.hosts)
+            )),
+        };
+        self.network.hosts = expand(nodelist)?.iter().map(host).collect::<Result<_, _>>()?;
+        Ok(self.network)
+    }
+}

@@ -1,0 +1,165 @@
+//! Follows symbolic values through a program without races, and holds the outputs against the collective.
+
+use super::program::{Buffer, Contract, Operand, Program};
+use super::queues::Operation;
+use super::{CheckError, Fault};
+use crate::model::collective::Kind;
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+/// The reduction of one input chunk over some ranks.
+#[derive(Clone, PartialEq)]
+struct Value {
+    chunk: usize,
+    ranks: Rc<FixedBitSet>,
+}
+
+impl Value {
+    fn plus(mut self, other: &Self) -> Result<Self, String> {
+        if self.chunk != other.chunk {
+            return Err(format!(
+                "reduces i[{}] with i[{}]; check the offsets and the order of messages",
+                self.chunk, other.chunk
+            ));
+        }
+        if let Some(rank) = self.ranks.intersection(&other.ranks).next() {
+            return Err(format!("reduces rank {rank}'s i[{}] twice; copy where the sum already holds it", self.chunk));
+        }
+        Rc::make_mut(&mut self.ranks).union_with(&other.ranks);
+        Ok(self)
+    }
+
+    fn describe(&self) -> String {
+        let ranks: Vec<_> = self.ranks.ones().map(|rank| rank.to_string()).collect();
+        match ranks.len() {
+            1 => format!("rank {}'s i[{}]", ranks[0], self.chunk),
+            count if count == self.ranks.len() => format!("i[{}] reduced over all ranks", self.chunk),
+            count if count > 16 => format!("i[{}] reduced over {count} ranks", self.chunk),
+            _ => format!("i[{}] reduced over ranks {}", self.chunk, ranks.join(", ")),
+        }
+    }
+}
+
+struct Memory<'a> {
+    contract: &'a Contract,
+    in_place: bool,
+    /// For each rank, the set of itself alone.
+    alone: Vec<Rc<FixedBitSet>>,
+    /// Each written cell's value, and the step that wrote it.
+    written: FxHashMap<(usize, Operand), (Value, usize)>,
+}
+
+impl Memory<'_> {
+    fn key(&self, rank: usize, operand: Operand) -> (usize, Operand) {
+        (rank, self.contract.cell(rank, operand, self.in_place))
+    }
+
+    fn input(&self, rank: usize, chunk: usize) -> Value {
+        Value { chunk, ranks: self.alone[rank].clone() }
+    }
+
+    fn read(&self, rank: usize, operand: Operand) -> Option<Value> {
+        let key @ (_, cell) = self.key(rank, operand);
+        self.written.get(&key).map(|(value, _)| value.clone()).or_else(|| {
+            let (_, first) = self.key(rank, Operand { buffer: Buffer::Input, offset: 0 });
+            let chunk = usize::try_from(cell.offset - first.offset).ok()?;
+            (cell.buffer == first.buffer && chunk < self.contract.input).then(|| self.input(rank, chunk))
+        })
+    }
+}
+
+/// Returns the root, if the collective has one.
+pub fn check(
+    program: &Program,
+    contract: &Contract,
+    order: &[Operation],
+    in_place: bool,
+) -> Result<Option<u32>, CheckError> {
+    let ranks = program.gpus.len();
+    let alone = (0..ranks).map(|rank| {
+        let mut set = FixedBitSet::with_capacity(ranks);
+        set.insert(rank);
+        Rc::new(set)
+    });
+    let mut memory = Memory { contract, in_place, alone: alone.collect(), written: FxHashMap::default() };
+    let mut queues = vec![VecDeque::new(); program.blocks.len()];
+    for operation in order {
+        let (step, part) = (&program.steps[operation.step as usize], operation.part as usize);
+        let (rank, action, destination) = (program.blocks[step.block].rank, step.action, step.destination.plus(part));
+        let fail =
+            |cause: String| step.place.error(Fault::Data, format!("{}{} {cause}", mode(in_place), program.label(step)));
+        let mut sum: Option<Value> = step.fed_by.and_then(|send| queues[program.steps[send].block].pop_front());
+        let terms = [(action.reads, step.source.plus(part)), (action.accumulates, destination)];
+        for (_, operand) in terms.into_iter().filter(|term| term.0) {
+            let term = memory
+                .read(rank, operand)
+                .ok_or_else(|| fail(format!("reads {operand} before anything is written there")))?;
+            sum = Some(match sum {
+                // A custom collective may sum anything.
+                Some(sum) if !contract.kind.is_custom() => sum.plus(&term).map_err(fail)?,
+                _ => term,
+            });
+        }
+        let Some(sum) = sum else { continue };
+        if action.sends {
+            queues[step.block].push_back(sum.clone());
+        }
+        if action.writes {
+            if !in_place && destination.buffer == Buffer::Input {
+                return Err(fail(format!("overwrites {destination}, the caller's input; use scratch")));
+            }
+            memory.written.insert(memory.key(rank, destination), (sum, operation.step as usize));
+        }
+    }
+    check_outputs(program, &memory)
+}
+
+fn mode(in_place: bool) -> &'static str {
+    if in_place { "in place, " } else { "out of place, " }
+}
+
+fn check_outputs(program: &Program, memory: &Memory) -> Result<Option<u32>, CheckError> {
+    let (Contract { kind, input, output, .. }, ranks) = (memory.contract, program.gpus.len());
+    let cell = |chunk| Operand { buffer: Buffer::Output, offset: chunk as i64 };
+    let mut all = FixedBitSet::with_capacity(ranks);
+    all.insert_range(..);
+    let all = Rc::new(all);
+    let total = |chunk| Value { chunk, ranks: all.clone() };
+    let expected = |root: usize, rank: usize, chunk: usize| match kind {
+        Kind::AllGather | Kind::Gather => memory.input(chunk / input, chunk % input),
+        Kind::ReduceScatter => total(rank * output + chunk),
+        Kind::AllToAll => memory.input(chunk / (input / ranks), rank * (input / ranks) + chunk % (input / ranks)),
+        Kind::Broadcast => memory.input(root, chunk),
+        Kind::Scatter => memory.input(root, rank * output + chunk),
+        _ => total(chunk),
+    };
+    let first_wrong =
+        |root, rank| (0..*output).find(|&chunk| memory.read(rank, cell(chunk)) != Some(expected(root, rank, chunk)));
+    let (root, receivers) = match kind {
+        Kind::Custom => return Ok(None),
+        Kind::Reduce | Kind::Gather => {
+            // The rank that comes closest; of those that tie, the lowest.
+            let filled = |rank| memory.read(rank, cell(0)).map(|value| value.ranks.count_ones(..));
+            let root = (0..ranks)
+                .rev()
+                .max_by_key(|&rank| (first_wrong(rank, rank).unwrap_or(*output), filled(rank)))
+                .unwrap_or(0);
+            (root, root..root + 1)
+        }
+        _ => (memory.read(0, cell(0)).and_then(|value| value.ranks.ones().next()).unwrap_or(0), 0..ranks),
+    };
+    for rank in receivers {
+        let Some(chunk) = first_wrong(root, rank) else { continue };
+        let writer = memory.written.get(&memory.key(rank, cell(chunk)));
+        let place = writer.map_or(program.gpus[rank].place, |&(_, step)| program.steps[step].place);
+        let found = memory.read(rank, cell(chunk)).map_or("nothing".into(), |value| value.describe());
+        let (mode, wanted) = (mode(memory.in_place), expected(root, rank, chunk).describe());
+        return Err(place.error(
+            Fault::Data,
+            format!("{mode}gpu {rank} ends with {found} in o[{chunk}], where {kind} needs {wanted}"),
+        ));
+    }
+    Ok(kind.has_root().then_some(root as u32))
+}

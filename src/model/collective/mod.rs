@@ -1,0 +1,17 @@
+//! What must move: a request ([`Collective`]), the request checked against a fabric ([`Job`]),
+//! and the job cut into chunks ([`Layout`]).
+
+mod custom;
+mod job;
+mod kind;
+mod layout;
+pub(crate) mod offsets;
+mod pairs;
+mod parse;
+
+pub use custom::CustomChunk;
+pub use job::{Chunking, Collective, Job, JobError};
+pub use kind::{Kind, Role};
+pub use layout::{Chunk, ChunkId, ELEMENT_BYTES, Layout, Party};
+pub use pairs::TrafficMatrix;
+pub use parse::ChunkingError;

@@ -1,0 +1,138 @@
+//! The models of accelerator, which presets and importers share. The figures stand in `gpus.csv`.
+
+use crate::support::names;
+use csv::StringRecord;
+use serde::Deserialize;
+use std::str::FromStr;
+use std::sync::LazyLock;
+
+/// A model of GPU or other accelerator.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+pub struct Gpu {
+    pub name: &'static str,
+    pub vendor: &'static str,
+    pub links: u32,
+    link_gb_per_s: f64,
+    /// Its generation of PCIe.
+    pub pcie: u8,
+    pub reach: Reach,
+    /// Whether its own switch can reduce.
+    pub reduces: bool,
+    /// Whether it reaches another device on PCIe without the CPU's memory.
+    pub p2p: bool,
+    pub arch: &'static str,
+    pub generation: Option<&'static str>,
+}
+
+/// The richest wiring that a model is sold with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Reach {
+    Alone,
+    Bridge,
+    Mesh,
+    Switch,
+    Xgmi,
+}
+
+/// A near spelling is another card with other speeds, so none is suggested.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown GPU {0:?}; use one of {all}, or write the fabric as TOML", all = names::joined(Gpu::all().iter().map(|gpu| gpu.name), ", "))]
+pub struct UnknownGpu(String);
+
+impl Gpu {
+    pub fn all() -> &'static [Self] {
+        static RECORDS: LazyLock<Vec<StringRecord>> = LazyLock::new(|| {
+            let text = include_str!("gpus.csv").as_bytes();
+            csv::ReaderBuilder::new().comment(Some(b'#')).from_reader(text).into_records().flatten().collect()
+        });
+        static ALL: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
+            RECORDS.iter().map(|record| record.deserialize(None).expect("the table is built in")).collect()
+        });
+        &ALL
+    }
+
+    /// Bytes per second of one link, each way.
+    pub fn speed(self) -> f64 {
+        self.link_gb_per_s * 1e9
+    }
+
+    pub fn has_nvlink(self) -> bool {
+        self.vendor == "NVIDIA" && self.links > 0
+    }
+
+    /// The model that stands for an `sm` or `gcn` of NCCL's XML. As there, links go by generation.
+    pub fn of_arch(arch: &str, linked: bool) -> Option<Self> {
+        let generation = match arch.parse::<u32>() {
+            Ok(100..) => "100",
+            Ok(90..) => "90",
+            Ok(86) => "86",
+            Ok(80..) => "80",
+            Ok(70..) => "70",
+            Ok(60..) => "60",
+            _ if arch.starts_with("gfx94") => "gfx942",
+            _ => arch,
+        };
+        let exact = Self::all().iter().find(|gpu| gpu.arch == arch && (gpu.links > 0 || !linked));
+        exact.or(Self::all().iter().find(|gpu| gpu.arch == generation)).copied()
+    }
+}
+
+/// Takes a name of the table, or one that the vendor's tool prints, such as `NVIDIA A100-SXM4-80GB`.
+impl FromStr for Gpu {
+    type Err = UnknownGpu;
+
+    fn from_str(name: &str) -> Result<Self, UnknownGpu> {
+        const BRANDS: [&str; 15] = [
+            "nvidia",
+            "tesla",
+            "geforce",
+            "amd",
+            "instinct",
+            "intel",
+            "aws",
+            "huawei",
+            "generation",
+            "blackwell",
+            "server",
+            "workstation",
+            "edition",
+            "oam",
+            "3e",
+        ];
+        let is_size =
+            |word: &str| word.trim_end_matches('b').strip_suffix('g').is_some_and(|it| it.parse::<u32>().is_ok());
+        let is_noise =
+            |word: &&str| BRANDS.contains(word) || is_size(word) || word.starts_with("sxm") || word.starts_with("hbm");
+        let lower = name.to_lowercase();
+        let model: String = lower.split(|c: char| !c.is_alphanumeric()).filter(|word| !is_noise(word)).collect();
+        let model = model.replace("rtxa", "a");
+        let found = Self::all().iter().find(|gpu| names::same(gpu.name, &model));
+        found.copied().ok_or_else(|| UnknownGpu(name.chars().take(64).collect()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn printed_names_find_their_model_and_near_ones_none() {
+        let printed = [
+            ("NVIDIA H100 80GB HBM3", "h100"),
+            ("NVIDIA A100-SXM4-80GB", "a100"),
+            ("NVIDIA A100 80GB PCIe", "a100-pcie"),
+            ("NVIDIA H100 NVL", "h100-nvl"),
+            ("Tesla V100-SXM2-32GB", "v100"),
+            ("NVIDIA GeForce RTX 4090", "rtx4090"),
+            ("NVIDIA RTX A6000", "a6000"),
+            ("NVIDIA GH200 144G HBM3e", "gh200"),
+            ("NVIDIA A10G", "a10g"),
+            ("AMD Instinct MI210", "mi210"),
+        ];
+        for (text, name) in printed.into_iter().chain(Gpu::all().iter().map(|gpu| (gpu.name, gpu.name))) {
+            assert_eq!(text.parse().map(|gpu: Gpu| gpu.name), Ok(name));
+        }
+        assert!(!"h10".parse::<Gpu>().unwrap_err().to_string().contains("did you mean"));
+    }
+}

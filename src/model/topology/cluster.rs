@@ -1,0 +1,150 @@
+//! Copies of one server, joined by a network.
+
+use super::{ClusterError, HostNetwork, Link, Network, NodeId, Tiers, Topology, TopologyBuilder};
+use crate::support::units::{Bandwidth, Picos};
+
+/// Where a network port sits in its server.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Nic {
+    /// The node that sends to the network.
+    pub sender: NodeId,
+    /// The node that receives from it.
+    pub receiver: NodeId,
+    /// The line rate, for which the network is built.
+    pub speed: Bandwidth,
+    /// As much of it as the way to those nodes carries.
+    pub usable: Bandwidth,
+}
+
+/// The counts are at least 1.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cluster {
+    pub nodes: u32,
+    /// Of each network link.
+    pub latency: Option<Picos>,
+    pub tiers: Tiers,
+    /// In place of the tiers, of which only the oversubscription then counts.
+    pub hosts: Option<HostNetwork>,
+}
+
+impl Cluster {
+    /// As in the presets of InfiniBand clusters.
+    const LATENCY: Picos = Picos(1_300_000);
+
+    /// Reads an oversubscription such as `2`, `1.5` or `3:1`.
+    pub fn ratio(text: &str) -> Result<f64, ClusterError> {
+        let (down, up) = text.split_once(':').unwrap_or((text, "1"));
+        let number = |part: &str| part.trim().parse::<f64>().map_err(|_| ClusterError::NoRatio(text.into()));
+        Ok(number(down)? / number(up)?)
+    }
+
+    /// The cluster of a server that says nothing of its NICs, and what was assumed. By default each NPU has one.
+    pub fn build(
+        &self,
+        server: &TopologyBuilder,
+        nics: Option<u32>,
+        speed: Bandwidth,
+    ) -> Result<(TopologyBuilder, Vec<String>), ClusterError> {
+        let count = u64::from(nics.unwrap_or(server.npus));
+        Topology::check_size(0, (2 * count).saturating_mul(self.nodes.into()))?;
+        let npus = (0..count).map(|nic| NodeId((nic * u64::from(server.npus) / count) as u32));
+        let nics: Vec<_> = npus.map(|npu| Nic { sender: npu, receiver: npu, speed, usable: speed }).collect();
+        let (parts, mut notes) = self.join(server, &nics)?;
+        let spread = if count == u64::from(server.npus) { "one on each NPU" } else { "spread evenly over the NPUs" };
+        notes.insert(0, format!("assuming NICs that sit directly on NPUs, {count} to a server, {spread}"));
+        Ok((parts, notes))
+    }
+
+    /// The cluster of a server with at least one NIC, and what was assumed. NPUs are numbered server by server.
+    pub fn join(
+        &self,
+        server: &TopologyBuilder,
+        ports: &[Nic],
+    ) -> Result<(TopologyBuilder, Vec<String>), ClusterError> {
+        let (nics, latency) = (ports.len() as u32, self.latency.unwrap_or(Self::LATENCY));
+        let (plane, planes) = (self.tiers.plane(self.nodes, nics)?, self.tiers.planes.unwrap_or(1) as usize);
+        let times_nodes = |each: u64| each.saturating_mul(self.nodes.into());
+        let nodes = times_nodes(u64::from(server.npus) + server.switches.len() as u64);
+        Topology::check_size(nodes, times_nodes(server.links.len() as u64 + 2 * u64::from(nics)))?;
+
+        let (mut parts, mut notes) = (self.servers(server), Vec::new());
+        if let Some(hosts) = &self.hosts {
+            self.join_hosts(hosts, (server, ports, latency), &mut parts)?;
+        }
+        for index in (0..planes).filter(|_| self.hosts.is_none()) {
+            let prefix = if planes == 1 { String::new() } else { format!("plane{index}.") };
+            let ports: Vec<_> = ports.iter().skip(index).step_by(planes).collect();
+            let leaves = plane.add_leaves(&mut parts, &prefix);
+            let of_node = |node| (0..).zip(&ports).map(move |(nic, port)| (node, nic, port));
+            let mut cables: Vec<_> = (0..self.nodes).flat_map(of_node).collect();
+            cables.sort_by_key(|&(node, nic, _)| plane.leaf_of(node, nic));
+            for (node, nic, port) in cables {
+                let leaf = leaves[plane.leaf_of(node, nic)];
+                parts.link(self.moved(server, node, port.sender), leaf, port.usable, latency);
+                parts.link(leaf, self.moved(server, node, port.receiver), port.usable, latency);
+            }
+            let speeds: Vec<_> = ports.iter().map(|port| port.speed.bytes_per_second()).collect();
+            plane.add_uplinks(&mut parts, &prefix, &leaves, (&speeds, latency))?;
+        }
+
+        if self.latency.is_none() {
+            notes.push(format!(
+                "assuming {latency} for each network link; set --nic-latency, or `latency` in [cluster]"
+            ));
+        }
+        if self.hosts.is_none() && self.tiers.network == Network::LeafSpine && self.tiers.leaf_nodes.is_none() {
+            let leaf_nodes = plane.leaf_nodes;
+            notes.push(format!(
+                "assuming {leaf_nodes} of the servers on each leaf; set --leaf-nodes, or `leaf_nodes` in [cluster]"
+            ));
+        }
+        Ok((parts, notes))
+    }
+
+    fn join_hosts(
+        &self,
+        hosts: &HostNetwork,
+        (server, ports, latency): (&TopologyBuilder, &[Nic], Picos),
+        parts: &mut TopologyBuilder,
+    ) -> Result<(), ClusterError> {
+        let speeds: Vec<_> = ports.iter().map(|port| port.speed.bytes_per_second()).collect();
+        let leaves = hosts.add_switches(parts, (&speeds, latency), self.tiers.oversubscription.unwrap_or(1.0))?;
+        for ((node, port), leaf) in
+            (0..self.nodes).flat_map(|node| ports.iter().map(move |port| (node, port))).zip(leaves)
+        {
+            parts.link(self.moved(server, node, port.sender), leaf, port.usable, latency);
+            parts.link(leaf, self.moved(server, node, port.receiver), port.usable, latency);
+        }
+        if hosts.hosts.iter().any(|host| host.block.is_some()) {
+            let nvswitch = server.switches.iter().position(|name| server.switches.len() == 1 || name.starts_with("nv"));
+            hosts.merge_blocks(parts, (nvswitch.ok_or(ClusterError::NoNvswitch)?, server.switches.len()));
+        }
+        Ok(())
+    }
+
+    /// The cluster's id for `end` of the server numbered `node`.
+    fn moved(&self, server: &TopologyBuilder, node: u32, end: NodeId) -> NodeId {
+        let first_switch = server.npus * self.nodes + node * server.switches.len() as u32;
+        NodeId(end.0.checked_sub(server.npus).map_or(node * server.npus + end.0, |switch| first_switch + switch))
+    }
+
+    fn servers(&self, server: &TopologyBuilder) -> TopologyBuilder {
+        let mut parts = Topology::builder(server.npus * self.nodes);
+        (parts.link_model, parts.startup) = (server.link_model, server.startup);
+        if !server.name.is_empty() {
+            parts.name = format!("{} x {}", self.nodes, server.name);
+        }
+        for node in 0..self.nodes {
+            let moved = |end| self.moved(server, node, end);
+            parts.switches.extend(server.switches.iter().map(|name| format!("node{node}.{name}")));
+            parts.links.extend(server.links.iter().map(|link| Link {
+                from: moved(link.from),
+                to: moved(link.to),
+                ..*link
+            }));
+            parts.reducing_switches.extend(server.reducing_switches.iter().map(|&switch| moved(switch)));
+            parts.failed_npus.extend(server.failed_npus.iter().map(|&npu| moved(npu)));
+        }
+        parts
+    }
+}

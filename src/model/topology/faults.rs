@@ -1,0 +1,298 @@
+//! Failed and slowed parts, as a mask over any fabric.
+
+use super::nodes::{NodeError, Nodes};
+use super::{LinkId, NodeId, Servers, Topology, TopologyBuilder, TopologyError};
+use crate::support::units::Bandwidth;
+use crate::support::{names, ranges};
+
+/// A fault as the user writes it.
+///
+/// A link is `0-1` for both directions or `0>1` for one, and stands for all parallel links between those ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Fault<'a> {
+    /// A failed link, such as `0-1` or `3-leaf0`.
+    Link(&'a str),
+    /// Failed NPUs, such as `5` or `0-3,8`.
+    Npu(&'a str),
+    /// A link and the share of its bandwidth that remains, such as `0-1=0.5`.
+    Slow(&'a str),
+    /// Failed switches by name, such as `leaf3` or `spine0,spine1`. `plane1` stands for all that begin with `plane1.`.
+    Switch(&'a str),
+    /// Failed servers of a cluster, such as `2` or `0-3`, counted in the order of their NPUs.
+    Node(&'a str),
+    /// One failed network port of each of these NPUs, such as `3`. `3:1` is the second port of NPU 3.
+    Nic(&'a str),
+}
+
+/// Why a fault does not apply.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the variants")]
+pub enum FaultError {
+    #[error(transparent)]
+    Node(#[from] NodeError),
+    #[error("a link needs two ends; write 0-1 or 0-SWITCH, or 0>1 for one direction")]
+    Ends,
+    #[error("there is no link from {from} to {to}; {from} has links to {neighbours}")]
+    NoLink { from: String, to: String, neighbours: String },
+    #[error("the share of the bandwidth that remains must be above 0 and at most 1; 0-1=0.5 halves a link")]
+    Factor,
+    #[error("that leaves the link with less than 1 B/s; fail it instead")]
+    TooSlow,
+    #[error("the fabric has no switches; fail a link or an NPU instead")]
+    NoSwitches,
+    #[error("{0} is an NPU; give a switch's name, one of {1}")]
+    NotASwitch(NodeId, String),
+    #[error("this fabric is no cluster: it has no servers that a slower network joins; fail its NPUs or links instead")]
+    NoServers,
+    #[error("server {server} does not exist; the servers are 0 to {last}")]
+    UnknownServer { server: u32, last: u32 },
+    #[error("NPU {npu} has no network port; {}", match others.is_empty() {
+        true => "nor has any NPU of its server, so fail a link instead".to_owned(),
+        false => format!("in its server, name one of {others}"),
+    })]
+    NoPort { npu: NodeId, others: String },
+    #[error("NPU {npu} has no port {port:?}; its ports are counted from {npu}:0 to {npu}:{last}")]
+    UnknownPort { npu: NodeId, port: String, last: usize },
+    #[error(transparent)]
+    Topology(#[from] TopologyError),
+}
+
+impl Topology {
+    /// The fabric that `faults` leave. NPUs keep their numbers; the links that are left are numbered anew.
+    ///
+    /// ```
+    /// use tacos::{Fault, NodeId, Topology};
+    ///
+    /// let (ring, _notes) = Topology::read("topologies/ring-8.toml")?;
+    /// let damaged = ring.with_faults(&[Fault::Npu("5"), Fault::Slow("0-1=0.5")])?;
+    /// assert_eq!(damaged.failed_npus(), [NodeId(5)]);
+    /// assert_eq!(damaged.links().len(), ring.links().len() - 4);
+    /// assert!(ring.with_faults(&[Fault::Link("0-4")]).is_err());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn with_faults(&self, faults: &[Fault<'_>]) -> Result<Self, FaultError> {
+        let mut mask = Faults::new(self);
+        faults.iter().try_for_each(|&fault| mask.add(fault))?;
+        Ok(mask.finish()?)
+    }
+}
+
+/// Collects faults. Each is checked against the fabric as it was, so their order does not matter.
+pub struct Faults<'a> {
+    before: &'a Topology,
+    nodes: Nodes,
+    parts: TopologyBuilder,
+    failed_links: Vec<bool>,
+    failed_npus: Vec<bool>,
+    /// Found when a fault first needs them.
+    servers: Option<Servers>,
+    meanings: Vec<String>,
+}
+
+impl<'a> Faults<'a> {
+    pub fn new(before: &'a Topology) -> Self {
+        let parts = before.to_builder();
+        let failed_npus = (0..before.npus()).map(|npu| before.is_failed(NodeId(npu))).collect();
+        let (nodes, failed_links) = (Nodes::new(&parts), vec![false; parts.links.len()]);
+        Self { before, nodes, failed_links, failed_npus, parts, servers: None, meanings: Vec::new() }
+    }
+
+    /// For a fabric whose servers are known.
+    pub fn with_servers(self, servers: Option<Servers>) -> Self {
+        Self { servers, ..self }
+    }
+
+    /// What the servers and the ports that have failed since the last call were taken to be.
+    pub fn take_meanings(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.meanings)
+    }
+
+    pub fn add(&mut self, fault: Fault<'_>) -> Result<(), FaultError> {
+        match fault {
+            Fault::Link(text) => {
+                let (from, to, both) = self.ends(text)?;
+                self.fail_between(from, to, both)
+            }
+            Fault::Npu(text) => {
+                self.npus(text)?.into_iter().for_each(|npu| self.failed_npus[npu.index()] = true);
+                Ok(())
+            }
+            Fault::Switch(text) => self.fail_switches(text),
+            Fault::Node(text) => self.fail_servers(text),
+            Fault::Nic(text) => ranges::entries(text).try_for_each(|entry| self.fail_ports(entry)),
+            Fault::Slow(text) => {
+                let (link, factor) = text.rsplit_once('=').ok_or(FaultError::Factor)?;
+                let factor = factor.trim().parse().ok().filter(|&factor: &f64| factor > 0.0 && factor <= 1.0);
+                let factor = factor.ok_or(FaultError::Factor)?;
+                let (from, to, both) = self.ends(link)?;
+                for id in self.links(from, to, both)? {
+                    let speed = &mut self.parts.links[id.index()].bandwidth;
+                    *speed = Bandwidth::new(speed.bytes_per_second() * factor).ok_or(FaultError::TooSlow)?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// The fabric without the failed links and the links of the failed NPUs. NPUs keep their numbers.
+    pub fn finish(self) -> Result<Topology, TopologyError> {
+        let Self { before, mut parts, failed_links, failed_npus, .. } = self;
+        let failed = |node: NodeId| failed_npus.get(node.index()) == Some(&true);
+        let works =
+            |&id: &LinkId| !(failed_links[id.index()] || failed(before.link(id).from) || failed(before.link(id).to));
+        let kept = (0..parts.links.len() as u32).map(LinkId).filter(works);
+        parts.links = kept.clone().map(|id| parts.links[id.index()]).collect();
+        parts.failed_npus = (0..parts.npus).map(NodeId).filter(|&npu| failed(npu)).collect();
+        Ok(parts.build()?.masking(before, kept))
+    }
+
+    /// Fails one link, and none that is parallel to it.
+    pub fn fail_link(&mut self, id: LinkId) {
+        self.failed_links[id.index()] = true;
+    }
+
+    pub fn fail_between(&mut self, from: NodeId, to: NodeId, both: bool) -> Result<(), FaultError> {
+        self.links(from, to, both)?.into_iter().for_each(|id| self.fail_link(id));
+        Ok(())
+    }
+
+    fn npus(&self, text: &str) -> Result<Vec<NodeId>, NodeError> {
+        let last = self.before.npus() - 1;
+        let known = |npu| if npu <= last { Ok(NodeId(npu)) } else { Err(NodeError::UnknownNpu { npu, last }) };
+        ranges::parse(text)?.into_iter().map(known).collect()
+    }
+
+    fn fail_links_at(&mut self, node: NodeId) {
+        let before = self.before;
+        before.outgoing(node).iter().chain(before.incoming(node)).for_each(|&id| self.fail_link(id));
+    }
+
+    fn fail_switches(&mut self, text: &str) -> Result<(), FaultError> {
+        let (before, mut nodes) = (self.before, Vec::new());
+        if before.switches().is_empty() {
+            return Err(FaultError::NoSwitches);
+        }
+        // A name may hold commas.
+        let entries = if self.nodes.could_be(text) { vec![text] } else { ranges::entries(text).collect() };
+        for entry in entries {
+            let start = format!("{}.", entry.to_lowercase());
+            let named = (before.npus()..).zip(before.switches());
+            let family: Vec<_> = named.filter(|(_, name)| name.to_lowercase().starts_with(&start)).collect();
+            if family.is_empty() || self.nodes.could_be(entry) {
+                self.nodes.extend(&mut nodes, entry)?;
+            } else {
+                nodes.extend(family.iter().map(|switch| switch.0));
+            }
+        }
+        for node in nodes.into_iter().map(NodeId) {
+            if before.is_npu(node) {
+                return Err(FaultError::NotASwitch(node, names::families(before.switches())));
+            }
+            self.fail_links_at(node);
+        }
+        Ok(())
+    }
+
+    /// Servers and ports are those of the intact fabric, so that earlier faults do not renumber them.
+    fn servers(&mut self) -> Result<(&'a Topology, &Servers), FaultError> {
+        let intact = self.before.intact().map_or(self.before, |intact| intact);
+        self.servers = self.servers.take().or_else(|| Servers::find(intact));
+        Ok((intact, self.servers.as_ref().ok_or(FaultError::NoServers)?))
+    }
+
+    fn fail_servers(&mut self, text: &str) -> Result<(), FaultError> {
+        let (intact, servers) = self.servers()?;
+        let mut fails = vec![false; servers.count() as usize];
+        for server in ranges::parse(text).map_err(NodeError::from)? {
+            let last = fails.len() as u32 - 1;
+            *fails.get_mut(server as usize).ok_or(FaultError::UnknownServer { server, last })? = true;
+        }
+        let nodes = (0..intact.nodes() as u32).map(NodeId);
+        let nodes = nodes.filter(|&node| servers.of(node).is_some_and(|server| fails[server as usize]));
+        let (npus, switches): (Vec<_>, Vec<_>) = nodes.partition(|&node| intact.is_npu(node));
+        npus.iter().for_each(|npu| self.failed_npus[npu.index()] = true);
+        switches.into_iter().for_each(|switch| self.fail_links_at(switch));
+        self.meanings.push(format!("NPUs {}", ranges::runs(npus.iter().map(|npu| npu.0)).join(",")));
+        Ok(())
+    }
+
+    fn fail_ports(&mut self, entry: &str) -> Result<(), FaultError> {
+        let (npus, number) = entry.split_once(':').unwrap_or((entry, "0"));
+        for npu in self.npus(npus)? {
+            let (intact, servers) = self.servers()?;
+            let all = servers.ports(intact, servers.of(npu).expect("every NPU is in a server"));
+            let Some((_, ports)) = all.iter().find(|(owner, ports)| *owner == npu && !ports.is_empty()) else {
+                let others = all.iter().filter(|(_, ports)| !ports.is_empty()).map(|(npu, _)| npu.0);
+                return Err(FaultError::NoPort { npu, others: ranges::runs(others).join(",") });
+            };
+            let port = number.trim().parse().ok().and_then(|number: usize| ports.get(number));
+            let port =
+                port.ok_or_else(|| FaultError::UnknownPort { npu, port: number.into(), last: ports.len() - 1 })?;
+            let before = self.before;
+            let links = [port.out].into_iter().chain(port.back).filter_map(|id| before.remaining_link(id));
+            links.for_each(|id| self.fail_link(id));
+            let (from, to) = (intact.link(port.out).from, intact.link(port.out).to);
+            self.meanings.push(format!("the cable {}-{}", intact.label(from), intact.label(to)));
+        }
+        Ok(())
+    }
+
+    /// The two ends in `text`, and whether it means both directions.
+    fn ends(&self, text: &str) -> Result<(NodeId, NodeId, bool), FaultError> {
+        /// A switch's name may hold hyphens, but not more than this.
+        const MOST_CUTS: usize = 32;
+        let one_way = text.split_once("->").or_else(|| text.split_once('>'));
+        let cuts = text.match_indices(['-', ',', '\u{2013}']).take(MOST_CUTS);
+        let cuts = cuts.map(|(at, mark)| (&text[..at], &text[at + mark.len()..]));
+        let known =
+            |&(from, to): &(&str, &str)| u8::from(self.nodes.could_be(from)) + u8::from(self.nodes.could_be(to));
+        let ends = one_way.or_else(|| cuts.max_by_key(known));
+        let (from, to) = ends.filter(|(from, to)| !from.is_empty() && !to.is_empty()).ok_or(FaultError::Ends)?;
+        Ok((self.nodes.one(from)?, self.nodes.one(to)?, one_way.is_none()))
+    }
+
+    fn links(&self, from: NodeId, to: NodeId, both: bool) -> Result<Vec<LinkId>, FaultError> {
+        const LISTED: usize = 8;
+        let before = self.before;
+        let between = |from, to| before.outgoing(from).iter().copied().filter(move |&id| before.link(id).to == to);
+        let links: Vec<_> = between(from, to).chain(between(to, from).filter(|_| both)).collect();
+        if !links.is_empty() {
+            return Ok(links);
+        }
+        let mut ends: Vec<_> = before.outgoing(from).iter().map(|&id| before.link(id).to).collect();
+        ends.sort_unstable();
+        ends.dedup();
+        let mut labels: Vec<_> = ends.iter().take(LISTED).map(|&end| before.label(end)).collect();
+        labels.extend((ends.len() > LISTED).then(|| "...".to_owned()));
+        let neighbours = if ends.is_empty() { "nothing".to_owned() } else { labels.join(", ") };
+        Err(FaultError::NoLink { from: before.label(from), to: before.label(to), neighbours })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::support::units::Picos;
+
+    #[test]
+    fn faults_added_twice_mask_the_first_fabric() {
+        let mut ring = Topology::builder(5);
+        for npu in 0..5 {
+            ring.duplex(NodeId(npu), NodeId((npu + 1) % 5), Bandwidth::new(8e9).unwrap(), Picos::from_micros(1.0));
+        }
+        let ring = ring.build().unwrap();
+        assert!(ring.with_faults(&[Fault::Slow("0-1=1")]).unwrap().intact().is_none());
+
+        let once = ring.with_faults(&[Fault::Link("0>1"), Fault::Slow("1-2=0.5")]).unwrap();
+        let twice = once.with_faults(&[Fault::Npu("3"), Fault::Slow("2>1=0.5")]).unwrap();
+        assert_eq!(**twice.intact().unwrap(), ring);
+        assert_eq!(**twice.transposed().intact().unwrap(), ring.transposed());
+        let left = (0..)
+            .zip(twice.links())
+            .map(|(id, link)| (twice.intact_link(LinkId(id)).0, link.bandwidth.bytes_per_second()));
+        assert_eq!(left.collect::<Vec<_>>(), [(1, 8e9), (2, 4e9), (3, 2e9), (8, 8e9), (9, 8e9)]);
+        assert_eq!(twice.to_builder().build().unwrap(), twice);
+    }
+}

@@ -1,8 +1,0 @@
-//! Places jobs on accelerators.
-
-pub mod estimate;
-pub mod mesh;
-pub mod tpu;
-pub mod vnpu;
-pub mod wiring;
-pub mod yaml;

@@ -1,0 +1,21 @@
+//! What a communicator asks of whatever carries its bytes.
+
+use super::exchange::Exchange;
+use super::{Rank, RunError};
+
+/// The longest text that one rank may share.
+pub(super) const SHARE_LIMIT: usize = 4096;
+
+/// Moves bytes between the ranks. Every wait ends at the timeout.
+pub(super) trait Transport: Send {
+    /// Returns every rank's text, once all have given theirs.
+    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError>;
+    /// Sends and receives all values of a run. `stamp` tells it from other runs.
+    fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError>;
+    /// Waits until all ranks have finished.
+    fn finish(&mut self) -> Result<(), RunError>;
+}
+
+pub(super) fn out_of_step(other: Rank, own: Rank) -> RunError {
+    RunError::Differs { ranks: vec![other], what: format!("is in a different call than rank {own}") }
+}

@@ -1,0 +1,12 @@
+//! What knows nothing of collectives.
+
+pub mod calendar;
+pub mod divisors;
+pub mod lists;
+pub mod memory;
+pub mod names;
+pub mod parallel;
+pub mod prefetch;
+pub mod radix_queue;
+pub mod ranges;
+pub mod units;

@@ -1,0 +1,23 @@
+//! The work and the memory of a candidate.
+
+use super::SynthError;
+use crate::support::memory;
+use crate::support::units::Bytes;
+
+/// What a candidate takes at most.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cost {
+    /// In about a nanosecond of one core each.
+    pub work: f64,
+    pub bytes: f64,
+    /// How often it moves a chunk from an NPU to an NPU.
+    pub moves: f64,
+}
+
+impl Cost {
+    /// Refuses what does not fit in memory.
+    pub fn check_memory(self) -> Result<(), SynthError> {
+        let needed = Bytes(self.bytes as u64);
+        memory::check(needed).map_err(|limit| SynthError::TooLarge { transfers: self.moves, needed, limit })
+    }
+}

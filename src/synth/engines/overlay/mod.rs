@@ -1,0 +1,154 @@
+//! The overlay engine, for large fabrics of any shape: faults, tiers, subsets and groups cost it nothing.
+//!
+//! It unwinds the switches into a sparse graph of routes (`graph`), grows each chunk's trees on that graph in one sweep
+//! (`trees`), and times them in one pass (`dispatch`). An all-reduce needs no chunk for each rank, only enough trees to even out
+//! the loads, so its work grows with the ranks and not with their square.
+
+mod deadlines;
+mod dispatch;
+pub mod engine;
+mod forest;
+pub mod given;
+mod graph;
+mod rings;
+mod trees;
+mod uplinks;
+
+use crate::model::collective::{ChunkId, Job, Layout};
+use crate::model::schedule::Transfers;
+use crate::model::topology::{NodeId, Topology};
+use crate::support::lists::Lists;
+use crate::support::units::Bytes;
+use crate::synth::scheduler::tasks::Side;
+use crate::synth::tuning::overlay as tuning;
+use forest::{Forest, Trees};
+use graph::{Overlay, Unwinder};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+use rustc_hash::FxHashSet;
+use trees::Grower;
+
+/// The healthy NPUs outside a group that join its trees.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Relays {
+    None,
+    /// Those in its ranks' servers, which lend their NICs. Any other would only lengthen the rings.
+    Mates,
+    All,
+}
+
+/// What one candidate is told.
+#[derive(Clone, Copy)]
+struct Settings {
+    relays: Relays,
+    /// A message grows until it has this size.
+    merged: Bytes,
+    /// About the whole time, and that of a message on the slowest tier, in picoseconds.
+    span: f64,
+    message: f64,
+    message_bytes: f64,
+    style: tuning::Style,
+    longest_chain: usize,
+    seed: u64,
+}
+
+/// The timed transfers, unless the overlay does not join some group.
+fn schedule(topology: &Topology, layout: &Layout, settings: Settings, progress: &dyn Fn(f64)) -> Option<Transfers> {
+    let (job, mut random) = (&layout.job, Xoshiro256PlusPlus::seed_from_u64(settings.seed));
+    let mut unwinder = Unwinder::new(topology, settings.longest_chain, Xoshiro256PlusPlus::from_rng(&mut random));
+    let (mut overlays, mut routes, mut first_routes) = (Vec::new(), Lists::default(), Vec::new());
+    let others = match settings.relays {
+        Relays::None => Vec::new(),
+        Relays::All => topology.healthy_npus().map(|npu| (npu, 0)).collect(),
+        Relays::Mates => {
+            let whole = Unwinder::new(topology, settings.longest_chain, random.clone())
+                .overlay(topology.healthy_npus().collect());
+            whole.members.into_iter().zip(whole.servers).collect()
+        }
+    };
+    for ranks in &job.groups {
+        let overlay = unwinder.overlay(members(ranks, &others));
+        first_routes.push(routes.ends.len() as u32 - 1);
+        overlay.routes.iter().for_each(|route| routes.push(route.links.iter().copied()));
+        overlays.push(overlay);
+    }
+
+    let paces: Vec<_> = overlays.iter().flat_map(|overlay| &overlay.routes).map(|route| route.pace).collect();
+    let moves: usize = layout.chunks.iter().map(|chunk| job.groups[chunk.group as usize].len()).sum();
+    let mut forest = Forest::new(moves * job.kind.phases() as usize, &settings);
+    let (mut grower, mut inward, mut outward) =
+        (Grower::new(topology, job.kind, &routes, &settings), Vec::new(), Vec::new());
+    for (turn, chunk, root) in sequence(layout, &overlays, &mut random) {
+        let (group, bytes) = (layout.chunk(chunk).group as usize, layout.chunk(chunk).bytes);
+        let mut grow =
+            |side, tree| grower.grow(&overlays[group], job.groups[group].len() as u32, root, side, bytes, tree);
+        if job.kind.reduces() && !grow(Side::Inward, &mut inward)
+            || job.kind.spreads() && !grow(Side::Outward, &mut outward)
+        {
+            return None;
+        }
+        forest.add(
+            (&overlays[group].routes, overlays[group].members.len()),
+            first_routes[group],
+            &Trees { chunk, bytes, turn, root, inward: &inward, outward: &outward },
+        );
+        progress(0.3 / layout.chunks.len() as f64);
+    }
+    for _ in 0..settings.style.rounds {
+        deadlines::tighten(topology, layout, (&routes, &paces), &mut forest.moves, grower.greatest_load() as f32);
+    }
+    Some(dispatch::dispatch((topology, layout), &routes, forest.moves, settings, &|share| progress(0.4 * share)))
+}
+
+/// The ranks in their order, and then those of `others` that share a server with one. Each comes with its server.
+fn members(ranks: &[NodeId], others: &[(NodeId, u32)]) -> Vec<NodeId> {
+    let is_rank = FxHashSet::from_iter(ranks);
+    let servers =
+        FxHashSet::from_iter(others.iter().filter(|(npu, _)| is_rank.contains(npu)).map(|&(_, server)| server));
+    let relays = others.iter().filter(|(npu, server)| servers.contains(server) && !is_rank.contains(npu));
+    ranks.iter().copied().chain(relays.map(|&(npu, _)| npu)).collect()
+}
+
+/// The chunks in the order in which they are to travel, each with the share of its group's bytes that goes before it
+/// and the rank at its root. Roots take turns in a random order, so that any stretch of time loads the fabric evenly.
+fn sequence(layout: &Layout, overlays: &[Overlay], random: &mut Xoshiro256PlusPlus) -> Vec<(f64, ChunkId, u32)> {
+    let (Job { kind, groups, root, .. }, mut sequence) = (&layout.job, Vec::new());
+    for chunks in layout.chunks.chunk_by(|a, b| a.group == b.group) {
+        let (ranks, first) = (groups[chunks[0].group as usize].len(), sequence.len());
+        let mut turns = if kind.phases() == 2 {
+            central_ranks(&overlays[chunks[0].group as usize], ranks)
+        } else {
+            Vec::from_iter(0..ranks)
+        };
+        turns.shuffle(random);
+        let (total, mut before) = (chunks.iter().map(|chunk| chunk.bytes.0 as f64).sum::<f64>(), 0.0);
+        for turn in 0..chunks.len() {
+            let rank = if kind.has_root() { *root as usize } else { turns[turn % turns.len()] };
+            // Only where each rank has a share of its own does the root choose the chunk.
+            let index =
+                if kind.has_root() || kind.phases() == 2 { turn } else { rank * (chunks.len() / ranks) + turn / ranks };
+            sequence.push((before / total, ChunkId((first + index) as u32), rank as u32));
+            before += chunks[index].bytes.0 as f64;
+        }
+    }
+    sequence.sort_by(|a, b| a.0.total_cmp(&b.0));
+    sequence
+}
+
+/// The ranks that make good roots: all, unless some are far nearer the middle of the fabric than others, as on a mesh.
+fn central_ranks(overlay: &Overlay, ranks: usize) -> Vec<usize> {
+    // By member: its hops from the nearest and from the farthest of a few members that lie far apart.
+    let (mut nearest, mut farthest) = (vec![u32::MAX; ranks], vec![0; ranks]);
+    for _ in 0..tuning::OUTPOSTS {
+        let outpost = (0..ranks).max_by_key(|&rank| nearest[rank]).unwrap_or(0);
+        for (rank, hops) in overlay.hops_from(outpost as u32).into_iter().take(ranks).enumerate() {
+            (nearest[rank], farthest[rank]) = (nearest[rank].min(hops), farthest[rank].max(hops));
+        }
+    }
+    let (least, most) = farthest
+        .iter()
+        .fold((f64::MAX, 0.0), |(least, most), &hops| (least.min(hops.into()), f64::max(most, hops.into())));
+    let limit = if most > tuning::LOPSIDED * least { least + tuning::CENTRAL * (most - least) } else { most };
+    (0..ranks).filter(|&rank| f64::from(farthest[rank]) <= limit).collect()
+}

@@ -1,0 +1,149 @@
+//! Routing's search: probes with coarse pieces, then fine ones, then variations of the best recipe.
+
+use super::forest::Forest;
+use super::recipe::Recipe;
+use crate::model::collective::Layout;
+use crate::support::units::Picos;
+use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
+use crate::synth::problem::Problem;
+use crate::synth::timed::Timed;
+use crate::synth::tuning::portfolio::WAVE;
+use crate::synth::tuning::{routing as tuning, scheduler::MOVE_BYTES};
+use crate::synth::{SynthError, scheduler};
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use std::sync::Arc;
+
+pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
+    let random = Xoshiro256PlusPlus::seed_from_u64(problem.options.seed);
+    Ok(Box::new(Routing { problem, stage: Stage::Probe, last: Vec::new(), best: None, tried: 0, random }))
+}
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Probe,
+    /// The other engines get a turn, which may end the search.
+    Yield,
+    Refine,
+    Vary,
+    Done,
+}
+
+struct Routing<'a> {
+    problem: &'a Problem<'a>,
+    stage: Stage,
+    last: Vec<Recipe>,
+    best: Option<(Picos, Recipe)>,
+    tried: u32,
+    random: Xoshiro256PlusPlus,
+}
+
+impl<'a> Engine<'a> for Routing<'a> {
+    fn least_cost(&self) -> Cost {
+        let recipe = Recipe::new(self.problem.job.kind, self.problem.least_pieces(), 0.0);
+        cost(self.problem, &recipe.with_sweeps(tuning::LEAST_SWEEPS))
+    }
+
+    fn propose(&mut self, standing: &Standing) -> Vec<Candidate<'a>> {
+        let (problem, results) = (self.problem, standing.times.iter().copied().zip(std::mem::take(&mut self.last)));
+        self.best = self.best.into_iter().chain(results).min_by_key(|(time, _)| *time);
+        (self.last, self.stage) = match (self.stage, self.best) {
+            _ if problem.bound().time > Picos::LIMIT => (Vec::new(), Stage::Done),
+            (Stage::Probe, _) => self.probes(standing),
+            (Stage::Yield, _) => (Vec::new(), Stage::Refine),
+            (Stage::Refine, Some((_, best))) => (self.refinements(best, standing.left), Stage::Vary),
+            (Stage::Vary, Some((_, best))) if self.tried < self.most_candidates() => {
+                let (recut, switched) = (problem.fixed_pieces().is_none(), !problem.topology.switches().is_empty());
+                let width =
+                    if cost(problem, &best).work * 2.0 * WAVE as f64 <= standing.left { WAVE } else { WAVE / 2 };
+                ((0..width).map(|_| best.varied(recut, switched, &mut self.random)).collect(), Stage::Vary)
+            }
+            _ => (Vec::new(), Stage::Done),
+        };
+        let first = self.tried;
+        self.tried += self.last.len() as u32;
+        let candidate = |(&recipe, trial): (&Recipe, u32)| {
+            Candidate::new(cost(problem, &recipe), move |worker| run(problem, &recipe, trial, worker.progress))
+        };
+        self.last.iter().zip(first..).map(candidate).collect()
+    }
+}
+
+impl Routing<'_> {
+    /// A recipe with `fineness` times the balanced pieces, or as many as `work` pays for.
+    fn recipe(&self, fineness: f64, surcharge: f64, work: f64) -> Recipe {
+        let Problem { job, scale, .. } = self.problem;
+        let affordable = work / cost(self.problem, &Recipe::new(job.kind, 1, surcharge)).work;
+        let pieces = (scale.balanced_pieces(self.problem.goal().bound) * fineness).round().min(affordable).max(1.0);
+        let mut recipe = Recipe::new(job.kind, self.problem.fixed_pieces().unwrap_or(pieces as u32), surcharge);
+        if self.problem.fixed_pieces().is_some() {
+            recipe.timing.taper = (0, 0);
+        }
+        recipe
+    }
+
+    fn most_candidates(&self) -> u32 {
+        2 + self.problem.budget.candidates
+            * if self.problem.job.kind.is_custom() { tuning::CUSTOM_CANDIDATES } else { 1 }
+    }
+
+    fn surcharges(&self) -> &'static [f64] {
+        if self.problem.topology.switches().is_empty() { &[0.0] } else { &[tuning::SURCHARGE, 0.0] }
+    }
+
+    /// A job too large for a search gets one candidate, with fewer sweeps the larger it is.
+    fn probes(&self, &Standing { left, must, .. }: &Standing) -> (Vec<Recipe>, Stage) {
+        let (fineness, share) = tuning::PROBE;
+        let probes: Vec<_> = self.surcharges().iter().map(|&it| self.recipe(fineness, it, left * share)).collect();
+        if probes.iter().map(|probe| cost(self.problem, probe).work).sum::<f64>() <= left {
+            return (probes, Stage::Yield);
+        }
+        let work = if must { self.problem.budget.work * tuning::OVERDRAFT } else { left };
+        let mut hasty = (0..=tuning::SWEEPS).rev().map(|sweeps| probes[0].with_sweeps(sweeps));
+        let only = hasty.find(|recipe| cost(self.problem, recipe).work <= work);
+        (vec![only.unwrap_or(probes[0].with_sweeps(0))], Stage::Done)
+    }
+
+    /// The surcharge mostly pays only with fine pieces, so it gets a second chance whatever the probes say.
+    fn refinements(&self, best: Recipe, left: f64) -> Vec<Recipe> {
+        let ([fine, finer], share) = tuning::REFINE;
+        let mut finer = self.recipe(finer, self.surcharges()[0], left * share);
+        (finer.strict_sweeps, finer.depth_weight) = (4, finer.depth_weight / 2.0);
+        finer.timing.tail_weight *= 3.0;
+        vec![self.recipe(fine, best.surcharge, left * share), finer]
+    }
+}
+
+/// Listing and simulating the transfers counts as two passes.
+fn cost(problem: &Problem<'_>, recipe: &Recipe) -> Cost {
+    let (scale, pieces) = (problem.scale, recipe.timing.pieces);
+    let work = f64::from(1 + recipe.sweeps) * scale.sweep_work + f64::from(2 + recipe.timing.passes) * scale.pass_work;
+    problem.cost(work * f64::from(pieces), pieces, scale.moves * f64::from(pieces), MOVE_BYTES)
+}
+
+fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64)) -> Outcome {
+    let (topology, goal, layout) =
+        (problem.topology, problem.goal(), Layout::cut(problem.job, &recipe.timing.weights()));
+    let done = |work: f64| progress(work * f64::from(recipe.timing.pieces) / cost(problem, recipe).work);
+    let (mut random, transposed) = (Xoshiro256PlusPlus::seed_from_u64(problem.seed(trial)), topology.transposed());
+    let mut forest =
+        Forest::plant([topology, &transposed], &layout, recipe, goal.bound, &mut random).map_err(|chunk| {
+            let sources: Vec<_> = layout.sources(chunk).iter().map(ToString::to_string).collect();
+            SynthError::NoMeetingPoint { sources: sources.join(", ") }
+        })?;
+    done(problem.scale.sweep_work);
+    for sweep in 0..recipe.sweeps {
+        if sweep == recipe.strict_sweeps {
+            forest.relax_surcharge();
+        }
+        forest.reroute(recipe.sweeps - sweep, &mut random);
+        done(problem.scale.sweep_work);
+    }
+    let (load, pass_done) = (forest.greatest_load(), || done(problem.scale.pass_work));
+    let mut tasks = forest.into_tasks(topology);
+    let timing = scheduler::time(topology, &mut tasks, &recipe.timing, load, goal, &mut random, &pass_done);
+    let transfers = timing.transfers(topology, &tasks);
+    drop((timing, tasks));
+    done(2.0 * problem.scale.pass_work);
+    Timed::listed(topology, &Arc::new(layout), transfers).map(Some)
+}

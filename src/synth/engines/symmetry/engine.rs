@@ -1,0 +1,94 @@
+//! Symmetry's search: one wave of a few chunk counts.
+
+use crate::judge::bound::quick_bound;
+use crate::model::collective::Kind;
+use crate::model::topology::{NodeId, Symmetry};
+use crate::support::units::Picos;
+use crate::synth::engine::{Candidate, Cost, Engine, Standing, Started};
+use crate::synth::problem::{Goal, Problem};
+use crate::synth::scheduler::Settings;
+use crate::synth::timed::Timed;
+use crate::synth::tuning::symmetry as tuning;
+use std::sync::Arc;
+
+pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
+    let Problem { topology, job, .. } = problem;
+    if job.kind.has_root() || job.kind == Kind::Custom {
+        return Err("it needs a collective that treats all ranks alike");
+    }
+    if !matches!(&job.groups[..], [ranks] if ranks.iter().copied().eq((0..topology.npus()).map(NodeId))) {
+        return Err("it needs one group of all NPUs, in order");
+    }
+    // Blocks of several NPUs are for clusters: on direct links alone, matching does better.
+    let is_cluster =
+        !topology.switches().is_empty() && (topology.npus() > tuning::FEW_NPUS || problem.options.engine.is_some());
+    let symmetry = Symmetry::find(topology, if is_cluster { tuning::MAX_BLOCK } else { 1 });
+    let symmetry = Arc::new(symmetry.ok_or("the fabric does not look the same from every NPU or server")?);
+    Ok(Box::new(Symmetric { problem, symmetry, has_proposed: false }))
+}
+
+struct Symmetric<'a> {
+    problem: &'a Problem<'a>,
+    symmetry: Arc<Symmetry>,
+    has_proposed: bool,
+}
+
+impl<'a> Engine<'a> for Symmetric<'a> {
+    fn least_cost(&self) -> Cost {
+        self.cost(&self.coarsest(0), 0)
+    }
+
+    fn propose(&mut self, standing: &Standing) -> Vec<Candidate<'a>> {
+        if std::mem::replace(&mut self.has_proposed, true) {
+            return Vec::new();
+        }
+        // The full bound would take longer than this engine does.
+        let problem = self.problem;
+        let bound = quick_bound(problem.topology, problem.job).time - problem.topology.startup();
+        let goal = Goal { bound, enough: bound + Picos(bound.0 / 1000) };
+        let mut left = standing.left * if problem.budget.strict { 2.0 * tuning::SHARE } else { tuning::SHARE };
+        let is_affordable = |&sweeps: &u32| self.cost(&self.coarsest(sweeps), sweeps).work <= left;
+        let sweeps = (1..=tuning::SWEEPS).rev().find(is_affordable).unwrap_or(0);
+        let mut chosen = vec![(self.coarsest(sweeps), sweeps)];
+        left -= self.cost(&chosen[0].0, sweeps).work;
+        // With such large blocks, the engines that need no symmetry are as quick.
+        if left < 0.0 && self.symmetry.block() > tuning::FEW_NPUS && problem.is_shared_out() {
+            return Vec::new();
+        }
+        for fineness in tuning::FINENESS.into_iter().filter(|_| problem.fixed_pieces().is_none()) {
+            let next =
+                Settings::new(problem.job.kind, (problem.scale.balanced_pieces(bound) * fineness).round() as u32);
+            let work = self.cost(&next, tuning::SWEEPS).work;
+            if next.pieces > chosen[chosen.len() - 1].0.pieces && work <= left {
+                left -= work;
+                chosen.push((next, tuning::SWEEPS));
+            }
+        }
+        let candidate = |(settings, sweeps): (Settings, u32)| {
+            let (symmetry, Problem { topology, job, options, .. }) = (self.symmetry.clone(), problem);
+            Candidate::new(self.cost(&settings, sweeps), move |worker| {
+                let pass_done = || (worker.progress)(1.0 / f64::from(settings.passes));
+                let draft =
+                    super::schedule(topology, &symmetry, job, (&settings, sweeps), goal, options.seed, &pass_done);
+                draft.map(|draft| Timed::folded(&draft, settings.weights())).transpose()
+            })
+        };
+        chosen.into_iter().map(candidate).collect()
+    }
+}
+
+impl Symmetric<'_> {
+    /// The fewest pieces, with passes to match the sweeps.
+    fn coarsest(&self, sweeps: u32) -> Settings {
+        let usual = Settings::new(self.problem.job.kind, self.problem.least_pieces());
+        Settings { taper: (0, 0), passes: usual.passes * (1 + sweeps) / (1 + tuning::SWEEPS), ..usual }
+    }
+
+    fn cost(&self, settings: &Settings, sweeps: u32) -> Cost {
+        let Problem { topology, job, scale, .. } = self.problem;
+        let moves = scale.moves / f64::from(self.symmetry.order()) * f64::from(settings.pieces);
+        let searched_links = if job.kind.is_personal() { (1 + sweeps as usize) * topology.links().len() } else { 0 };
+        let work = tuning::work(moves, settings.passes, self.symmetry.block(), searched_links);
+        self.problem.cost(work, 0, moves, tuning::MOVE_BYTES)
+    }
+}

@@ -1,0 +1,93 @@
+//! Paths from each NPU of block 0 to every other that load the classes of links evenly.
+//! One search under the prices of the classes serves a whole batch of destinations.
+
+use super::ways::RouteClasses;
+use super::{Edge, Tree};
+use crate::model::collective::{ChunkId, Layout};
+use crate::model::topology::{LinkId, NodeId};
+use crate::support::units::Bytes;
+use crate::synth::frontier::{Frontier, Offer};
+use crate::synth::tuning::symmetry::{BATCHES, STEEPNESS};
+
+/// Each chunk has one tree, which becomes its path.
+pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], sweeps: u32) -> Option<()> {
+    let (topology, symmetry) = (ways.topology, ways.symmetry);
+    let mut lanes: Vec<_> = symmetry.lanes().collect();
+    lanes.sort_unstable();
+    let (mut loads, mut prices) = (vec![0.0; topology.links().len()], vec![f64::INFINITY; topology.links().len()]);
+    let (mut paths, mut frontier) = (vec![Vec::new(); layout.chunks.len()], Frontier::new(topology.nodes()));
+    let shift = |loads: &mut [f64], batch: &[ChunkId], paths: &[Vec<LinkId>], sign: f64| {
+        for (&chunk, path) in batch.iter().zip(paths) {
+            path.iter().for_each(|&link| {
+                loads[symmetry.lane(link).index()] += sign * ways.wire(link, layout.chunk(chunk).bytes)
+            });
+        }
+    };
+    let (each, count) =
+        (trees.len() / symmetry.block() as usize, if symmetry.block() == 1 { BATCHES.0 } else { BATCHES.1 });
+    let batch = |first: usize, own: &[Tree]| own.iter().skip(first).step_by(count).map(|tree| tree.chunk).collect();
+    let batches: Vec<Vec<_>> =
+        (0..count.min(each)).flat_map(|first| trees.chunks(each).map(move |own| batch(first, own))).collect();
+    for batch in batches.iter().cycle().take(batches.len() * (1 + sweeps as usize)) {
+        let unit = lanes.iter().map(|lane| loads[lane.index()]).fold(1.0, f64::max);
+        let cost =
+            |loads: &[f64]| lanes.iter().map(|lane| power(loads[lane.index()] / unit, STEEPNESS + 1)).sum::<f64>();
+        let (old, old_cost) =
+            (batch.iter().map(|chunk| std::mem::take(&mut paths[chunk.index()])).collect::<Vec<_>>(), cost(&loads));
+        shift(&mut loads, batch, &old, -1.0);
+        for &lane in &lanes {
+            // The constant keeps paths short on classes that are far from busy.
+            prices[lane.index()] = (power(loads[lane.index()] / unit, STEEPNESS) + 0.02) * ways.wire(lane, Bytes(1));
+        }
+        let origin = trees[batch[0].index()].root;
+        search(ways, origin, &prices, &mut frontier);
+        let mut new: Vec<_> = batch
+            .iter()
+            .map(|&chunk| trace(ways, &frontier, origin, layout.destinations(chunk)[0]))
+            .collect::<Option<_>>()?;
+        shift(&mut loads, batch, &new, 1.0);
+        if !old[0].is_empty() && cost(&loads) > old_cost {
+            shift(&mut loads, batch, &new, -1.0);
+            shift(&mut loads, batch, &old, 1.0);
+            new = old;
+        }
+        batch.iter().zip(new).for_each(|(chunk, path)| paths[chunk.index()] = path);
+    }
+    let mut edge = |links: &[LinkId]| {
+        let (near, far) = (topology.link(links[0]).from, topology.link(links[links.len() - 1]).to);
+        Edge { near, far, way: ways.intern(links) }
+    };
+    for (tree, path) in trees.iter_mut().zip(paths) {
+        tree.edges = path.split_inclusive(|&link| topology.is_npu(topology.link(link).to)).map(&mut edge).collect();
+    }
+    Some(())
+}
+
+/// By multiplication, which rounds alike on every platform.
+fn power(base: f64, exponent: i32) -> f64 {
+    (0..exponent).map(|_| base).product()
+}
+
+fn search(ways: &RouteClasses<'_>, origin: NodeId, prices: &[f64], frontier: &mut Frontier) {
+    frontier.clear();
+    frontier.reach(origin, Offer::new(0.0, 0));
+    while let Some((node, cost)) = frontier.settle() {
+        for &link in ways.topology.outgoing(node) {
+            frontier.reach(
+                ways.topology.link(link).to,
+                Offer::new(cost + prices[ways.symmetry.lane(link).index()], link.0),
+            );
+        }
+    }
+}
+
+fn trace(ways: &RouteClasses<'_>, frontier: &Frontier, origin: NodeId, mut at: NodeId) -> Option<Vec<LinkId>> {
+    let mut links = Vec::new();
+    while at != origin {
+        let link = LinkId(Some(frontier.label(at)).filter(|&label| label != Offer::NONE)?.id);
+        links.push(link);
+        at = ways.topology.link(link).from;
+    }
+    links.reverse();
+    Some(links)
+}

@@ -1,0 +1,165 @@
+//! The in-switch all-reduce. Ranks that share a reducing switch sum there, those sums meet in the next tier, and the
+//! result comes back the same way.
+//!
+//! ```text
+//!   GPUs ─► NVSwitch ─► one GPU ─► leaf ─► one of the leaves
+//! ```
+//!
+//! A switch with no link to another is left through one of its ranks. Where no reducing switch is left, the sums go
+//! straight to one of their holders. Each such choice rotates from chunk to chunk.
+
+use super::{Algorithm, Draft, Mismatch, Refusal};
+use crate::judge::sim::simulate_on;
+use crate::model::collective::{ELEMENT_BYTES, Layout};
+use crate::model::schedule::{Body, Schedule};
+use crate::model::topology::{LinkId, NodeId, Topology};
+use crate::support::units::Picos;
+use crate::synth::engines::overlay::given::{GivenTrees, Tree};
+use crate::synth::problem::Problem;
+use crate::synth::router::Router;
+use crate::synth::tuning::overlay::{LEAST_LATENCY, MOVE_BYTES};
+use crate::synth::tuning::textbook::{IN_SWITCH_FINENESS, IN_SWITCH_MOVES, PIPELINED_MOVES, PROBE};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// The fastest of a few chunk counts that takes less than `beat`.
+pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, Refusal> {
+    let Problem { topology, job, .. } = *problem;
+    Algorithm::InSwitch.covers(job.kind).map_err(Refusal::Mismatch)?;
+    let (mut planter, mut best) = (Planter::new(topology), None);
+    let shapes = job.groups.iter().map(|ranks| planter.plant(ranks, 0).1);
+    let Shape { tiers, width } = shapes.max().unwrap_or_default();
+    if tiers == 0 {
+        return Err(Refusal::Mismatch(Mismatch::NoReducingSwitch));
+    }
+    for pieces in problem.fixed_pieces().map_or_else(|| piece_counts(problem, tiers, width), |pieces| vec![pieces]) {
+        let shares =
+            if problem.fixed_pieces().is_some() { job.share_count() as f64 / job.groups.len() as f64 } else { 1.0 };
+        let moves = 2.0 * job.ranks() as f64 * shares * f64::from(pieces);
+        super::choose::fits(moves, moves * MOVE_BYTES)?;
+        let cut = if problem.fixed_pieces().is_some() { Layout::cut } else { Layout::cut_whole };
+        let layout = cut(job, &vec![1; pieces as usize]);
+        let mut trees = GivenTrees::new(topology, &layout, problem.goal().bound);
+        for (turn, chunk) in layout.chunks.chunk_by(|a, b| a.group == b.group).flat_map(|own| own.iter().enumerate()) {
+            let (tree, _) = planter.plant(&job.groups[chunk.group as usize], turn);
+            trees.add(&tree, |from, to| planter.route(from, to)).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
+        }
+        let body = Body::Listed(trees.time());
+        let draft = Schedule { topology: topology.clone(), layout: Arc::new(layout), body, time: Picos::ZERO };
+        let schedule = simulate_on(draft, topology.clone()).map_err(Refusal::Sim)?;
+        if schedule.time < beat {
+            (beat, best) = (schedule.time, Some(Draft { schedule, algorithm: Algorithm::InSwitch, pieces }));
+        }
+    }
+    Ok(best)
+}
+
+/// Around the count at which filling the pipeline costs as much as the messages' latencies.
+fn piece_counts(problem: &Problem<'_>, tiers: usize, width: usize) -> Vec<u32> {
+    let Problem { topology, job, .. } = *problem;
+    let span = problem.goal().bound.0.max(1) as f64;
+    let overheads = topology.outgoing(job.groups[0][0]).iter().map(|&id| topology.overhead(id).0 as f64);
+    let balanced = ((2 * tiers - 1) as f64 * span / overheads.fold(span * LEAST_LATENCY, f64::max)).sqrt();
+    let (moves, width) = (2.0 * job.ranks() as f64, width as f64);
+    let most = (IN_SWITCH_MOVES / moves / width).floor().max(1.0);
+    let is_small = balanced * width * moves <= PIPELINED_MOVES;
+    let finenesses = if is_small { &IN_SWITCH_FINENESS[..] } else { &[1.0] };
+    let counts = finenesses.iter().map(|fineness| (balanced * fineness).round().clamp(1.0, most) * width);
+    let counts = counts.map(|count| count.min(job.size.0.div_ceil(ELEMENT_BYTES) as f64) as u32);
+    let mut counts: Vec<_> = is_small.then_some(1).into_iter().chain(counts).collect();
+    counts.dedup();
+    counts
+}
+
+/// The tiers of reducing switches in a tree, and how many trees it takes to use all ports of the first.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Shape {
+    tiers: usize,
+    width: usize,
+}
+
+struct Planter<'a> {
+    topology: &'a Topology,
+    router: Router<'a>,
+    /// By node: the reducing switches that it has links to and from, by the speed of those links, the fastest first.
+    neighbours: Vec<Vec<Vec<NodeId>>>,
+}
+
+impl<'a> Planter<'a> {
+    fn new(topology: &'a Topology) -> Self {
+        let neighbours = |node: NodeId| {
+            let mut speeds = FxHashMap::<_, u64>::default();
+            for link in topology.outgoing(node).iter().map(|&id| topology.link(id)) {
+                if topology.reduces(link.to)
+                    && topology.incoming(node).iter().any(|&id| topology.link(id).from == link.to)
+                {
+                    *speeds.entry(link.to).or_default() += link.bandwidth.bytes_per_second() as u64;
+                }
+            }
+            let mut sorted: Vec<_> =
+                speeds.into_iter().map(|(switch, speed)| (std::cmp::Reverse(speed), switch)).collect();
+            sorted.sort_unstable();
+            sorted.chunk_by(|a, b| a.0 == b.0).map(|equals| equals.iter().map(|it| it.1).collect()).collect()
+        };
+        let neighbours = (0..topology.nodes() as u32).map(NodeId).map(neighbours).collect();
+        Self { topology, router: Router::new(topology, &[], false), neighbours }
+    }
+
+    /// The tree of a group's chunk number `turn`.
+    fn plant(&self, ranks: &[NodeId], mut turn: usize) -> (Tree, Shape) {
+        let (mut sums, mut edges, mut shape) = (ranks.to_vec(), Vec::new(), Shape::default());
+        // The switches of the tiers so far, whichever of several like ones this chunk takes.
+        let mut passed = vec![false; self.topology.nodes()];
+        while sums.len() > 1 {
+            let next = |node: &NodeId| {
+                self.neighbours[node.index()].iter().find(|like| like.iter().all(|it| !passed[it.index()]))
+            };
+            let choices: Vec<_> = sums.iter().map(next).collect();
+            let spread = choices.iter().flatten().map(|like| like.len()).max().unwrap_or(1);
+            let switches = choices.iter().map(|like| like.map(|like| like[turn % like.len()]));
+            let mut members: Vec<_> = switches.zip(sums.iter().copied()).collect();
+            members.sort_unstable();
+            if !members.windows(2).any(|pair| pair[0].0.is_some() && pair[0].0 == pair[1].0) {
+                break;
+            }
+            choices.into_iter().flatten().flatten().for_each(|switch| passed[switch.index()] = true);
+            let (is_top, mut exits) = (members[0].0 == members[members.len() - 1].0, 1);
+            (turn, sums) = (turn / spread, Vec::new());
+            for members in members.chunk_by(|a, b| a.0 == b.0) {
+                let nodes = members.iter().map(|member| member.1);
+                let Some(switch) = members[0].0 else {
+                    sums.extend(nodes);
+                    continue;
+                };
+                let leads_on = |node: &NodeId, goes: &dyn Fn(NodeId) -> bool| {
+                    self.topology.outgoing(*node).iter().map(|&id| self.topology.link(id).to).any(goes)
+                };
+                let has_uplink = leads_on(&switch, &|to| !self.topology.is_npu(to) && !passed[to.index()]);
+                let ports: Vec<_> = nodes.clone().filter(|node| leads_on(node, &|to| !passed[to.index()])).collect();
+                let holder = if is_top || has_uplink || ports.is_empty() { switch } else { ports[turn % ports.len()] };
+                if holder != switch {
+                    exits = exits.max(ports.len());
+                    edges.extend((members.len() > 1).then_some((switch, holder)));
+                }
+                edges.extend(nodes.filter(|&node| node != holder).map(|node| (node, switch)));
+                sums.push(holder);
+            }
+            turn /= exits;
+            shape =
+                Shape { tiers: shape.tiers + 1, width: if shape.tiers == 0 { spread * exits } else { shape.width } };
+            sums.iter().for_each(|sum| passed[sum.index()] = true);
+        }
+        let root = sums[turn % sums.len()];
+        edges.extend(sums.into_iter().filter(|&sum| sum != root).map(|sum| (sum, root)));
+        (Tree { root, edges }, shape)
+    }
+
+    /// Through switches alone.
+    fn route(&mut self, from: NodeId, to: NodeId) -> Option<Vec<LinkId>> {
+        let topology = self.topology;
+        let (near, links) = if from < to { (to, topology.outgoing(from)) } else { (from, topology.incoming(to)) };
+        let direct = links.iter().filter(|&&id| [topology.link(id).from, topology.link(id).to].contains(&near));
+        let direct = direct.min_by_key(|&&id| topology.crossing(id, PROBE).flight());
+        direct.map(|&id| vec![id]).or_else(|| self.router.route(from, to, PROBE))
+    }
+}

@@ -1,0 +1,224 @@
+//! Turns a schedule into rounds, which is all that a framework's point-to-point calls can run.
+//!
+//! In a round all sends read their values, and then all arrivals apply. It lasts until its last arrival, so a round should
+//! keep all links equally busy. Chunks keep their routes and, one by one, take the first round with room on them.
+
+mod order;
+
+use super::algorithm::Algorithm;
+use super::plan::Plan;
+use super::tuning::rounds as tuning;
+use super::{SynthError, Target};
+use crate::judge::verify::verify;
+use crate::model::collective::{ChunkId, Chunking, Job, Kind};
+use crate::model::schedule::{Body, Hop, Op, Schedule, Transfers};
+use crate::model::topology::{LinkId, NodeId, Topology};
+use crate::support::units::{Bandwidth, Bytes, Picos};
+use order::Moves;
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum RoundsError {
+    #[error("rounds run all-reduce, all-gather, reduce-scatter and all-to-all, not {0}")]
+    Kind(Kind),
+    #[error(
+        "rounds serve one process group, and this job has {0} groups; make a schedule for each with `tacos synth --ranks`"
+    )]
+    Groups(usize),
+    #[error(
+        "{0} relays or reduces in this schedule, but is no rank and so has no process; search without it, with `tacos synth --for torch`"
+    )]
+    NoProcess(String),
+    #[error("the schedule moves chunks over {0} times, which is too many for rounds; use fewer ranks or chunks")]
+    TooLarge(usize),
+    #[error(
+        "the schedule overwrites values while others still read them, in an order that no rounds keep; search with `tacos synth --for torch`"
+    )]
+    Unordered,
+    #[error(transparent)]
+    Synth(#[from] SynthError),
+}
+
+/// All that one rank sends to another in one round. Ranks are positions in the group.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    pub from: usize,
+    pub to: usize,
+    /// The chunks that replace the receiver's value, and those that are merged into it.
+    pub copies: Vec<ChunkId>,
+    pub sums: Vec<ChunkId>,
+}
+
+/// Verified rounds.
+#[derive(Clone, Debug)]
+pub struct Rounds {
+    pub rounds: Vec<Vec<Message>>,
+    /// Simulated, with the cost of each round.
+    pub time: Picos,
+}
+
+/// Each round's moves under some lengths, and the time that they take.
+struct Filling<'a> {
+    order: &'a [usize],
+    lengths: Vec<Picos>,
+    turns: Vec<Vec<usize>>,
+    time: Picos,
+}
+
+impl Rounds {
+    /// The fastest rounds found for a verified schedule, when each round costs `cost` more.
+    pub fn of(schedule: &Schedule, cost: Picos) -> Result<Self, RoundsError> {
+        Self::search(schedule, cost, tuning::STRETCHED_MOVES)
+    }
+
+    /// Tries equal rounds, and then stretches single ones until it has placed `work` moves.
+    fn search(schedule: &Schedule, cost: Picos, work: usize) -> Result<Self, RoundsError> {
+        let ranks = check_job(&schedule.layout.job)?;
+        let positions = FxHashMap::from_iter(ranks.iter().copied().zip(0..));
+        let moves = Moves::of(schedule, &positions)?;
+        let fill = |(order, lengths): (_, Vec<Picos>)| {
+            let turns = moves.fill(order, &lengths)?;
+            Some(Filling { time: time(schedule, &moves, &turns, cost)?, order, lengths, turns })
+        };
+        let fastest = |all: Vec<_>| all.into_par_iter().filter_map(fill).min_by_key(|filling| filling.time);
+        let equal = |length| moves.orders.iter().map(move |order| (&order[..], vec![length]));
+        let mut best = fastest(moves.lengths().into_iter().flat_map(equal).collect()).ok_or(RoundsError::Unordered)?;
+        // A pipeline fills and drains with some links idle, so its first and last rounds should be short.
+        let (mut round, mut idle) = (0, 0);
+        for _ in 0..work / (moves.all.len().max(1) * tuning::STRETCHES.len()) {
+            let lossless = schedule.time() + cost * best.turns.len() as u64;
+            if idle >= best.turns.len() || best.time <= lossless || best.lengths[0] == Picos::NEVER {
+                break;
+            }
+            let stretch = |factor: &f64| {
+                let mut lengths = best.lengths.clone();
+                lengths.resize(lengths.len().max(round + 2), lengths[lengths.len() - 1]);
+                lengths[round] = Picos((lengths[round].0 as f64 * factor) as u64).min(Picos::LIMIT);
+                (best.order, lengths)
+            };
+            idle += 1;
+            if let Some(found) =
+                fastest(tuning::STRETCHES.iter().map(stretch).collect()).filter(|it| it.time < best.time)
+            {
+                (best, idle) = (found, 0);
+            }
+            round = (round + 1) % best.turns.len();
+        }
+        let rounds = Self { rounds: best.turns.iter().map(|turn| messages(&moves, turn)).collect(), time: best.time };
+        verify(&rounds.in_lockstep(schedule)).map_err(SynthError::from)?;
+        Ok(rounds)
+    }
+
+    /// The rounds as a schedule in which every message has a link to itself and takes one tick. That is just their meaning.
+    fn in_lockstep(&self, schedule: &Schedule) -> Schedule {
+        const TICK: Picos = Picos(1 << 30);
+        let (ranks, speed) =
+            (&schedule.layout.job.groups[0], Bandwidth::new(*Bandwidth::RANGE.end()).expect("it is in range"));
+        let (mut parts, mut transfers, mut links) =
+            (Topology::builder(schedule.topology.npus()), Transfers::default(), FxHashMap::default());
+        for (round, messages) in (0..).zip(&self.rounds) {
+            for message in messages {
+                for (op, chunks) in
+                    [(Op::Copy, &message.copies), (Op::Reduce, &message.sums)].into_iter().filter(|it| !it.1.is_empty())
+                {
+                    let link = *links.entry((message.from, message.to, op == Op::Copy)).or_insert_with(|| {
+                        parts.link(ranks[message.from], ranks[message.to], speed, Picos(1));
+                        LinkId(parts.links.len() as u32 - 1)
+                    });
+                    transfers.push(op, chunks, &[Hop { link, start: TICK * round }]);
+                }
+            }
+        }
+        let topology = Arc::new(parts.build().expect("ranks are NPUs, and none sends to itself"));
+        let time = transfers.arrivals(&topology, &schedule.layout).into_iter().max().unwrap_or_default();
+        Schedule { topology, layout: schedule.layout.clone(), body: Body::Listed(transfers), time }
+    }
+}
+
+fn check_job(job: &Job) -> Result<&[NodeId], RoundsError> {
+    match &job.groups[..] {
+        _ if job.kind.has_root() || job.kind.is_custom() => Err(RoundsError::Kind(job.kind)),
+        [ranks] => Ok(ranks),
+        groups => Err(RoundsError::Groups(groups.len())),
+    }
+}
+
+/// Each round's messages share the links by the timing rule, and the next round starts when all have arrived.
+fn time(schedule: &Schedule, moves: &Moves, turns: &[Vec<usize>], cost: Picos) -> Option<Picos> {
+    let (Schedule { topology, layout, .. }, ranks) = (schedule, schedule.layout.job.ranks());
+    turns.iter().try_fold(topology.startup(), |sum, turn| {
+        // All ranks send to the next one first, and so on, so that no receiver is crowded.
+        let mut by_route = BTreeMap::<_, Vec<u32>>::new();
+        for each in turn.iter().map(|&index| &moves.all[index]) {
+            by_route
+                .entry(((each.ends[1] + ranks - each.ends[0]) % ranks, &each.route[..]))
+                .or_default()
+                .push(each.chunk.0);
+        }
+        let mut plan = Plan::default();
+        for ((_, route), chunks) in by_route {
+            plan.push(Op::Copy, route.iter().copied(), chunks);
+            plan.waits.push([]);
+        }
+        let (_, end) = super::plan::time(topology, &[(&plan, &**layout)], Picos::LIMIT)?;
+        Some(sum + (end - topology.startup()) + cost)
+    })
+}
+
+fn messages(moves: &Moves, turn: &[usize]) -> Vec<Message> {
+    let mut by_pair = BTreeMap::<_, Message>::new();
+    for each in turn.iter().map(|&index| &moves.all[index]).filter(|each| each.ends[0] != each.ends[1]) {
+        let [from, to] = each.ends;
+        let message = by_pair.entry(each.ends).or_insert_with(|| Message { from, to, ..Message::default() });
+        if each.op == Op::Copy { &mut message.copies } else { &mut message.sums }.push(each.chunk);
+    }
+    by_pair.into_values().collect()
+}
+
+/// PyTorch or JAX, as the portfolio sees it.
+pub struct Framework {
+    cost: Picos,
+    chunkings: Vec<Chunking>,
+}
+
+impl Framework {
+    /// `cost` is that of each round.
+    pub fn new(job: &Job, chunking: Chunking, cost: Picos) -> Result<Self, RoundsError> {
+        let ranks = check_job(job)?.len();
+        let is_worth_trying = |&&count: &&u32| {
+            count == 1
+                || (count as usize * ranks * ranks <= tuning::SEARCHED_MOVES
+                    && job.share_bytes(ranks) >= Bytes(count.into()) * tuning::LEAST_CHUNK)
+        };
+        let counts = tuning::CHUNKS.iter().filter(is_worth_trying).filter_map(|&count| NonZeroU32::new(count));
+        Ok(Self {
+            cost,
+            chunkings: if chunking == Chunking::Auto { counts.map(Chunking::Fixed).collect() } else { vec![chunking] },
+        })
+    }
+}
+
+impl Target for Framework {
+    type Fit = Rounds;
+    type Error = RoundsError;
+
+    fn chunkings(&self) -> &[Chunking] {
+        &self.chunkings
+    }
+
+    fn algorithms(&self) -> &[Algorithm] {
+        &[Algorithm::Ring, Algorithm::Direct, Algorithm::DimensionByDimension]
+    }
+
+    fn admit(&self, schedule: &Schedule) -> Result<Rounds, RoundsError> {
+        Rounds::search(schedule, self.cost, 0)
+    }
+
+    fn rank(fit: &Rounds) -> (bool, Picos) {
+        (false, fit.time)
+    }
+}

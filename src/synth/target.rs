@@ -1,0 +1,124 @@
+//! The portfolio for a runtime that takes only some schedules, and times them its own way.
+
+use super::engines::{chosen, textbook::Algorithm};
+use super::tuning::portfolio::LEAST_GAIN;
+use super::{Options, Solution, SynthError, solve};
+use crate::model::collective::{Chunking, Collective};
+use crate::model::schedule::Schedule;
+use crate::model::topology::Topology;
+use crate::support::units::Picos;
+use rayon::prelude::*;
+
+/// Chunk counts tried at once. It is fixed, so that the thread count changes nothing.
+const WAVE: usize = 2;
+
+/// A runtime, as the portfolio sees it. Only ranks forward data in it, and no switch reduces.
+pub trait Target: Sync {
+    /// What it makes of a schedule that it takes.
+    type Fit: Send;
+    type Error: From<SynthError> + Send;
+
+    /// The ways to cut a share that are worth a search, coarsest first. Never empty.
+    fn chunkings(&self) -> &[Chunking];
+
+    /// The textbook algorithms that are tried beside the search, since a runtime may suit them better.
+    fn algorithms(&self) -> &[Algorithm] {
+        &[Algorithm::Ring]
+    }
+
+    fn admit(&self, schedule: &Schedule) -> Result<Self::Fit, Self::Error>;
+
+    /// Whether the fit is only a last resort, and its time in the runtime. The least is the best.
+    fn rank(fit: &Self::Fit) -> (bool, Picos);
+}
+
+/// The schedule that runs fastest in a runtime.
+pub struct Fitted<T: Target> {
+    pub solution: Solution,
+    pub fit: T::Fit,
+}
+
+/// Tries ever more chunks: with all engines while that pays, and with a ring while it fits and uses them.
+pub fn synthesize_for<T: Target>(
+    target: &T,
+    topology: &Topology,
+    collective: &Collective,
+    options: &Options,
+    progress: &dyn Fn(f64),
+) -> Result<Fitted<T>, T::Error> {
+    let (counts, only) = (target.chunkings(), chosen(options)?);
+    let topology = &topology.with_reducing(&[]);
+    let mut trials = Trials { target, topology, collective, best: None, refusal: None, candidates: 0 };
+    if only != Some("textbook") {
+        let mut before = f64::INFINITY;
+        for wave in counts.chunks(WAVE) {
+            trials.run(wave, options)?;
+            let Some(Fitted { solution, fit }) = &trials.best else { break };
+            let ((is_last_resort, time), bound) = (T::rank(fit), solution.report.bound.time.0 as f64);
+            let time = time.0 as f64;
+            if time * LEAST_GAIN > before || (!is_last_resort && time <= bound * LEAST_GAIN) {
+                break;
+            }
+            before = time;
+        }
+    }
+    progress(0.75);
+    let alone = |&algorithm| Options { algorithm: Some(algorithm), ..options.clone() };
+    let textbooks = match only {
+        None => target.algorithms().iter().map(alone).collect(),
+        Some(engine) => Vec::from_iter((engine == "textbook").then(|| options.clone())),
+    };
+    for textbook in &textbooks {
+        let mut before = 0;
+        for wave in counts.chunks(WAVE) {
+            // Once finer chunks only share the same messages, they change nothing.
+            let Some(transfers) = trials.run(wave, textbook)?.filter(|&transfers| transfers > before) else { break };
+            before = transfers;
+        }
+        if collective.chunks == Chunking::Auto {
+            // Its own choice may be none of the counts, such as one chunk for each of six rings.
+            trials.run(&[Chunking::Auto], textbook)?;
+        }
+    }
+    let mut best = trials.best.ok_or_else(|| trials.refusal.expect("at least one count was tried"))?;
+    best.solution.search.candidates = trials.candidates;
+    Ok(best)
+}
+
+struct Trials<'a, T: Target> {
+    target: &'a T,
+    topology: &'a Topology,
+    collective: &'a Collective,
+    best: Option<Fitted<T>>,
+    /// The first.
+    refusal: Option<T::Error>,
+    candidates: u32,
+}
+
+impl<T: Target> Trials<'_, T> {
+    /// Synthesizes with each of `chunkings`, and returns the transfers of the last one if it fits.
+    fn run(&mut self, chunkings: &[Chunking], options: &Options) -> Result<Option<u64>, T::Error> {
+        let (Self { target, topology, collective, .. }, mut transfers) = (&*self, None);
+        let attempt = |&chunks: &Chunking| {
+            let solution =
+                solve(topology, &Collective { chunks, relay: false, ..(*collective).clone() }, options, &|_| {})?;
+            Ok(target.admit(&solution.schedule).map(|fit| Fitted::<T> { solution, fit }))
+        };
+        for outcome in chunkings.par_iter().map(attempt).collect::<Vec<_>>() {
+            transfers = None;
+            match outcome {
+                Ok(Ok(fitted)) => {
+                    self.candidates += fitted.solution.search.candidates;
+                    transfers = Some(fitted.solution.report.usage.transfers);
+                    if self.best.as_ref().is_none_or(|best| T::rank(&fitted.fit) < T::rank(&best.fit)) {
+                        self.best = Some(fitted);
+                    }
+                }
+                Err(error @ SynthError::Internal(_)) => return Err(error.into()),
+                Err(error) => drop(self.refusal.get_or_insert(error.into())),
+                Ok(Err(misfit)) => drop(self.refusal.get_or_insert(misfit)),
+            }
+        }
+        Ok(transfers)
+    }
+}

@@ -1,0 +1,75 @@
+//! A job on a damaged fabric, beside the same job on the healthy one.
+
+use super::engines::{self, replay};
+use super::{Options, Solution, SynthError, reach, solve, solve_beside};
+use crate::judge::report::Report;
+use crate::model::collective::{Collective, Job};
+use crate::model::topology::Topology;
+use crate::support::units::Picos;
+
+/// The healthy job's share of the progress. Symmetry often makes it the shorter search.
+const HEALTHY_SHARE: f64 = 0.25;
+
+pub struct WhatIf {
+    pub solution: Solution,
+    /// Absent on a fabric without faults. An error says why the healthy job has no schedule.
+    pub loss: Option<Result<Loss, SynthError>>,
+}
+
+/// What faults cost a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Loss {
+    /// The time that the same search gives without the faults.
+    pub healthy: Picos,
+    pub healthy_ranks: usize,
+    /// The best time known without them. With the same ranks, the damaged fabric's schedule runs there too.
+    before: Picos,
+    after: Picos,
+    bound: Picos,
+}
+
+impl Loss {
+    fn new(healthy: Picos, healthy_job: &Job, Solution { schedule, report, .. }: &Solution) -> Self {
+        let Report { time: after, ref bound, .. } = *report;
+        let before = if *healthy_job == schedule.layout.job { healthy.min(after) } else { healthy };
+        Self { healthy, healthy_ranks: healthy_job.ranks(), before, after, bound: bound.time }
+    }
+
+    /// The time added, in percent. It is negative only if there are fewer ranks.
+    pub fn percent(self) -> Option<f64> {
+        self.percent_at(self.after)
+    }
+
+    /// As much of that as no schedule can avoid, because the lower bound lies above the healthy time.
+    pub fn proven_percent(self) -> Option<f64> {
+        self.percent_at(self.bound.max(self.before))
+    }
+
+    fn percent_at(self, time: Picos) -> Option<f64> {
+        let percent = if time == self.before { 0.0 } else { (time.0 as f64 / self.before.0 as f64 - 1.0) * 100.0 };
+        percent.is_finite().then_some(percent)
+    }
+}
+
+/// Solves the job on the `healthy` fabric if there is one, and then on `topology`, no worse than by a replay.
+pub fn what_if(
+    (topology, healthy): (&Topology, Option<&Topology>),
+    collective: &Collective,
+    options: &Options,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<WhatIf, SynthError> {
+    let only_replays = engines::chosen(options)? == Some(replay::NAME);
+    // A fabric without faults is its own healthy fabric.
+    let Some(intact) = healthy.or(only_replays.then_some(topology)) else {
+        return Ok(WhatIf { solution: solve(topology, collective, options, progress)?, loss: None });
+    };
+    reach::check(topology, &Job::new(collective, topology)?)?;
+    let own = Options { engine: options.engine.clone().filter(|_| !only_replays), ..options.clone() };
+    let related = solve(intact, collective, &own, &|done| progress(done * HEALTHY_SHARE));
+    let before = related.as_ref().map(|it| (it.report.time, it.schedule.layout.job.clone())).map_err(Clone::clone);
+    // A schedule that cannot be replayed would only take memory from the search.
+    let related = related.ok().filter(|it| only_replays || replay::could_run(it, topology));
+    let rest = |done| progress(HEALTHY_SHARE + done * (1.0 - HEALTHY_SHARE));
+    let solution = solve_beside(related.as_ref(), topology, collective, options, &rest)?;
+    Ok(WhatIf { loss: healthy.map(|_| before.map(|(time, job)| Loss::new(time, &job, &solution))), solution })
+}

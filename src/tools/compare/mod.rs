@@ -1,0 +1,16 @@
+//! Many syntheses side by side: over sizes against the textbook, or over the loss of each cable.
+
+mod cable;
+mod classes;
+mod failures;
+mod library;
+pub mod plot;
+mod sizes;
+mod sweep;
+
+pub use cable::Cable;
+pub use classes::classes;
+pub use failures::{Failure, Failures, Loss, Outcome, each_link_failure};
+pub use library::add_library;
+pub use sizes::Sizes;
+pub use sweep::{Absence, Point, sweep};

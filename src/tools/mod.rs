@@ -1,0 +1,10 @@
+//! What is built on the pipeline: each tool makes topologies and collectives, and calls the portfolio.
+
+pub mod calibrate;
+mod colouring;
+pub mod compare;
+pub mod halo;
+pub mod place;
+pub mod predict;
+pub mod probe;
+pub mod step;

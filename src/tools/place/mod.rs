@@ -1,0 +1,9 @@
+//! Places jobs on accelerators.
+
+pub mod estimate;
+pub mod kubernetes;
+pub mod mesh;
+pub mod tpu;
+pub mod vnpu;
+pub mod wiring;
+pub mod yaml;

@@ -1,0 +1,144 @@
+//! Predicts the time that NCCL or RCCL takes. The steps and the bandwidths come from the fabric (`shape`), and a few
+//! constants of the GPU's generation turn them into lines (`lines`).
+
+mod bounds;
+mod fit;
+mod lines;
+mod shape;
+
+pub use bounds::Cut;
+pub use fit::{Series, fit};
+pub use lines::{Algorithm, Algorithms, Line};
+pub use shape::Shape;
+
+use crate::formats::topology::Machine;
+use crate::model::collective::{Job, Kind};
+use crate::model::library::Constants;
+use crate::model::topology::Topology;
+use crate::support::units::{Bandwidth, Bytes, Picos};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PredictError {
+    #[error("NCCL has no model of {0}; choose all-reduce, all-gather, reduce-scatter, all-to-all, broadcast or reduce")]
+    Kind(Kind),
+    #[error("a prediction is for one communicator, and this job has {0} groups; choose one with --ranks")]
+    Groups(usize),
+    #[error("a single rank uses no link; choose two or more")]
+    OneRank,
+    #[error(
+        "the ranks do not reach each other without other NPUs, which a library does not use; check the faults and --ranks"
+    )]
+    Apart,
+    #[error("{0}; choose another algorithm, or leave --algorithm out")]
+    Algorithm(String),
+}
+
+/// One job as the library sees it, at any size.
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub kind: Kind,
+    pub shape: Shape,
+    /// Without relays.
+    pub cut: Cut,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prediction {
+    pub time: Picos,
+    pub line: Line,
+    /// What takes most of the time, in words.
+    pub limit: String,
+}
+
+/// The constants of the file's `[library]` or its GPU's generation, unless it has neither.
+pub fn constants_of(machine: &Machine) -> Option<Constants> {
+    machine.library.or_else(|| machine.gpu?.generation.map(Constants::of))
+}
+
+/// "NCCL" or "RCCL".
+pub fn library_name(machine: &Machine) -> &'static str {
+    if machine.gpu.is_some_and(|gpu| gpu.vendor == "AMD") { "RCCL" } else { "NCCL" }
+}
+
+impl Workload {
+    /// For sizes up to the job's.
+    pub fn new(topology: &Topology, job: &Job) -> Result<Self, PredictError> {
+        let ranks = match &job.groups[..] {
+            _ if job.kind.is_custom() || job.kind.is_personal() && job.kind.has_root() => {
+                Err(PredictError::Kind(job.kind))
+            }
+            [ranks] if ranks.len() < 2 => Err(PredictError::OneRank),
+            [ranks] => Ok(ranks),
+            groups => Err(PredictError::Groups(groups.len())),
+        }?;
+        let cut = || Cut::of(topology, &Job { relay: false, ..job.clone() }, job.size);
+        let (shape, cut) = rayon::join(|| Shape::of(topology, ranks), cut);
+        Self::joined(job.kind, shape, cut)
+    }
+
+    /// Unless the ranks need relays.
+    pub fn joined(kind: Kind, shape: Shape, cut: Cut) -> Result<Self, PredictError> {
+        let is_joined = cut.bound.time < Picos::NEVER && shape.outer > 0.0;
+        is_joined.then_some(Self { kind, shape, cut }).ok_or(PredictError::Apart)
+    }
+
+    /// The constants of a machine of no known generation.
+    pub fn plain(&self) -> Constants {
+        lines::plain(&self.shape)
+    }
+
+    pub fn lines(&self, constants: &Constants) -> Vec<Line> {
+        lines::lines(self.kind, &self.shape, self.cut.micros_per_byte(), constants)
+    }
+
+    /// The lines of the `allowed` algorithms, of which one at least must be able to run.
+    pub fn lines_of(&self, Algorithms(allowed): &Algorithms, constants: &Constants) -> Result<Vec<Line>, PredictError> {
+        let mut lines = self.lines(constants);
+        lines.retain(|line| allowed.contains(&line.algorithm));
+        let reason =
+            |one: &Algorithm| Some(format!("{} cannot run: {}", one.name(), one.obstacle(self.kind, &self.shape)?));
+        let reason = || allowed.iter().find_map(reason).unwrap_or_else(|| "no algorithm is left".into());
+        if lines.is_empty() { Err(PredictError::Algorithm(reason())) } else { Ok(lines) }
+    }
+
+    /// By the first to end of `lines`, which is not empty. No time is under the `bound`.
+    pub fn predict(&self, lines: &[Line], size: Bytes, bound: Picos) -> Prediction {
+        let bytes = size.0 as f64;
+        let line =
+            *lines.iter().min_by(|a, b| a.micros(bytes).total_cmp(&b.micros(bytes))).expect("a ring can always run");
+        let (Shape { inner, nics, outer, .. }, [within, between, cut]) = (&self.shape, line.per_byte);
+        let speed = |speed: f64| format!("{:.1} GB/s", speed / 1e9).replace(".0 ", " ");
+        let limit = match inner.rings.filter(|_| line.algorithm != Algorithm::SendRecv) {
+            _ if line.latency > line.wire(bytes) => "latency".to_owned(),
+            _ if cut > 1.01 * within.max(between) => self.cut.bound.bottleneck.clone(),
+            _ if between > within => format!("a node's NICs: {nics} of {}", speed(outer / *nics as f64)),
+            Some(rings) => format!("the rings that fit: {rings} of {}", speed(inner.ring / f64::from(rings))),
+            None if inner.ring < inner.ports && line.algorithm != Algorithm::SendRecv => {
+                format!("the rings that fit: {}", speed(inner.ring))
+            }
+            None => format!("a rank's own links: {}", speed(inner.ports)),
+        };
+        Prediction { time: Picos::from_micros(line.micros(bytes)).max(bound), line, limit }
+    }
+
+    /// `topology` with the link efficiencies, the cost for each message and the start-up of `line`.
+    pub fn derated(&self, topology: &Topology, line: &Line) -> Topology {
+        let mut parts = topology.to_builder();
+        parts.startup = Picos::from_micros(line.costs.base);
+        for (link, &is_network) in parts.links.iter_mut().zip(&self.shape.is_network) {
+            let (tier, is_direct) = (usize::from(is_network), topology.is_npu(link.from.max(link.to)));
+            link.bandwidth = Bandwidth::new(link.bandwidth.bytes_per_second() * line.costs.shares[tier].min(1.0))
+                .unwrap_or(link.bandwidth);
+            // A hop's cost lies at its two ends, and covers the switches between.
+            let share = if is_direct {
+                1.0
+            } else if topology.is_npu(link.from.min(link.to)) {
+                0.5
+            } else {
+                0.0
+            };
+            link.latency = Picos::from_micros(line.costs.hops[tier] * share).max(link.latency);
+        }
+        parts.build().expect("only speeds and times have changed")
+    }
+}

@@ -1,0 +1,121 @@
+//! Recognition by content, and the readers of ASTRA-sim YAML, ns-3 link lists and CSV.
+
+use super::common::import::{CSV, NS3, SIMAI, YAML};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use tacos::Topology;
+use tacos::formats::import::{self, Hints};
+use tacos::formats::text::Source;
+
+fn read(text: &str) -> (Topology, String) {
+    let (topology, notes) = import::read(&Source::new("f", text), &Hints::default()).unwrap_or_else(|e| panic!("{e}"));
+    (topology, notes.iter().map(|note| format!("{note}\n")).collect())
+}
+
+/// Each link's ends, bytes per second and picoseconds.
+fn links(topology: &Topology) -> Vec<(u32, u32, f64, u64)> {
+    topology.links().iter().map(|l| (l.from.0, l.to.0, l.bandwidth.bytes_per_second(), l.latency.0)).collect()
+}
+
+#[test]
+fn astra_counts_in_gib_and_varies_the_first_dimension_fastest() {
+    let (topology, notes) = read(YAML);
+    let (links, gib) = (links(&topology), f64::from(1 << 30));
+    assert_eq!((topology.npus(), topology.switches().len(), links.len()), (6, 3, 24));
+    assert!(links.contains(&(2, 0, 2.5 * gib, 700_000)) && links.contains(&(3, 6, gib, 20_500)));
+    assert!(notes.starts_with("f:4: bandwidths are read as GiB/s"), "{notes}");
+    assert!(read(&YAML.replace("3, 2", "2, 2")).1.contains("ring of 2"));
+}
+
+#[test]
+fn link_lists_are_duplex_and_count_in_bits() {
+    let topology = read(NS3).0;
+    assert_eq!((topology.npus(), topology.links().len()), (3, 6));
+    assert_eq!(links(&topology)[4..], [(3, 2, 5e9, 700_000), (2, 3, 5e9, 700_000)]);
+    assert_eq!(read(SIMAI).0.switches(), ["nv2", "sw3"]);
+    let (topology, notes) = read("3 1 2\n0\n1 0 8Gbps 1us 0.01\n2 0 8Gbps 1us 0\nThe end.\n");
+    assert_eq!(links(&topology)[0], (0, 2, 1e9, 1_000_000));
+    assert!(["renumbered", "error rates", "after the last link"].iter().all(|note| notes.contains(note)), "{notes}");
+}
+
+#[test]
+fn csv_rows_are_directed() {
+    let (topology, notes) = read(CSV);
+    assert_eq!(links(&topology), [(0, 1, 12.5e9, 700_000), (1, 2, 25e9, 1_500_000), (2, 0, 25e9, 700_000)]);
+    assert!(notes.contains("one direction"), "{notes}");
+}
+
+/// A mutated file is refused, or gives a fabric that survives the trip through TOML.
+fn mutate(clean: &str) {
+    const PIECES: [&str; 24] = [
+        "\n",
+        " ",
+        "\t",
+        ",",
+        ";",
+        ".",
+        "\"",
+        "#",
+        "[",
+        "]",
+        "{",
+        ":",
+        "- ",
+        "&a ",
+        "*a",
+        "|",
+        "(",
+        "0",
+        "7",
+        "-1",
+        "1e999",
+        "4294967295",
+        "µ",
+        "\u{a0}",
+    ];
+    let cases = std::env::var("TACOS_FUZZ_CASES").map_or(2000, |cases| cases.parse().unwrap());
+    let mut rng = Xoshiro256PlusPlus::seed_from_u64(7);
+    let mut below = |limit: usize| rng.random_range(0..limit);
+    let mut accepted = 0;
+    for _ in 0..cases {
+        let mut text: Vec<char> = clean.chars().collect();
+        for _ in 0..=below(4) {
+            let start = below(text.len());
+            let end = text.len().min(start + below(4));
+            let insert = match below(3) {
+                0 => Vec::new(),
+                1 => PIECES[below(PIECES.len())].chars().collect(),
+                _ => text.iter().skip(below(text.len())).take(below(30)).copied().collect(),
+            };
+            text.splice(start..end, insert);
+        }
+        let source = Source::new("f", String::from_iter(text));
+        match import::read(&source, &Hints::default()) {
+            Ok((topology, _)) if topology.links().len() < 1000 && topology.nodes() < 1000 => {
+                let mut toml = Vec::new();
+                tacos::formats::topology::write_toml(&topology, &mut toml).unwrap();
+                assert_eq!(links(&read(str::from_utf8(&toml).unwrap()).0), links(&topology), "{}", source.text);
+                accepted += 1;
+            }
+            Ok(_) => {}
+            Err(error) => assert!(error.to_string().starts_with("f:") && !error.message().is_empty()),
+        }
+    }
+    assert!(0 < accepted && accepted < cases);
+}
+
+#[test]
+fn mutated_yaml_never_panics() {
+    mutate(YAML);
+}
+
+#[test]
+fn mutated_link_lists_never_panic() {
+    mutate(NS3);
+    mutate(SIMAI);
+}
+
+#[test]
+fn mutated_csv_never_panics() {
+    mutate(CSV);
+}

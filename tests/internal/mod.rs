@@ -1,0 +1,23 @@
+//! The tests that need private items. They are compiled into the library: `cargo test --lib internal::`.
+
+mod bounds;
+mod calibrate;
+mod cluster;
+mod collective_files;
+#[path = "../common/mod.rs"]
+mod common;
+mod critical_path;
+mod import;
+mod import_gpu;
+mod interpreter;
+mod judges;
+mod laws;
+mod place_mesh;
+mod place_tpu;
+mod place_vnpu;
+mod runtime;
+mod schedule_file;
+mod textbook;
+mod topology;
+
+use common::repo_path;

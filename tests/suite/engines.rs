@@ -1,0 +1,78 @@
+//! Each engine alone, through `--engine`.
+
+use crate::{Sandbox, tacos};
+
+#[test]
+fn each_engine_runs_alone_and_its_schedule_verifies() {
+    let sandbox = Sandbox::new();
+    for engine in
+        ["replay", "groups", "symmetry", "matching", "gossip", "overlay", "routing", "ring", "dimension-by-dimension"]
+    {
+        for kind in ["all-gather", "all-reduce"] {
+            let line = format!("synth torus-4x4x4 {kind} --size 4MiB --effort quick --engine {engine} -o s.json");
+            assert_eq!(sandbox.run(&format!("{line} --format json")).json()["search"]["engine"], engine);
+            sandbox.run("verify s.json").ok();
+        }
+    }
+}
+
+#[test]
+fn the_engines_for_large_jobs_come_near_the_bound_on_a_damaged_cluster() {
+    let sandbox = Sandbox::new();
+    let cluster = "h100-1x8 --nic 400Gbps --fabric rail --fail-nic 3 --size 8GiB --min-efficiency 0.9";
+    for (engine, kind, nodes) in
+        [("overlay", "all-gather", 8), ("overlay", "all-reduce", 8), ("shortest-paths", "all-to-all", 32)]
+    {
+        sandbox
+            .run(&format!(
+                "synth {cluster} --nodes {nodes} --collective {kind} --effort quick --engine {engine} -o s.json"
+            ))
+            .ok();
+        sandbox.run("verify s.json").ok();
+    }
+}
+
+#[test]
+fn the_overlay_wastes_no_uplink_where_there_is_none_to_spare() {
+    // One collision on an uplink, or one upper route within a leaf, costs that leaf an eighth of its bandwidth.
+    for cluster in ["--nodes 32 --oversubscription 4", "--nodes 30 --oversubscription 2"] {
+        let network = format!("{cluster} --nic 400Gbps --fabric leaf-spine --size 8GiB");
+        tacos(&format!("synth h100-1x8 all-gather {network} --effort quick --engine overlay --min-efficiency 0.85"))
+            .ok();
+    }
+}
+
+#[test]
+fn one_rank_in_each_server_borrows_the_nics_of_the_other_gpus() {
+    let ranks = Vec::from_iter((0..32).map(|server| (8 * server).to_string())).join(",");
+    let cluster = "h100-1x8 --nodes 32 --nic 400Gbps --fabric leaf-spine --size 8GiB";
+    // Its own NIC alone would give an eighth.
+    tacos(&format!("synth {cluster} --ranks {ranks} --effort quick --min-efficiency 0.8")).ok();
+}
+
+#[test]
+fn an_engine_that_does_not_apply_says_why() {
+    tacos("synth h100-1x8 --engine matching").fails(2, &["matching engine does not apply", "switches", "--engine"]);
+    tacos("synth mesh-4x3 --engine symmetry").fails(2, &["does not look the same"]);
+    tacos("synth mesh-4x3 --engine routng").fails(2, &["--engine", "did you mean \"routing\""]);
+}
+
+#[test]
+fn routing_moves_the_root_of_a_custom_chunk_to_a_source() {
+    // A root at the first destination, which has nothing to add, would take four transfers where three do.
+    let sandbox = Sandbox::new();
+    sandbox.write("t.toml", "kind = 'switch'\nshape = [3]\nbandwidth = '10 GB/s'\nlatency = '0 us'\n");
+    sandbox
+        .write("c.toml", "kind = 'custom'\n[[chunk]]\nbytes = 96000000\nsources = [0, 1]\ndestinations = [2, 0, 1]\n");
+    let summary = sandbox.run("synth t.toml c.toml --effort quick --engine routing --format json").json();
+    assert!(summary["efficiency"].as_f64().unwrap() > 0.9, "{summary}");
+}
+
+#[test]
+fn a_quick_search_of_a_tiny_job_is_as_good_as_a_normal_one() {
+    let time = |effort: &str| {
+        let report = tacos(&format!("synth dgx1 broadcast --size 64KB --effort {effort} --format json")).json();
+        report["time_us"].as_f64().unwrap()
+    };
+    assert!(time("quick") <= 1.02 * time("normal"));
+}

@@ -1,0 +1,117 @@
+//! The presets of today's machines, and the files that their own tools write.
+
+use crate::{Sandbox, tacos};
+use serde_json::{Value, json};
+
+/// The GB/s of the links from `node`, in order.
+fn speeds(fabric: &Value, node: u64) -> Vec<f64> {
+    let links = fabric["links"].as_array().unwrap().iter().filter(|link| link["from"] == node);
+    links.map(|link| link["bytes_per_second"].as_f64().unwrap() / 1e9).collect()
+}
+
+fn read(text: &str, flags: &str) -> crate::Run {
+    Sandbox::new().write("in", text).run(&format!("topo in {flags} --format json"))
+}
+
+#[test]
+fn a_preset_brings_its_links_and_its_network() {
+    for (preset, own, network) in [
+        ("dgx-a100", 300.0, 25.0),
+        ("dgx-h200", 450.0, 50.0),
+        ("dgx-b300", 900.0, 100.0),
+        ("h800", 200.0, 50.0),
+        ("gb200-nvl72", 900.0, 50.0),
+        ("aws-p5", 450.0, 50.0),
+        ("mi355x", 535.5, 50.0),
+        ("gaudi3", 525.0, 75.0),
+        ("trainium2", 512.0, 25.0),
+        ("ascend-910b", 196.0, 25.0),
+    ] {
+        let total =
+            |flags| speeds(&tacos(&format!("topo {preset} {flags} --format json")).json(), 0).iter().sum::<f64>();
+        assert_eq!((total(""), total("--nodes 2")), (own, own + network), "{preset}");
+    }
+    assert!(tacos("topo dgx-h100 --nodes 128").ok().contains("leaf0-31, spine0-15"));
+    assert!(tacos("topo dgx-h100 --nodes 128 --fabric switch").ok().contains("net0"));
+    assert!(tacos("topo").ok().lines().any(|line| line.starts_with("AMD ")));
+}
+
+fn table(title: &str, name: &str, size: usize, cell: impl Fn(usize, usize) -> &'static str) -> String {
+    let row = |a| format!("{name}{a}  {}\n", (0..size).map(|b| cell(a, b)).collect::<Vec<_>>().join("  "));
+    let header: String = (0..size).map(|b| format!("  {name}{b}")).collect();
+    format!("{title}\n{header}\n{}", (0..size).map(row).collect::<String>())
+}
+
+#[test]
+fn rocm_smi_tells_direct_links_by_their_weight() {
+    let types = table("=== Link Type between two GPUs ===", "GPU", 4, |a, b| if a == b { "0" } else { "XGMI" });
+    assert_eq!(speeds(&read(&types, "--gpu MI300X").json(), 0), [64.0; 3]);
+    // Two packages in a square, whose diagonals take two links.
+    let weights = table("=== Weight between two GPUs ===", "GPU", 4, |a, b| ["0", "15", "15", "30"][a ^ b]);
+    assert_eq!(speeds(&read(&(weights + &types), "--gpu mi250").json(), 0), [200.0, 50.0]);
+    read(&types, "").fails(2, &["--gpu", "mi300x"]);
+    read(&types, "--gpu h100").fails(2, &["not their model"]);
+    read(types.trim_end().trim_end_matches('0'), "--gpu mi300x").fails(2, &["in:6", "row of GPU3"]);
+}
+
+#[test]
+fn npu_smi_has_meshes_packages_and_switches() {
+    assert_eq!(speeds(&read(&table("", "NPU", 3, |a, b| if a == b { "X" } else { "HCCS" }), "").json(), 0), [28.0; 2]);
+    let packages = table("", "Phy-ID", 4, |a, b| ["X", "SIO", "HCCS_SW", "HCCS_SW"][a ^ b]);
+    assert_eq!(speeds(&read(&packages, "").json(), 0), [224.0, 196.0]);
+    read(&packages.replacen("SIO", "SYS", 1), "").fails(2, &["disagree"]);
+}
+
+#[test]
+fn slurm_gives_the_network_above_any_server() {
+    let tree = "# Two racks\nSwitchName=tor1 Nodes=n[08-10]\nswitchname=tor2 \\\n nodes=n11,m1 LinkSpeed=9\nSwitchName=top Switches=tor[1-2]";
+    let fabric = read(tree, "--server mi300x --nodelist n[09-11] --oversubscription 2").json();
+    assert_eq!((&fabric["npus"], &fabric["switches"]), (&json!(24), &json!(["tor1", "tor2", "top"])));
+    assert_eq!(speeds(&fabric, 26), [400.0, 200.0]);
+    assert_eq!(read(tree, "").json()["npus"], 5);
+    read(tree, "--nodelist n12").fails(2, &["--nodelist", "no host \"n12\""]);
+    read(tree, "--nodes 2").fails(2, &["--nodelist"]);
+    read("SwitchName=a Nodes=n1 Switches=b\nSwitchName=b Switches=a", "").fails(2, &["below itself"]);
+    read("SwitchName=a Nodes=n[1-99999999999]", "").fails(2, &["in:1", "limit"]);
+
+    let blocks = "BlockName=r1 Nodes=t[1-2]\nBlockName=r2 Nodes=t3\nBlockSizes=2";
+    assert_eq!(read(blocks, "--server gb200-tray").json()["reducing_switches"], json!(["r1.nvswitch", "r2.nvswitch"]));
+    read(blocks, "--server mi300x").fails(2, &["no NVSwitch"]);
+}
+
+#[test]
+fn a_debug_log_is_named_and_an_imported_nvswitch_reduces_on_request() {
+    read("h:1:2 [0] NCCL INFO CPU/0-0 (1/1/2)", "").fails(2, &["NCCL_TOPO_DUMP_FILE"]);
+    let matrix =
+        table("", "GPU", 4, |a, b| if a == b { "X" } else { "NV18" }).replacen("GPU3", "GPU3  CPU Affinity", 1);
+    assert_eq!(
+        read(&matrix, "--gpu h100").fails(0, &["--reducing-switches nvswitch"]).json()["reducing_switches"],
+        Value::Null
+    );
+    assert_eq!(
+        read(&matrix, "--gpu h100 --reducing-switches nvswitch").json()["reducing_switches"],
+        json!(["nvswitch"])
+    );
+}
+
+#[test]
+fn json_logs_and_the_table_of_hccl_test_are_read() {
+    let nccl = r#"{"args": ["./all_gather_perf"], "results": [{"size": 8000000, "redop": "none",
+        "out_of_place": {"time": 100, "alg_bw": 80, "bus_bw": 70, "nwrong": WRONG}}]}"#;
+    let line = |place, time| {
+        format!(
+            r#"{{"name": "AllGather", "gpus": 8, "size": 8000000, "inPlace": {place}, "time": {time}, "algBw": 80, "busBw": 70, "wrong": "WRONG"}}"#
+        )
+    };
+    let hccl = "mpirun -n 8 bin/all_gather_test\ndata_size(Bytes): | aveg_time(us): | alg_bandwidth(GB/s): | check_result:\n\
+                8000000 | 100.0 | 80.0 | RESULT\n";
+    for log in [nccl.to_owned(), line(0, 100) + "\n" + &line(1, 90), hccl.to_owned()] {
+        let run = |wrong, result| {
+            let text = log.replace("WRONG", wrong).replace("RESULT", result);
+            Sandbox::new().write("log", text).run("calibrate dgx-h100 log --no-fit --min-efficiency 0.01 --format json")
+        };
+        let rows = run("0", "success").json()["rows"].clone();
+        assert_eq!((rows.as_array().map(Vec::len), &rows[0]["measured_us"]), (Some(1), &json!(100.0)), "{log}");
+        run("3", "failed").fails(1, &["wrong values"]);
+    }
+}
