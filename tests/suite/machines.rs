@@ -46,6 +46,7 @@ fn table(title: &str, name: &str, size: usize, cell: impl Fn(usize, usize) -> &'
 fn rocm_smi_tells_direct_links_by_their_weight() {
     let types = table("=== Link Type between two GPUs ===", "GPU", 4, |a, b| if a == b { "0" } else { "XGMI" });
     assert_eq!(speeds(&read(&types, "--gpu MI300X").json(), 0), [64.0; 3]);
+    assert_eq!(speeds(&read(&types, "--gpu MI300A").json(), 0), [128.0; 3]);
     // Two packages in a square, whose diagonals take two links.
     let weights = table("=== Weight between two GPUs ===", "GPU", 4, |a, b| ["0", "15", "15", "30"][a ^ b]);
     assert_eq!(speeds(&read(&(weights + &types), "--gpu mi250").json(), 0), [200.0, 50.0]);
@@ -60,6 +61,25 @@ fn npu_smi_has_meshes_packages_and_switches() {
     let packages = table("", "Phy-ID", 4, |a, b| ["X", "SIO", "HCCS_SW", "HCCS_SW"][a ^ b]);
     assert_eq!(speeds(&read(&packages, "").json(), 0), [224.0, 196.0]);
     read(&packages.replacen("SIO", "SYS", 1), "").fails(2, &["disagree"]);
+}
+
+#[test]
+fn npus_on_one_pcie_switch_share_its_uplink() {
+    let cards = table("", "NPU", 4, |a, b| ["X", "PIX", "PHB", "PHB"][a ^ b]);
+    assert_eq!(read(&cards, "").json()["switches"], json!(["cpu0", "pcie0", "pcie1"]));
+    // Each of a pair sends a quarter of 63 GB to each of the other pair, all through one link of 63 GB/s.
+    let report = Sandbox::new().write("in", &cards).run("synth in all-to-all --size 63GB --format json").json();
+    assert!((report["lower_bound_us"].as_f64().unwrap() - 1e6).abs() < 10.0, "{report}");
+}
+
+#[test]
+fn coloured_tables_read_like_plain_ones() {
+    let amd = table("=== Link Type between two GPUs ===", "GPU", 3, |a, b| if a == b { "0" } else { "XGMI" });
+    let ascend = table("", "NPU", 3, |a, b| if a == b { "X" } else { "HCCS" });
+    for (plain, flags, speed) in [(amd, "--gpu mi300x", 64.0), (ascend, "", 28.0)] {
+        let coloured: String = plain.lines().map(|line| format!("\x1b[1;32m{line}\x1b[0m\n")).collect();
+        assert_eq!(speeds(&read(&coloured, flags).json(), 0), [speed; 2]);
+    }
 }
 
 #[test]
@@ -105,7 +125,9 @@ fn json_logs_and_the_table_of_hccl_test_are_read() {
     };
     let hccl = "mpirun -n 8 bin/all_gather_test\ndata_size(Bytes): | aveg_time(us): | alg_bandwidth(GB/s): | check_result:\n\
                 8000000 | 100.0 | 80.0 | RESULT\n";
-    for log in [nccl.to_owned(), line(0, 100) + "\n" + &line(1, 90), hccl.to_owned()] {
+    let wider = "all_gather_test\ndata_size(Bytes): | count | avg_time(us): | alg_bandwidth(GB/s): | check_result:\n\
+                 8000000 | 2000000 | 100.0 | 80.0 | \x1b[31mRESULT\x1b[0m\n";
+    for log in [nccl.to_owned(), line(0, 100) + "\n" + &line(1, 90), hccl.to_owned(), wider.to_owned()] {
         let run = |wrong, result| {
             let text = log.replace("WRONG", wrong).replace("RESULT", result);
             Sandbox::new().write("log", text).run("calibrate dgx-h100 log --no-fit --min-efficiency 0.01 --format json")

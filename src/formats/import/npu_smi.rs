@@ -16,7 +16,8 @@ enum Path {
     Hccs,
     HccsSwitch,
     Sio,
-    /// PCIe, under one CPU or across them.
+    /// PCIe: under one switch, under one CPU, or across CPUs.
+    Beside,
     Near,
     Far,
 }
@@ -37,13 +38,14 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
         "HCCS" => Some(Path::Hccs),
         "HCCS_SW" => Some(Path::HccsSwitch),
         "SIO" => Some(Path::Sio),
-        "PIX" | "PXB" | "PHB" => Some(Path::Near),
+        "PIX" | "PXB" => Some(Path::Beside),
+        "PHB" => Some(Path::Near),
         "SYS" | "NA" => Some(Path::Far),
         _ => None,
     })?;
-    let joined_by = |path| {
+    let joined_by = |paths: &[Path]| {
         let mut sets = UnionFind::new(table.size());
-        pairs.iter().filter(|pair| pair.2 == path).for_each(|pair| _ = sets.union(pair.0, pair.1));
+        pairs.iter().filter(|pair| paths.contains(&pair.2)).for_each(|pair| _ = sets.union(pair.0, pair.1));
         sets.into_labeling()
     };
     let direct = pairs.iter().filter_map(|&(a, b, path)| match path {
@@ -52,7 +54,7 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
         _ => None,
     });
     let (mut links, domains, mut switches) =
-        (Links { direct: direct.collect(), switched: Vec::new() }, joined_by(Path::HccsSwitch), Vec::new());
+        (Links { direct: direct.collect(), switched: Vec::new() }, joined_by(&[Path::HccsSwitch]), Vec::new());
     for (npu, &domain) in domains.iter().enumerate() {
         let peers = pairs.iter().filter(|pair| pair.2 == Path::Hccs && [pair.0, pair.1].contains(&npu)).count();
         if peers > gpu.links as usize {
@@ -66,7 +68,7 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
     }
     let [link, switch, sio] = [1, gpu.links, SIO_LINKS].map(|count| f64::from(count) * gpu.speed() / 1e9);
     let note = format!("assuming the speeds of the 910B and the A3: HCCS {link} GB/s, HCCS_SW {switch} and SIO {sio}");
-    let cpus =
-        if pairs.iter().any(|pair| pair.2 == Path::Near) { joined_by(Path::Near) } else { joined_by(Path::Hccs) };
-    Ok(table.server((gpu, links), &cpus, hints, vec![note]))
+    let same_cpu = [Path::Beside, Path::Near];
+    let cpus = joined_by(if pairs.iter().any(|pair| same_cpu.contains(&pair.2)) { &same_cpu } else { &[Path::Hccs] });
+    Ok(table.server((gpu, links), [&cpus, &joined_by(&[Path::Beside])], hints, vec![note]))
 }

@@ -10,6 +10,8 @@ const AGAIN: &str = "rocm-smi --showtopo";
 
 /// Of an MI250: the links between its two dies.
 const WITHIN_PACKAGE: u32 = 4;
+/// Of an MI300A: the links to each of its three peers.
+const BETWEEN_APUS: u32 = 2;
 
 pub fn recognises(text: &str) -> bool {
     let text = text.to_ascii_lowercase();
@@ -49,7 +51,11 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
     let direct =
         linked().filter(|&pair| figure(&weights, pair) == least && figure(&speeds, pair) != Some(0)).map(|pair| {
             let (a, b, _) = is_xgmi[pair];
-            let usual = if has_dies && a / 2 == b / 2 { WITHIN_PACKAGE } else { 1 };
+            let usual = match gpu.name {
+                "mi300a" => BETWEEN_APUS,
+                _ if has_dies && a / 2 == b / 2 => WITHIN_PACKAGE,
+                _ => 1,
+            };
             let counted = figure(&speeds, pair)
                 .filter(|_| has_dies)
                 .map(|megabytes| (f64::from(megabytes) * 1e6 / gpu.speed()).round() as u32);
@@ -75,5 +81,6 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
         };
         lines.iter().find(is_own).and_then(|line| line.words.last()?.parse().ok()).unwrap_or(0)
     };
-    Ok(types.server((gpu, links), &Vec::from_iter((0..types.size()).map(numa)), hints, notes))
+    let (cpus, switches) = (Vec::from_iter((0..types.size()).map(numa)), Vec::from_iter(0..types.size()));
+    Ok(types.server((gpu, links), [&cpus, &switches], hints, notes))
 }

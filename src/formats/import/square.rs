@@ -2,6 +2,8 @@
 
 use super::gpu::{Gpu, Kind, Links, Part, Pcie, Server, ServerHints};
 use crate::formats::text::{InputError, Source, Span};
+use anstream::adapter::strip_str;
+use std::collections::BTreeMap;
 
 pub struct Line {
     pub span: Span,
@@ -15,7 +17,8 @@ pub fn lines(text: &str) -> Vec<Line> {
     let line = |line: &str| {
         let start = end;
         end += line.len();
-        let words = line
+        let plain = strip_str(line).to_string();
+        let words = plain
             .split(|c: char| c.is_whitespace() || "|,`".contains(c))
             .filter(|word| !word.trim_matches(['-', ':', '>']).is_empty());
         Line { span: start..start + line.trim_end().len(), words: words.map(str::to_ascii_uppercase).collect() }
@@ -99,11 +102,11 @@ impl<'a> Square<'a> {
         (0..self.size()).flat_map(|a| (a + 1..self.size()).map(move |b| (a, b))).map(pair).collect()
     }
 
-    /// The server of these devices, each on the PCIe of the CPU that `cpus` gives it.
+    /// The server of these devices. `cpus` and `switches` label the CPU and the PCIe switch of each.
     pub fn server(
         &self,
         (gpu, links): (Gpu, Links),
-        cpus: &[usize],
+        [cpus, switches]: [&[usize]; 2],
         hints: &ServerHints,
         notes: Vec<String>,
     ) -> Server {
@@ -114,10 +117,14 @@ impl<'a> Square<'a> {
         sockets.dedup();
         let mut tree = vec![part(Kind::System, None)];
         tree.extend(sockets.iter().map(|_| part(Kind::Cpu, Some(0))));
-        for (device, cpu) in cpus.iter().enumerate() {
-            // The file shows no PCIe switches, and a NIC goes beside its device.
-            tree.push(part(Kind::Switch, Some(1 + sockets.partition_point(|socket| socket < cpu))));
-            tree.push(part(Kind::Gpu(device), Some(tree.len() - 1)));
+        let mut placed = BTreeMap::new();
+        for (device, (cpu, switch)) in cpus.iter().zip(switches).enumerate() {
+            // Even a lone device has a switch, so that a NIC can go beside it.
+            let parent = *placed.entry(switch).or_insert_with(|| {
+                tree.push(part(Kind::Switch, Some(1 + sockets.partition_point(|socket| socket < cpu))));
+                tree.len() - 1
+            });
+            tree.push(part(Kind::Gpu(device), Some(parent)));
         }
         Server {
             span: self.header.clone(),

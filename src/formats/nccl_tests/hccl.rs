@@ -3,17 +3,18 @@
 use super::row::{Row, number};
 use super::{Table, ending, kind_of};
 use crate::formats::text::{InputError, Note, Source};
+use anstream::adapter::strip_str;
 
 pub fn recognises(text: &str) -> bool {
     text.contains("aveg_time") || text.contains("data_size(Bytes)")
 }
 
 pub fn read(source: &Source, tables: &mut Vec<Table>, failures: &mut Vec<Note>) -> Result<(), InputError> {
-    let (mut end, mut kind) = (0, None);
+    let (mut end, mut kind, mut columns) = (0, None, [0; 3]);
     for line in source.text.split_inclusive('\n') {
         let span = end..end + line.len();
         end = span.end;
-        let lower = line.to_ascii_lowercase();
+        let lower = strip_str(line).to_string().to_ascii_lowercase();
         let cells: Vec<_> = super::split_tag(&lower)
             .1
             .split(|c: char| c.is_whitespace() || c == '|')
@@ -21,19 +22,28 @@ pub fn read(source: &Source, tables: &mut Vec<Table>, failures: &mut Vec<Note>) 
             .collect();
         // The command line, such as `mpirun -n 8 ./bin/all_reduce_test`.
         kind = cells.iter().find_map(|word| kind_of(word.rsplit('/').next()?.strip_suffix("_test")?)).or(kind);
-        if recognises(line) {
+        if let Some(header) = find_columns(&cells) {
+            columns = header;
             tables.push(Table { span, kind: kind.take(), ranks: None, devices: Vec::new(), rows: Vec::new() });
         } else if ending::crash(&lower).is_some() || lower.contains("hccl interface return err") {
             failures.push(source.note_at(span, "the run crashed"));
-        } else if let (Some(table), Some(Ok(size))) = (tables.last_mut(), cells.first().map(|cell| cell.parse::<u64>()))
+        } else if let (Some(table), Some(Ok(size))) =
+            (tables.last_mut(), cells.get(columns[0]).map(|cell| cell.parse::<u64>()))
         {
-            let figure = |at: usize| cells.get(at).and_then(|cell| number(cell));
+            let figure = |column: usize| cells.get(columns[column]).and_then(|cell| number(cell));
             let damaged = || "this row lacks its time or its bandwidth; mend or remove it".to_owned();
             let row =
                 figure(1).zip(figure(2)).ok_or_else(damaged).and_then(|(micros, algbw)| Row::new(size, micros, algbw));
             let row = row.map_err(|cause| source.error_at(span, cause))?;
-            table.rows.push(Row { wrong: cells.get(3).is_some_and(|result| result.starts_with("fail")), ..row });
+            table.rows.push(Row { wrong: cells.iter().any(|cell| cell.starts_with("fail")), ..row });
         }
     }
     Ok(())
+}
+
+/// Where a header has the size, the time and the bandwidth. The tool prints `aveg_time`, and its manual `avg_time`.
+fn find_columns(cells: &[&str]) -> Option<[usize; 3]> {
+    let headings = || cells.iter().filter(|cell| cell.starts_with(char::is_alphabetic));
+    let find = |names: &[&str]| headings().position(|cell| names.iter().any(|name| cell.starts_with(name)));
+    Some([find(&["data_size"])?, find(&["aveg_time", "avg_time"])?, find(&["alg_bandwidth"])?])
 }

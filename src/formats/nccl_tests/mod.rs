@@ -10,6 +10,7 @@ use crate::formats::text::{InputError, Note, Source, Span};
 use crate::model::collective::Kind;
 use crate::model::gpu::Gpu;
 use crate::support::names;
+use anstream::adapter::strip_str;
 use ending::SizeRange;
 use row::{Columns, ParsedRow, Row};
 use std::collections::BTreeMap;
@@ -136,7 +137,7 @@ impl<'a> Reader<'a> {
         };
         let mut start = 0;
         for line in source.text.split('\n') {
-            let read = reader.line(&without_escapes(line), start..start + line.len());
+            let read = reader.line(&strip_str(line).to_string(), start..start + line.len());
             reader.error = reader.error.or(read.err());
             start += line.len() + 1;
         }
@@ -318,13 +319,6 @@ fn test_name<'a>(words: &[&'a str]) -> Option<&'a str> {
     let programs = words.iter().filter_map(|word| word.rsplit('/').next()?.split_once("_perf"));
     let tests = programs.filter(|(_, suffix)| !suffix.starts_with(char::is_alphabetic));
     tests.min_by_key(|&(test, suffix)| (!suffix.is_empty(), kind_of(test).is_none())).map(|(test, _)| test)
-}
-
-fn without_escapes(line: &str) -> String {
-    let mut parts = line.split('\x1b');
-    let first = parts.next().unwrap_or_default();
-    let rest = parts.map(|part| part.split_once(|c: char| c.is_ascii_alphabetic()).map_or("", |(_, rest)| rest));
-    std::iter::once(first).chain(rest).collect()
 }
 
 /// Splits off a launcher's label: `[1,0]<stdout>:` from Open MPI, `[0]` from MPICH, `0:` from Slurm.
