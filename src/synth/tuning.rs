@@ -292,6 +292,15 @@ pub mod routing {
     /// A custom collective has no other engine for large messages, so it gets so many times the candidates. By hand.
     pub const CUSTOM_CANDIDATES: u32 = 4;
 
+    /// A search that ends over this multiple of the bound goes on with disturbed recipes. By hand.
+    pub const DISTURBED_GAP: f64 = 1.05;
+
+    /// On a tiny job: the waves of those, each recipe's noise and whether it rotates, and the chance that a link is
+    /// avoided with the handicap that does it. Swept on 1,338 random fabrics, where more waves gain little.
+    pub const DISTURBED_WAVES: u32 = 8;
+    pub const DISTURBANCES: [(f64, bool); 4] = [(0.1, true), (1.0, false), (0.5, true), (2.0, false)];
+    pub const AVOIDED: (f64, f64) = (0.04, 1e3);
+
     /// How many budgets a first schedule may spend on sweeps. By hand.
     pub const OVERDRAFT: f64 = 4.0;
 

@@ -76,3 +76,27 @@ fn a_quick_search_of_a_tiny_job_is_as_good_as_a_normal_one() {
     };
     assert!(time("quick") <= 1.02 * time("normal"));
 }
+
+#[test]
+fn a_multicast_on_a_one_way_ring_of_switches_goes_round_once() {
+    // NPU 1 is the nearest to the source, but whatever it passes on crosses the link from a to b again.
+    let ring = [("0", "'a'"), ("'a'", "'b'"), ("'b'", "'c'"), ("'c'", "'a'"), ("'b'", "1"), ("1", "'a'"), ("'c'", "2")];
+    let links = ring.iter().chain(&[("2", "'b'"), ("'a'", "0")]);
+    let links: String = links.map(|(from, to)| format!("{{ from = {from}, to = {to}, duplex = false }},")).collect();
+    let fabric =
+        format!("npus = 3\nswitches = ['a', 'b', 'c']\nbandwidth = '10 GB/s'\nlatency = '1 us'\nlink = [{links}]");
+    let run =
+        Sandbox::new().write("t.toml", &fabric).run("synth t.toml broadcast --size 1GB --engine routing --format json");
+    let time = run.json()["time_us"].as_f64().unwrap();
+    assert!((100_000.0..110_000.0).contains(&time), "{time}");
+}
+
+#[test]
+fn a_whole_chunk_avoids_a_fast_link_between_two_slow_ones() {
+    // Over `fast` the last hop cannot start until the first has nearly ended, which takes 1,990 us.
+    let fabric = "npus = 2\nswitches = ['a', 'b', 'fast', 'even']\nbandwidth = '1 GB/s'\nlatency = '0 us'\nlink = [\n\
+                  { from = 0, to = 'a' }, { from = 'b', to = 1 }, { from = 'even', to = ['a', 'b'] },\n\
+                  { from = 'fast', to = ['a', 'b'], bandwidth = '100 GB/s' }]";
+    let run = Sandbox::new().write("t.toml", fabric).run("synth t.toml broadcast --size 1MB --chunks 1 --format json");
+    assert_eq!(run.json()["time_us"], 1000.0);
+}

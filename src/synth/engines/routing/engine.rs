@@ -1,4 +1,4 @@
-//! Routing's search: probes with coarse pieces, then fine ones, then variations of the best recipe.
+//! Routing's search: probes with coarse pieces, then fine ones, then variations of the best recipe, then disturbed ones.
 
 use super::forest::Forest;
 use super::recipe::Recipe;
@@ -8,7 +8,7 @@ use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
 use crate::synth::problem::Problem;
 use crate::synth::timed::Timed;
 use crate::synth::tuning::portfolio::WAVE;
-use crate::synth::tuning::{routing as tuning, scheduler::MOVE_BYTES};
+use crate::synth::tuning::{routing as tuning, scheduler::MOVE_BYTES, small_messages::TINY_MOVES};
 use crate::synth::{SynthError, scheduler};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -26,6 +26,10 @@ enum Stage {
     Yield,
     Refine,
     Vary,
+    /// Variations settle where the best did, so a search that is far from the bound ends with disturbed ones.
+    Disturb {
+        left: u32,
+    },
     Done,
 }
 
@@ -53,11 +57,12 @@ impl<'a> Engine<'a> for Routing<'a> {
             (Stage::Yield, _) => (Vec::new(), Stage::Refine),
             (Stage::Refine, Some((_, best))) => (self.refinements(best, standing.left), Stage::Vary),
             (Stage::Vary, Some((_, best))) if self.tried < self.most_candidates() => {
-                let (recut, switched) = (problem.fixed_pieces().is_none(), !problem.topology.switches().is_empty());
                 let width =
                     if cost(problem, &best).work * 2.0 * WAVE as f64 <= standing.left { WAVE } else { WAVE / 2 };
-                ((0..width).map(|_| best.varied(recut, switched, &mut self.random)).collect(), Stage::Vary)
+                ((0..width).map(|_| self.varied(best)).collect(), Stage::Vary)
             }
+            (Stage::Vary, Some((_, best))) => self.disturbed(best, tuning::DISTURBED_WAVES, standing),
+            (Stage::Disturb { left }, Some((_, best))) => self.disturbed(best, left, standing),
             _ => (Vec::new(), Stage::Done),
         };
         let first = self.tried;
@@ -104,6 +109,26 @@ impl Routing<'_> {
         (vec![only.unwrap_or(probes[0].with_sweeps(0))], Stage::Done)
     }
 
+    /// One of the `left` waves of disturbed recipes. Noise pays only where a few transfers decide the time.
+    fn disturbed(&mut self, best: Recipe, left: u32, standing: &Standing) -> (Vec<Recipe>, Stage) {
+        let problem = self.problem;
+        let is_near = standing.best.0 as f64 <= tuning::DISTURBED_GAP * problem.bound().time.0 as f64;
+        if left == 0 || is_near || problem.is_large() {
+            return (Vec::new(), Stage::Done);
+        }
+        let is_tiny = cost(problem, &best).moves <= TINY_MOVES;
+        let recipes = tuning::DISTURBANCES.map(|(noise, rotates)| match self.varied(best) {
+            varied if is_tiny => Recipe { noise, rotates, ..varied },
+            varied => Recipe { rotates: true, ..varied },
+        });
+        (recipes.into(), if is_tiny { Stage::Disturb { left: left - 1 } } else { Stage::Done })
+    }
+
+    fn varied(&mut self, best: Recipe) -> Recipe {
+        let (recut, switched) = (self.problem.fixed_pieces().is_none(), !self.problem.topology.switches().is_empty());
+        best.varied(recut, switched, &mut self.random)
+    }
+
     /// The surcharge mostly pays only with fine pieces, so it gets a second chance whatever the probes say.
     fn refinements(&self, best: Recipe, left: f64) -> Vec<Recipe> {
         let ([fine, finer], share) = tuning::REFINE;
@@ -136,7 +161,7 @@ fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64
         if sweep == recipe.strict_sweeps {
             forest.relax_surcharge();
         }
-        forest.reroute(recipe.sweeps - sweep, &mut random);
+        forest.reroute(recipe.sweeps - sweep, recipe.rotates, &mut random);
         done(problem.scale.sweep_work);
     }
     let (load, pass_done) = (forest.greatest_load(), || done(problem.scale.pass_work));

@@ -8,7 +8,8 @@ use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{Link, NodeId, Topology};
 use crate::support::units::Picos;
 use crate::synth::scheduler::tasks::{Channel, Side, Task, Tasks};
-use crate::synth::tuning::routing::{FIRST_STEEPNESS, LAST_STEEPNESS, LATER_SURCHARGE};
+use crate::synth::tuning::routing::{AVOIDED, FIRST_STEEPNESS, LAST_STEEPNESS, LATER_SURCHARGE};
+use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use std::cmp::Reverse;
@@ -33,6 +34,8 @@ pub struct Forest<'a> {
     steepness: f64,
     /// Whether some link has no twin, or sources may differ from destinations. Otherwise any root is as good.
     lopsided: bool,
+    /// Picks the terminal that each tree of this sweep joins first. On one-way links the cheapest may be a dead end.
+    rotation: Option<usize>,
     trees: Vec<ChunkTrees>,
     spare: Tree,
 }
@@ -60,12 +63,18 @@ impl<'a> Forest<'a> {
             depth_weight: recipe.depth_weight / terminals.max(1) as f64,
             lopsided: layout.job.kind.is_custom() || is_lopsided(topology),
             steepness: FIRST_STEEPNESS,
+            rotation: None,
             trees: vec![
                 ChunkTrees { root: NodeId(0), inward: Tree::default(), outward: Tree::default() };
                 layout.chunks.len()
             ],
             spare: Tree::default(),
         };
+        if recipe.noise > 0.0 {
+            let (chance, prohibitive) = AVOIDED;
+            let draw = || if rng.random_bool(chance) { prohibitive } else { recipe.noise * rng.random::<f64>() };
+            forest.network.prices.handicap(draw);
+        }
         forest.sweep(bound.0 as f64 / FIRST_STEEPNESS, rng, |forest, chunk| {
             forest.plant_one(chunk, recipe.timing.pieces as usize)
         })?;
@@ -116,7 +125,9 @@ impl<'a> Forest<'a> {
     }
 
     /// Offers every chunk a new tree. The fewer sweeps are `left`, this one included, the steeper the prices.
-    pub fn reroute(&mut self, left: u32, rng: &mut Xoshiro256PlusPlus) {
+    /// With `rotates`, all but the last sweep favour a terminal.
+    pub fn reroute(&mut self, left: u32, rotates: bool, rng: &mut Xoshiro256PlusPlus) {
+        self.rotation = (rotates && left > 1).then(|| rng.random::<u16>().into());
         self.steepness = (self.steepness * 4.0).min(LAST_STEEPNESS / f64::from(left * left).min(30.0));
         let _ = self.sweep(self.greatest_load() / self.steepness, rng, |forest, chunk| {
             forest.regrow(chunk, Side::Inward);
@@ -211,7 +222,9 @@ impl<'a> Forest<'a> {
         let charge = self.depth_weight * self.network.prices.per_pico();
         let old_cost = charge * tree.depth + self.network.remove(&tree.routes);
         let relays = (!layout.job.relay).then(|| &layout.job.groups[layout.chunk(chunk).group as usize][..]);
-        let request = Request { root: chunk_trees.root, terminals, relays, charge };
+        let turn = self.rotation.filter(|_| !tree.routes.is_empty());
+        let favourite = turn.map(|turn| (terminals[(turn + chunk.index()) % terminals.len()], old_cost));
+        let request = Request { root: chunk_trees.root, terminals, relays, charge, favourite };
         let Some(paid) = grower.grow(&request, &mut self.network, &mut self.spare) else { return false };
         if tree.routes.is_empty() || paid + charge * self.spare.depth <= old_cost {
             tree.clone_from(&self.spare);

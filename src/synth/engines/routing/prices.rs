@@ -19,6 +19,8 @@ struct LinkPrice {
     gain: f64,
     /// What crossing the link adds to that chunk's time of arrival.
     delay: f64,
+    /// By what share the link is taken to be slower than it is.
+    handicap: f64,
 }
 
 pub struct Prices<'a> {
@@ -36,6 +38,11 @@ impl<'a> Prices<'a> {
     pub fn new(topology: &'a Topology, merged_latencies: f64) -> Self {
         let links = vec![LinkPrice::default(); topology.links().len()];
         Self { topology, merged_latencies, links, bytes: Bytes(0), scale: 1.0, peak: 0.0, total: 0.0 }
+    }
+
+    /// Takes each link to be slower by a share that `draw` gives, so that the trees settle elsewhere.
+    pub fn handicap(&mut self, mut draw: impl FnMut() -> f64) {
+        self.links.iter_mut().for_each(|price| price.handicap = draw());
     }
 
     pub fn greatest_load(&self) -> f64 {
@@ -64,7 +71,7 @@ impl<'a> Prices<'a> {
         }
         let topology = self.topology;
         for ((price, link), id) in self.links.iter_mut().zip(topology.links()).zip(0..) {
-            let (wire, latency) = (bytes.0 as f64 * link.per_byte(), link.latency.0 as f64);
+            let (wire, latency) = (bytes.0 as f64 * link.per_byte() * (1.0 + price.handicap), link.latency.0 as f64);
             price.hold = wire + (topology.overhead(LinkId(id)).0 as f64).min(wire / self.merged_latencies);
             price.gain = grow(price.hold / self.scale) - 1.0;
             // A switch cuts through, so the hops into and out of it overlap.

@@ -20,6 +20,10 @@ pub struct Recipe {
     pub merged_latencies: f64,
     /// How often every chunk is offered a new tree.
     pub sweeps: u32,
+    /// Links are taken to be slower at random, by up to this share.
+    pub noise: f64,
+    /// Whether a regrown tree joins some terminal first, whatever it costs.
+    pub rotates: bool,
 }
 
 impl Recipe {
@@ -31,6 +35,8 @@ impl Recipe {
             strict_sweeps: 1,
             merged_latencies: tuning::MERGED_LATENCIES,
             sweeps: tuning::SWEEPS,
+            noise: 0.0,
+            rotates: false,
         }
     }
 

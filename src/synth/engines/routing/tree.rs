@@ -27,6 +27,8 @@ pub struct Request<'a> {
     pub relays: Option<&'a [NodeId]>,
     /// The price of a picosecond of one terminal's depth.
     pub charge: f64,
+    /// A terminal, and by how much it seems cheaper than it is, so that it joins early.
+    pub favourite: Option<(NodeId, f64)>,
 }
 
 /// The state that all trees share.
@@ -193,6 +195,9 @@ impl<'a> Grower<'a> {
         request.terminals.iter().for_each(|npu| self.roles[npu.index()] = Role::Missing);
         let missing = request.terminals.len() - usize::from(self.roles[request.root.index()] == Role::Missing);
         self.set_floors(request.terminals, &network.prices);
+        if let Some((npu, lead)) = request.favourite {
+            self.floors[npu.index()] += lead;
+        }
         self.join(request.root, request.charge, network);
         let relays = self.roles[..self.topology.npus() as usize].contains(&Role::Transit);
         let mut paid = 0.0;
