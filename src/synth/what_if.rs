@@ -19,11 +19,10 @@ pub struct WhatIf {
 /// What faults cost a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Loss {
-    /// The time that the same search gives without the faults.
+    /// The best time known without the faults: that of the same search or, with the same ranks, of the damaged
+    /// fabric's schedule, which runs there too.
     pub healthy: Picos,
     pub healthy_ranks: usize,
-    /// The best time known without them. With the same ranks, the damaged fabric's schedule runs there too.
-    before: Picos,
     after: Picos,
     bound: Picos,
 }
@@ -31,8 +30,8 @@ pub struct Loss {
 impl Loss {
     fn new(healthy: Picos, healthy_job: &Job, Solution { schedule, report, .. }: &Solution) -> Self {
         let Report { time: after, ref bound, .. } = *report;
-        let before = if *healthy_job == schedule.layout.job { healthy.min(after) } else { healthy };
-        Self { healthy, healthy_ranks: healthy_job.ranks(), before, after, bound: bound.time }
+        let healthy = if *healthy_job == schedule.layout.job { healthy.min(after) } else { healthy };
+        Self { healthy, healthy_ranks: healthy_job.ranks(), after, bound: bound.time }
     }
 
     /// The time added, in percent. It is negative only if there are fewer ranks.
@@ -42,11 +41,11 @@ impl Loss {
 
     /// As much of that as no schedule can avoid, because the lower bound lies above the healthy time.
     pub fn proven_percent(self) -> Option<f64> {
-        self.percent_at(self.bound.max(self.before))
+        self.percent_at(self.bound.max(self.healthy))
     }
 
     fn percent_at(self, time: Picos) -> Option<f64> {
-        let percent = if time == self.before { 0.0 } else { (time.0 as f64 / self.before.0 as f64 - 1.0) * 100.0 };
+        let percent = if time == self.healthy { 0.0 } else { (time.0 as f64 / self.healthy.0 as f64 - 1.0) * 100.0 };
         percent.is_finite().then_some(percent)
     }
 }

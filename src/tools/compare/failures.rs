@@ -71,5 +71,8 @@ pub fn each_link_failure(
         Loss::Disconnected { .. } => (None, cable.link),
         Loss::Survived(outcome) => (Some(Reverse(outcome)), cable.link),
     });
-    Ok(Failures { intact: outcome(&whole), losses })
+    // A schedule that does without a cable runs with it too, so the loss of one never saves time.
+    let times =
+        losses.iter().filter_map(|it| if let Loss::Survived(outcome) = it.loss { Some(outcome.time) } else { None });
+    Ok(Failures { intact: Outcome { time: times.fold(whole.report.time, Picos::min), ..outcome(&whole) }, losses })
 }

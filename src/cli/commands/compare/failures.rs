@@ -40,11 +40,6 @@ fn change(before: Picos, after: Picos) -> Option<f64> {
     percent.is_finite().then_some(percent)
 }
 
-/// A schedule that does without a cable runs with it too, so the loss of one never saves time.
-fn time_change(before: Picos, after: Picos) -> Option<f64> {
-    change(before.min(after), after)
-}
-
 /// Fails the cables `at` some nodes, or else all.
 pub fn run(
     topology: &Topology,
@@ -88,7 +83,7 @@ fn print(topology: &Topology, collective: &Collective, found: &Failures, format:
             reverse_link: cable.reverse.map(|id| id.0),
             disconnects: outcome.is_none(),
             time_us: outcome.map(|outcome| outcome.time.micros()),
-            time_change_percent: outcome.and_then(|outcome| time_change(intact.time, outcome.time)),
+            time_change_percent: outcome.and_then(|outcome| change(intact.time, outcome.time)),
             lower_bound_us: outcome.map(|outcome| outcome.bound.micros()),
             bound_change_percent: outcome.and_then(|outcome| change(intact.bound, outcome.bound)),
             class,
@@ -128,7 +123,7 @@ fn table(topology: &Topology, Failures { intact, losses }: &Failures, out: &mut 
                 name(cable),
                 topology.link(cable.link).bandwidth.to_string(),
                 time.to_string(),
-                percent(time_change(intact.time, time)),
+                percent(change(intact.time, time)),
                 bound.to_string(),
                 percent(change(intact.bound, bound)),
                 class.to_string(),
