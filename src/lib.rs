@@ -69,7 +69,7 @@ pub use {
     judge::bound::Bound,
     judge::report::Report,
     judge::sim::{SimError, simulate},
-    judge::verify::{Violation, verify},
+    judge::verify::{Violation, verify, verify_same_bits},
     model::collective::{ChunkId, Chunking, ChunkingError, Collective, CustomChunk, JobError, Kind},
     model::schedule::{Hop, Op, Schedule, Transfer},
     model::topology::{Fault, FaultError, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError},

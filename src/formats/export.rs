@@ -1,6 +1,6 @@
 //! The exports of the command line, for users of the library. Each verifies the schedule first.
 
-use super::msccl::{self, Dialect, Export, Settings};
+use super::msccl::{self, Caveat, Dialect, Export, Settings};
 use super::{chakra, html, interpreter, perfetto};
 use crate::judge::report::Report;
 use crate::judge::verify::{Violation, verify};
@@ -108,6 +108,9 @@ pub fn confirm(export: &Export, dialect: Dialect, schedule: &Schedule) -> Result
     let wanted = (job.kind, job.groups[0].len(), job.kind.has_root().then_some(job.root));
     if (checked.kind, checked.ranks, checked.root) != wanted || !checked.sizes.contains(&job.size) {
         return Err(ExportError::Bug("it serves another job".into()));
+    }
+    if !checked.same_bits && !export.caveats.contains(&Caveat::Orders) {
+        return Err(ExportError::Bug("its ranks add in different orders".into()));
     }
     let timing = checked.timing(schedule.topology(), &job.groups[0], job.size);
     Ok(timing.map_err(|error| ExportError::Bug(error.to_string()))?.time)

@@ -6,7 +6,7 @@ use serde_json::json;
 use std::io::{self, Write};
 
 /// A chunk's `source` or `destination` is a rank, or null for all.
-pub fn write(layout: &Layout, Rounds { rounds, time }: &Rounds, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(layout: &Layout, Rounds { rounds, time, same_bits }: &Rounds, out: &mut dyn Write) -> io::Result<()> {
     let (job, ranks) = (&layout.job, &layout.job.groups[0]);
     let rank = |party: &Party| match party {
         Party::One(npu) => ranks.iter().position(|rank| rank == npu),
@@ -26,6 +26,7 @@ pub fn write(layout: &Layout, Rounds { rounds, time }: &Rounds, out: &mut dyn Wr
         "size_bytes": job.size.0,
         "ranks": ranks.len(),
         "time_us": time.micros(),
+        "same_bits": same_bits,
         "chunks": chunks.collect::<Vec<_>>(),
         "rounds": Vec::from_iter(rounds.iter().map(|round| Vec::from_iter(round.iter().map(message)))),
     });

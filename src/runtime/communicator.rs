@@ -107,6 +107,18 @@ impl Communicator {
         (0..).zip(&texts).map(read).collect()
     }
 
+    /// As [`Self::share`], for lists of any length.
+    pub(crate) fn share_pairs(&mut self, own: &[(u32, u64)]) -> Result<Vec<Vec<(u32, u64)>>, RunError> {
+        const BATCH: usize = SHARE_LIMIT / "[4294967295,18446744073709551615], ".len();
+        let lengths = self.share(&own.len())?;
+        let (mut lists, mut batches) = (vec![Vec::new(); lengths.len()], own.chunks(BATCH));
+        for _ in 0..lengths.into_iter().max().unwrap_or(0).div_ceil(BATCH) {
+            let shared = self.share(&batches.next().unwrap_or_default().to_vec())?;
+            lists.iter_mut().zip(shared).for_each(|(list, batch)| list.extend(batch));
+        }
+        Ok(lists)
+    }
+
     /// Fails unless all ranks give the same text. It blames those outside the majority; in a tie, rank 0 is right.
     pub(crate) fn agree(&mut self, text: &str) -> Result<(), RunError> {
         let texts = self.share(&text.to_owned())?;

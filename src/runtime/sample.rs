@@ -8,6 +8,7 @@ use super::{Element, Plan, Rank, Reduction, RunError};
 use crate::model::collective::Role;
 use bytemuck::cast_slice;
 use std::ops::Range;
+use twox_hash::XxHash64;
 
 /// Elements that are computed at a time.
 const BLOCK: usize = 2048;
@@ -27,6 +28,8 @@ pub fn fill<T: Element>(values: &mut [T], rank: Rank, first: usize) {
 struct Claim {
     output: Range<usize>,
     sources: Vec<(Rank, usize)>,
+    /// If several ranks get this reduction, a number that they all give it: its group's, or its custom chunk's.
+    shared: Option<u32>,
 }
 
 fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
@@ -39,6 +42,7 @@ fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
         claims.push(Claim {
             output,
             sources: layout.sources(id).iter().map(|&npu| (plan.rank(npu), input.start)).collect(),
+            shared: (layout.sources(id).len() > 1 && layout.destinations(id).len() > 1).then_some(id.0),
         });
     }
     for segment in view.segments.iter().filter(|segment| !segment.output.is_empty()) {
@@ -55,7 +59,8 @@ fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
             };
             let their_share = if layout.job.kind.destinations_are(Role::Each) { own } else { 0 };
             let sources = sources.iter().map(|&(rank, offset)| (rank, offset + their_share * share)).collect();
-            claims.push(Claim { output: start..start + share, sources });
+            let shared = layout.job.kind.reduces_and_spreads().then_some(segment.group);
+            claims.push(Claim { output: start..start + share, sources, shared });
         }
     }
     Ok(claims)
@@ -69,6 +74,12 @@ pub struct Check<'a, T> {
 }
 
 impl<T: Element> Check<'_, T> {
+    /// A digest of each reduction that other ranks get too, under the number that they all give it.
+    pub fn shared_sums(&self, plan: &Plan, rank: Rank) -> Result<Vec<(u32, u64)>, RunError> {
+        let digest = |bytes: Range<usize>| XxHash64::oneshot(0, &cast_slice(self.output)[bytes]);
+        Ok(claims::<T>(plan, rank)?.into_iter().filter_map(|it| Some((it.shared?, digest(it.output)))).collect())
+    }
+
     /// Describes the first thing wrong. Ranks with equal outputs may split the work: this is `part` of `parts`.
     pub fn first_mismatch(
         &self,
@@ -77,7 +88,7 @@ impl<T: Element> Check<'_, T> {
         (part, parts): (usize, usize),
     ) -> Result<Option<String>, RunError> {
         let step = BLOCK * size_of::<T>();
-        let found = claims::<T>(plan, rank)?.iter().find_map(|Claim { output, sources }| {
+        let found = claims::<T>(plan, rank)?.iter().find_map(|Claim { output, sources, .. }| {
             (part * step..output.len()).step_by(parts * step).find_map(|done| {
                 let block = output.start + done..output.end.min(output.start + done + step);
                 match sources[..] {

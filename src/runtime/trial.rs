@@ -6,6 +6,7 @@ use super::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError,
 use crate::support::memory;
 use crate::support::units::Bytes;
 use bytemuck::{cast_slice, cast_slice_mut};
+use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 use twox_hash::XxHash64;
 
@@ -155,13 +156,33 @@ fn mismatches<T: Element>(
     let own = communicator.rank();
     let share = (twins(own.index()).filter(|&twin| twin < own.index()).count(), twins(own.index()).count());
     let found = communicator.share(&check.first_mismatch(plan, own, share)?)?;
+    let strays = strays(&communicator.share_pairs(&check.shared_sums(plan, own)?)?);
     let verdict = |rank: usize| {
+        let astray = |first| {
+            format!(
+                "its sums differ in their last bits from those of rank {first}, since the schedule adds them up in another order; synthesize it anew"
+            )
+        };
         let unsteady = || "the first and the last run gave different bits".to_owned();
-        let how = twins(rank).find_map(|twin| found[twin].clone());
+        let how = twins(rank).find_map(|twin| found[twin].clone()).or_else(|| strays[rank].map(astray));
         Some((Rank(rank as u32), how.or_else(|| (checksums[rank][0] != checksums[rank][1]).then(unsteady))?))
     };
-    let all_right = found.iter().all(Option::is_none) && checksums.iter().all(|sums| sums[0] == sums[1]);
+    let is_right =
+        |rank: usize| found[rank].is_none() && strays[rank].is_none() && checksums[rank][0] == checksums[rank][1];
+    let all_right = (0..found.len()).all(is_right);
     Ok(if all_right { Vec::new() } else { (0..found.len()).filter_map(verdict).collect() })
+}
+
+/// For each rank, an earlier one that has other bits of a sum that both get.
+fn strays(digests: &[Vec<(u32, u64)>]) -> Vec<Option<Rank>> {
+    let mut firsts = FxHashMap::default();
+    let stray = |(rank, own): (u32, &Vec<(u32, u64)>)| {
+        own.iter().fold(None, |found, &(sum, digest)| {
+            let (first, theirs) = *firsts.entry(sum).or_insert((Rank(rank), digest));
+            found.or((theirs != digest).then_some(first))
+        })
+    };
+    (0..).zip(digests).map(stray).collect()
 }
 
 /// From a barrier to the end of the slowest rank.

@@ -5,7 +5,7 @@ use super::cost::Cost;
 use super::mirror::last_arrival;
 use super::tuning::portfolio::CHUNK_BYTES;
 use crate::judge::sim::{Lockstep, SimError, Usage, simulate_folded, simulate_on};
-use crate::judge::verify::{StreamVerifier, Violation, verify, verify_folded};
+use crate::judge::verify::{StreamVerifier, Violation, verify_folded, verify_same_bits};
 use crate::model::collective::{Job, Layout};
 use crate::model::schedule::{Body, Folded, Generator, Schedule, Transfers};
 use crate::model::topology::Topology;
@@ -45,6 +45,11 @@ impl Timed {
     /// Simulates a schedule on `topology`, which need not be its own.
     pub fn replayed(schedule: Schedule, topology: Arc<Topology>) -> Result<Self, SynthError> {
         Ok(Self { form: Form::Listed(simulate_on(schedule, topology)?), label: None })
+    }
+
+    /// A schedule whose times are the simulator's already.
+    pub fn simulated(schedule: Schedule) -> Self {
+        Self { form: Form::Listed(schedule), label: None }
     }
 
     /// A schedule that the judges have passed and measured already.
@@ -144,7 +149,7 @@ impl Timed {
     /// The time, once the verifier has passed the schedule.
     pub fn verified_time(&self) -> Result<Picos, Violation> {
         match &self.form {
-            Form::Listed(schedule) => verify(schedule)?,
+            Form::Listed(schedule) => verify_same_bits(schedule)?,
             Form::Streamed(..) => {}
             Form::Folded(folded, _) => verify_folded(folded)?,
         }

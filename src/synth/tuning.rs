@@ -596,14 +596,8 @@ pub mod gossip {
     /// Up to this many NPUs a pipelined link answers every arrival at once, and above it once in `TICK` latencies.
     pub const MAX_EAGER_NPUS: u32 = 64;
     pub const TICK: f64 = 0.04;
-    /// The largest ring of an exchange, its most steps, and the longest lag short of a direct exchange.
-    pub const MAX_RING: usize = 64;
-    pub const MAX_STEPS: usize = 32;
-    pub const MAX_LAG: usize = 4;
-    /// Passes that a stage of an exchange gets to hold back the sums that would arrive too early.
+    /// Passes that a step of an exchange gets to hold back the sums that would arrive too early.
     pub const MAX_PASSES: usize = 8;
-    /// Ring sizes that close in few steps: the first primes among the Fibonacci numbers.
-    pub const SMALL_FACTORS: [usize; 4] = [2, 3, 5, 13];
 
     // Judgements. They were set while the benchmark cases were in view, and never swept on generated fabrics.
 

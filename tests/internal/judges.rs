@@ -184,3 +184,56 @@ fn scratch_counts_only_what_is_passed_on() {
     let star = schedule(Kind::Reduce, 1, &[(Reduce, &[0], &[2, 0], &[0.0]), (Reduce, &[0], &[1, 0], &[0.0])]);
     assert_eq!(tacos::Report::of(&star).usage.peak_scratch, Bytes(0));
 }
+
+/// An all-reduce of one chunk.
+fn all_reduce(rows: &[Row]) -> Schedule {
+    let plain = schedule(Kind::Reduce, 1, rows);
+    let job = Job::new(&Collective::new(Kind::AllReduce, Bytes(1000)), &plain.topology).unwrap();
+    Schedule { layout: Arc::new(Layout::cut_whole(&job, &[1])), ..plain }
+}
+
+/// NPUs 0 and 1 swap their parts, each adds that of NPU 2 from these times on, and NPU 2 gets a copy.
+fn swap_and_add(to_0: f64, to_1: f64) -> Schedule {
+    all_reduce(&[
+        (Reduce, &[0], &[0, 1], &[1.0]),
+        (Reduce, &[0], &[1, 0], &[1.0]),
+        (Reduce, &[0], &[2, 0], &[to_0]),
+        (Reduce, &[0], &[2, 1], &[to_1]),
+        (Copy, &[0], &[0, 2], &[4.0]),
+    ])
+}
+
+#[test]
+fn ranks_have_the_same_bits_just_if_their_trees_of_sums_are_equal() {
+    let differ = Violation::OrdersDiffer { chunk: ChunkId(0), first: NodeId(0), second: NodeId(1) };
+    // (0 + 1) + 2 and (1 + 0) + 2; the same with sums of one instant as listed; (0 + 1) + 2 and (1 + 2) + 0.
+    for (starts, verdict) in [([2.0, 2.0], Ok(())), ([1.0, 1.0], Ok(())), ([2.0, 0.5], Err(differ))] {
+        let schedule = swap_and_add(starts[0], starts[1]);
+        assert_eq!((verify(&schedule), tacos::verify_same_bits(&schedule)), (Ok(()), verdict), "{starts:?}");
+    }
+}
+
+#[test]
+fn replays_rounds_and_xml_keep_the_order_of_sums() {
+    use tacos::formats::{interpreter, msccl};
+    let rounds = |schedule: &Schedule| tacos::synth::rounds::Rounds::of(schedule, Picos::ZERO).unwrap().same_bits;
+    for (schedule, same_bits) in [(swap_and_add(2.0, 2.0), true), (swap_and_add(2.0, 0.5), false)] {
+        // On this fabric the part of NPU 2 would be the first to reach NPU 1, but not NPU 0.
+        let slowed = schedule.topology.with_faults(&[tacos::Fault::Slow("0>1=0.1"), tacos::Fault::Slow("2>0=0.5")]);
+        let replayed = simulate_on(schedule.clone(), Arc::new(slowed.unwrap())).unwrap();
+        assert_eq!((tacos::verify_same_bits(&replayed).is_ok(), rounds(&schedule)), (same_bits, same_bits));
+        let xml = msccl::export(&schedule, msccl::Dialect::Msccl, &Default::default()).unwrap().xml;
+        assert_eq!(interpreter::check(&xml, None).unwrap().same_bits, same_bits);
+    }
+}
+
+#[test]
+fn a_schedule_is_moved_only_onto_equal_links_of_its_own() {
+    let written = schedule(Kind::Broadcast, 1, &[TO_1, (Copy, &[0], &[0, 2], &[0.0])]);
+    let moved = |fault, twins: [u32; 2]| {
+        let twins = [(LinkId(0), LinkId(twins[0])), (LinkId(2), LinkId(twins[1]))];
+        tacos::judge::verify::verify_moved(&written, &written.topology.with_faults(&[fault]).unwrap(), &twins).is_ok()
+    };
+    assert!(moved(tacos::Fault::Link("1>0"), [0, 1]));
+    assert!(!moved(tacos::Fault::Link("1>0"), [0, 2]) && !moved(tacos::Fault::Slow("0-2=0.5"), [0, 2]));
+}

@@ -72,7 +72,7 @@ proptest! {
     #[test]
     fn schedules_are_valid_tight_and_never_under_the_bound((topology, collective) in problems(), seed: u64) {
         let Solution { schedule, report, .. } = solve(&topology, &collective, seed);
-        prop_assert_eq!(tacos::verify(&schedule), Ok(()));
+        prop_assert_eq!(tacos::verify_same_bits(&schedule), Ok(()));
         prop_assert!(report.time >= report.bound.time, "{:?}", report);
         let replayed = tacos::simulate(&schedule).unwrap();
         prop_assert_eq!(replayed.time(), schedule.time());
@@ -113,7 +113,7 @@ proptest! {
         (collective.relay, options.effort) = (relay, Effort::Quick);
         if let Ok(plain) = tacos::synthesize(&topology, &collective, &options) {
             let Solution { schedule, report, .. } = solve(&parts.build().unwrap(), &collective, 0);
-            prop_assert_eq!(tacos::verify(&schedule), Ok(()));
+            prop_assert_eq!(tacos::verify_same_bits(&schedule), Ok(()));
             prop_assert!(report.bound.time <= report.time && report.time <= plain.report.time, "{:?}", report);
             prop_assert_eq!(tacos::simulate(&schedule).unwrap().time(), report.time);
         }
@@ -137,7 +137,7 @@ proptest! {
         }
         let schedule = solve(&topology, &collective, 0).schedule;
         let replayed = tacos::judge::sim::simulate_on(schedule.clone(), Arc::new(parts.build().unwrap())).unwrap();
-        prop_assert_eq!(tacos::verify(&replayed), Ok(()));
+        prop_assert_eq!(tacos::verify_same_bits(&replayed), Ok(()));
     }
 
     #[test]

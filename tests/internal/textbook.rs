@@ -36,7 +36,7 @@ proptest! {
                 Err(SynthError::NotApplicable { .. }) if algorithm != Algorithm::Direct => continue,
                 solution => solution.unwrap(),
             };
-            prop_assert_eq!(tacos::verify(&solution.schedule), Ok(()));
+            prop_assert_eq!(tacos::verify_same_bits(&solution.schedule), Ok(()));
             prop_assert!(solution.report.time >= solution.report.bound.time, "{algorithm}");
             if chunks > 0 {
                 prop_assert_eq!(&*solution.schedule.layout, &Layout::cut(&job, &vec![1; chunks as usize]));

@@ -38,6 +38,7 @@ mod reducing;
 mod rounds;
 mod run;
 mod run_confined;
+mod same_bits;
 mod schedule_file;
 mod schedule_stream;
 mod step;

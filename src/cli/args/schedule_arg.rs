@@ -44,10 +44,10 @@ impl ScheduleArg {
         Ok(schedule)
     }
 
-    /// What the verifier says, if there is memory for it.
-    pub fn verdict(&self, schedule: &Schedule) -> anyhow::Result<Result<(), Violation>> {
+    /// What the verifier says, if there is memory for it: of a valid schedule, whether all ranks get the same bits.
+    pub fn verdict(&self, schedule: &Schedule) -> anyhow::Result<Result<bool, Violation>> {
         verify::check_memory(schedule).map_err(|shortage| anyhow!("{}: verifying it takes {shortage}", self.name()))?;
-        Ok(with_bar("Verifying", |_| verify::verify(schedule)))
+        Ok(with_bar("Verifying", |_| verify::has_same_bits(schedule)))
     }
 
     /// Reads a schedule or XML, whichever the first character shows.

@@ -68,9 +68,11 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let results = args.results.prepare_for(&topology, listing)?;
     results.note_idle_flags(&args.given);
 
-    let (origin, context) = (Origin::File(written.time()), || format!("cannot replay {}", args.schedule.name()));
+    let (written_time, context) = (written.time(), || format!("cannot replay {}", args.schedule.name()));
     let replayed = with_bar("Simulating", |_| sim::simulate_on(written, Arc::new(topology)));
     let schedule = replayed.with_context(context)?;
+    let same_bits = args.schedule.verdict(&schedule)?.map_err(|violation| args.schedule.invalid(violation))?;
+    let origin = Origin::File { written: written_time, same_bits };
     sim::check_report_memory(&schedule, args.critical_path).with_context(context)?;
     let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin, loss: None, hot_rank: None };
     results.deliver(&summary)

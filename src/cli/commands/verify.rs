@@ -2,7 +2,7 @@
 
 use super::xml::{self, DialectArg};
 use crate::cli::args::schedule_arg::{Content, ScheduleArg};
-use crate::cli::output::{self, GOOD, ReportFormat, field, summary};
+use crate::cli::output::{self, ReportFormat, field, summary};
 use anyhow::ensure;
 use serde_json::json;
 
@@ -37,15 +37,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let verdict = args.schedule.verdict(&schedule)?;
     let (transfers, time_us) = (schedule.transfers().len(), schedule.time().micros());
     match (args.format, &verdict) {
-        (ReportFormat::Table, Ok(())) => output::print(|out| {
+        (ReportFormat::Table, &Ok(same_bits)) => output::print(|out| {
             summary::write_job(&schedule, out)?;
             field(out, "Transfers", transfers)?;
             field(out, "Time in the file", format_args!("{time_us:.3} us"))?;
-            field(out, "Verdict", format_args!("{GOOD}valid{GOOD:#}"))
+            summary::write_verdict(same_bits, out)
         })?,
         (ReportFormat::Table, Err(_)) => {}
         (ReportFormat::Json, _) => output::print_json(&json!({
             "valid": verdict.is_ok(),
+            "same_bits": verdict.as_ref().ok(),
             "violation": verdict.as_ref().err().map(ToString::to_string),
             "npus": schedule.topology().npus(),
             "collective": schedule.layout.job.kind.name(),
@@ -53,5 +54,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "time_us": time_us,
         }))?,
     }
-    Ok(verdict.map_err(|violation| args.schedule.invalid(violation))?)
+    Ok(verdict.map(drop).map_err(|violation| args.schedule.invalid(violation))?)
 }

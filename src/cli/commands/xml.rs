@@ -1,7 +1,7 @@
 //! `tacos verify` and `tacos sim` on MSCCL and RCCL XML.
 
 use crate::cli::CheckFailed;
-use crate::cli::output::summary::{Origin, Summary, gigabytes_per_second};
+use crate::cli::output::summary::{Origin, Summary, gigabytes_per_second, write_verdict};
 use crate::cli::output::{self, GOOD, ReportFormat, count, field, printable};
 use crate::formats::interpreter::{self, CheckError, Checked, Dialect, Fault, Timed, TimingError};
 use crate::formats::text::Source;
@@ -63,6 +63,7 @@ pub fn verify(source: &Source, dialect: Option<Dialect>, format: ReportFormat) -
             if format == ReportFormat::Json && error.fault != Fault::Malformed {
                 output::print_json(&json!({
                     "valid": false,
+                    "same_bits": null,
                     "violation": error.message,
                     "fault": error.fault.name(),
                     "line": error.line,
@@ -85,10 +86,11 @@ pub fn verify(source: &Source, dialect: Option<Dialect>, format: ReportFormat) -
             )?;
             field(out, "Sizes served", sizes(&checked))?;
             field(out, "Transfers", checked.messages)?;
-            field(out, "Verdict", format_args!("{GOOD}valid{GOOD:#}"))
+            write_verdict(checked.same_bits, out)
         }),
         ReportFormat::Json => output::print_json(&json!({
             "valid": true,
+            "same_bits": checked.same_bits,
             "violation": null,
             "dialect": checked.dialect.to_string().to_lowercase(),
             "npus": checked.ranks,
@@ -131,10 +133,9 @@ pub fn simulate(
     }
 
     // The summary takes only the fabric and the job from a schedule, so the keys stay those of any other report.
-    let mut summary = serde_json::to_value(
-        Summary { schedule: &outline, report: &report, origin: Origin::File(report.time), loss: None, hot_rank: None }
-            .json(),
-    )?;
+    let origin = Origin::File { written: report.time, same_bits: checked.same_bits };
+    let summary = Summary { schedule: &outline, report: &report, origin, loss: None, hot_rank: None };
+    let mut summary = serde_json::to_value(summary.json())?;
     summary["chunks"] = json!(checked.chunks);
     summary["written_time_us"] = json!(null);
     summary["assumptions"] = json!(ASSUMPTIONS);

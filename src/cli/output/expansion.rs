@@ -55,7 +55,7 @@ impl ExpansionArgs {
             _ if collective.kind.reduces_and_spreads() && options.algorithm.is_some() => 0,
             _ => 1,
         };
-        self.check(expansion, least_moves(&Job::new(collective, topology)?) * f64::from(pieces))
+        self.check(expansion, Job::new(collective, topology)?.least_moves() * f64::from(pieces))
     }
 
     /// Refuses a schedule of `transfers` that is too long.
@@ -63,7 +63,7 @@ impl ExpansionArgs {
         let Some(expansion) = expansion else { return Ok(()) };
         let (job, chunks) = (&schedule.layout.job, schedule.layout.chunks.len() as f64);
         let pieces = if job.kind.is_custom() { 1.0 } else { chunks / job.share_count().max(1) as f64 };
-        self.check(expansion, (least_moves(job) * pieces).round().max(transfers as f64))
+        self.check(expansion, (job.least_moves() * pieces).round().max(transfers as f64))
     }
 
     /// Checks a solution and writes its schedule file.
@@ -93,15 +93,4 @@ impl ExpansionArgs {
 pub fn write(schedule: &Schedule, transfers: u64, target: &OutputFile) -> Result<()> {
     let lines = transfers + (schedule.topology().links().len() + schedule.layout.chunks.len()) as u64;
     target.write_with_bar(|out, done| schedule::write(schedule, Lines::new(out, lines, done)))
-}
-
-/// With one piece to a share: all sources but one must send it, and all destinations but one must receive it.
-fn least_moves(job: &Job) -> f64 {
-    let crossings = f64::from(job.kind.phases() + u32::from(job.kind.is_personal()));
-    let in_group = |ranks: f64| crossings * (ranks - 1.0) * if job.kind.has_root() { 1.0 } else { ranks };
-    let custom = job.custom.iter().map(|chunk| {
-        let group = &job.groups[chunk.group as usize];
-        (chunk.sources.npus(group).len() + chunk.destinations.npus(group).len() - 2) as f64
-    });
-    job.groups.iter().map(|ranks| in_group(ranks.len() as f64)).chain(custom).sum()
 }

@@ -24,8 +24,11 @@ pub struct Summary<'a> {
 /// Where the schedule came from.
 pub enum Origin<'a> {
     Search(&'a Search),
-    /// A file that gave this time.
-    File(Picos),
+    /// A file that gave this time, and whether its ranks add in one order.
+    File {
+        written: Picos,
+        same_bits: bool,
+    },
 }
 
 #[derive(Serialize)]
@@ -48,6 +51,7 @@ struct Json<'a> {
     busbw_gb_per_s: f64,
     link_use: LinkUse,
     peak_scratch_bytes: u64,
+    same_bits: bool,
     #[serde(flatten)]
     origin: OriginJson,
     #[serde(flatten)]
@@ -113,6 +117,7 @@ impl<'a> Summary<'a> {
             busbw_gb_per_s: report.busbw / GIGA,
             link_use: self.link_use(),
             peak_scratch_bytes: report.usage.peak_scratch.0,
+            same_bits: !matches!(self.origin, Origin::File { same_bits: false, .. }),
             origin: match self.origin {
                 Origin::Search(search) => OriginJson::Search {
                     engine: search.engine,
@@ -120,7 +125,7 @@ impl<'a> Summary<'a> {
                     candidates: search.candidates,
                     stop: search.stop.name(),
                 },
-                Origin::File(written) => OriginJson::WrittenTimeUs(written.micros()),
+                Origin::File { written, .. } => OriginJson::WrittenTimeUs(written.micros()),
             },
             hot_rank: self.hot_rank,
             loss: self.loss.map(|loss| LossJson {
@@ -137,8 +142,11 @@ impl<'a> Summary<'a> {
         write_job(self.schedule, out)?;
         self.hot_rank.iter().try_for_each(|hot| field(out, "Hot rank", hot))?;
         field(out, "Simulated time", format_args!("{GOOD}{:.3} us{GOOD:#}", report.time.micros()))?;
-        if let Origin::File(written) = self.origin {
+        if let Origin::File { written, same_bits } = self.origin {
             field(out, "Time in the file", format_args!("{:.3} us", written.micros()))?;
+            if !same_bits {
+                write_verdict(same_bits, out)?;
+            }
         }
         let bottleneck = printable(&report.bound.bottleneck);
         field(out, "Lower bound", format_args!("{:.3} us ({bottleneck})", report.bound.time.micros()))?;
@@ -174,7 +182,6 @@ impl<'a> Summary<'a> {
         let (Some(percent), Some(proven)) = (loss.percent(), loss.proven_percent()) else { return Ok(()) };
         let text = match percent {
             ..0.0 => format!("none: the ranks that are left take {:.2}% less time", -percent),
-            0.0 if self.report.time < loss.healthy => "none: this schedule runs on the healthy fabric too".into(),
             0.0 => "none".into(),
             _ => format!("{percent:.2}% more time; the bound proves {proven:.2}%"),
         };
@@ -238,4 +245,10 @@ fn percent(picos: f64, whole: Picos) -> f64 {
 pub fn gigabytes_per_second(bytes_per_second: f64) -> String {
     let places = if bytes_per_second < GIGA { 6 } else { 2 };
     format!("{:.places$} GB/s", bytes_per_second / GIGA)
+}
+
+/// Of a valid schedule or program.
+pub fn write_verdict(same_bits: bool, out: &mut dyn Write) -> io::Result<()> {
+    let but = if same_bits { "" } else { ", but the ranks add in different orders, so their floats can differ" };
+    field(out, "Verdict", format_args!("{GOOD}valid{GOOD:#}{but}"))
 }

@@ -99,6 +99,8 @@ pub struct Checked {
     pub ranks: usize,
     /// Found from where the data ends up, as the format does not name it.
     pub root: Option<u32>,
+    /// Whether all ranks add up each chunk in one order.
+    pub same_bits: bool,
     /// The chunks in the larger of a rank's two buffers.
     pub chunks: usize,
     pub blocks: usize,
@@ -124,10 +126,11 @@ pub fn check(text: &str, dialect: Option<Dialect>) -> Result<Checked, CheckError
     let messages = rules::connect(&mut program)?;
     let hangs_from = queues::check(&program, &contract)?;
     let order = queues::order(&program)?;
-    let mut root = None;
+    let (mut root, mut same_bits) = (None, true);
     for (in_place, _) in [(true, contract.in_place), (false, contract.out_of_place)].into_iter().filter(|mode| mode.1) {
         races::check(&program, &contract, &order, in_place)?;
-        root = values::check(&program, &contract, &order, in_place)?;
+        let found = values::check(&program, &contract, &order, in_place)?;
+        (root, same_bits) = (found.root, same_bits && found.same_bits);
     }
 
     if let Some(size) = hangs_from {
@@ -151,6 +154,7 @@ pub fn check(text: &str, dialect: Option<Dialect>) -> Result<Checked, CheckError
         kind: contract.kind,
         ranks: program.gpus.len(),
         root,
+        same_bits,
         chunks: contract.chunks(),
         blocks: program.blocks.len(),
         steps: program.steps.len(),

@@ -10,14 +10,36 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 /// The reduction of one input chunk over some ranks.
-#[derive(Clone, PartialEq)]
+#[derive(Clone)]
 struct Value {
     chunk: usize,
     ranks: Rc<FixedBitSet>,
+    /// Its tree of additions.
+    tree: Tree,
+}
+
+/// One rank's input, or the unordered pair of two trees, by a number that equal pairs share.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Tree {
+    Input(u32),
+    Sum(u32),
+}
+
+/// What the outputs show, beyond being right.
+#[derive(Clone, Copy)]
+pub struct Findings {
+    /// If the collective has one.
+    pub root: Option<u32>,
+    /// Whether all ranks add up each chunk in one order.
+    pub same_bits: bool,
 }
 
 impl Value {
-    fn plus(mut self, other: &Self) -> Result<Self, String> {
+    fn has_terms_of(&self, other: &Self) -> bool {
+        (self.chunk, &self.ranks) == (other.chunk, &other.ranks)
+    }
+
+    fn plus(mut self, other: &Self, sums: &mut FxHashMap<(Tree, Tree), Tree>) -> Result<Self, String> {
         if self.chunk != other.chunk {
             return Err(format!(
                 "reduces i[{}] with i[{}]; check the offsets and the order of messages",
@@ -28,6 +50,8 @@ impl Value {
             return Err(format!("reduces rank {rank}'s i[{}] twice; copy where the sum already holds it", self.chunk));
         }
         Rc::make_mut(&mut self.ranks).union_with(&other.ranks);
+        let next = Tree::Sum(sums.len() as u32);
+        self.tree = *sums.entry((self.tree.min(other.tree), self.tree.max(other.tree))).or_insert(next);
         Ok(self)
     }
 
@@ -57,7 +81,7 @@ impl Memory<'_> {
     }
 
     fn input(&self, rank: usize, chunk: usize) -> Value {
-        Value { chunk, ranks: self.alone[rank].clone() }
+        Value { chunk, ranks: self.alone[rank].clone(), tree: Tree::Input(rank as u32) }
     }
 
     fn read(&self, rank: usize, operand: Operand) -> Option<Value> {
@@ -70,13 +94,12 @@ impl Memory<'_> {
     }
 }
 
-/// Returns the root, if the collective has one.
 pub fn check(
     program: &Program,
     contract: &Contract,
     order: &[Operation],
     in_place: bool,
-) -> Result<Option<u32>, CheckError> {
+) -> Result<Findings, CheckError> {
     let ranks = program.gpus.len();
     let alone = (0..ranks).map(|rank| {
         let mut set = FixedBitSet::with_capacity(ranks);
@@ -84,7 +107,7 @@ pub fn check(
         Rc::new(set)
     });
     let mut memory = Memory { contract, in_place, alone: alone.collect(), written: FxHashMap::default() };
-    let mut queues = vec![VecDeque::new(); program.blocks.len()];
+    let (mut queues, mut sums) = (vec![VecDeque::new(); program.blocks.len()], FxHashMap::default());
     for operation in order {
         let (step, part) = (&program.steps[operation.step as usize], operation.part as usize);
         let (rank, action, destination) = (program.blocks[step.block].rank, step.action, step.destination.plus(part));
@@ -98,7 +121,7 @@ pub fn check(
                 .ok_or_else(|| fail(format!("reads {operand} before anything is written there")))?;
             sum = Some(match sum {
                 // A custom collective may sum anything.
-                Some(sum) if !contract.kind.is_custom() => sum.plus(&term).map_err(fail)?,
+                Some(sum) if !contract.kind.is_custom() => sum.plus(&term, &mut sums).map_err(fail)?,
                 _ => term,
             });
         }
@@ -113,20 +136,24 @@ pub fn check(
             memory.written.insert(memory.key(rank, destination), (sum, operation.step as usize));
         }
     }
-    check_outputs(program, &memory)
+    let root = check_outputs(program, &memory)?;
+    let tree = |rank, chunk| memory.read(rank, Operand { buffer: Buffer::Output, offset: chunk }).map(|it| it.tree);
+    let agree = |chunk| (1..ranks).all(|rank| tree(rank, chunk) == tree(0, chunk));
+    Ok(Findings { root, same_bits: !contract.kind.reduces_and_spreads() || (0..contract.output as i64).all(agree) })
 }
 
 fn mode(in_place: bool) -> &'static str {
     if in_place { "in place, " } else { "out of place, " }
 }
 
+/// Returns the root, if the collective has one.
 fn check_outputs(program: &Program, memory: &Memory) -> Result<Option<u32>, CheckError> {
     let (Contract { kind, input, output, .. }, ranks) = (memory.contract, program.gpus.len());
     let cell = |chunk| Operand { buffer: Buffer::Output, offset: chunk as i64 };
     let mut all = FixedBitSet::with_capacity(ranks);
     all.insert_range(..);
     let all = Rc::new(all);
-    let total = |chunk| Value { chunk, ranks: all.clone() };
+    let total = |chunk| Value { ranks: all.clone(), ..memory.input(0, chunk) };
     let expected = |root: usize, rank: usize, chunk: usize| match kind {
         Kind::AllGather | Kind::Gather => memory.input(chunk / input, chunk % input),
         Kind::ReduceScatter => total(rank * output + chunk),
@@ -135,8 +162,10 @@ fn check_outputs(program: &Program, memory: &Memory) -> Result<Option<u32>, Chec
         Kind::Scatter => memory.input(root, rank * output + chunk),
         _ => total(chunk),
     };
-    let first_wrong =
-        |root, rank| (0..*output).find(|&chunk| memory.read(rank, cell(chunk)) != Some(expected(root, rank, chunk)));
+    let is_right = |root, rank, chunk| {
+        memory.read(rank, cell(chunk)).is_some_and(|it| it.has_terms_of(&expected(root, rank, chunk)))
+    };
+    let first_wrong = |root, rank| (0..*output).find(|&chunk| !is_right(root, rank, chunk));
     let (root, receivers) = match kind {
         Kind::Custom => return Ok(None),
         Kind::Reduce | Kind::Gather => {

@@ -3,6 +3,7 @@
 use super::Dialect;
 use super::buffers::{Buffers, WIDEST_ELEMENT};
 use super::program::{Program, RESIDENT_BLOCKS};
+use crate::judge::verify::has_same_bits;
 use crate::model::schedule::Schedule;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt;
@@ -16,6 +17,8 @@ pub enum Caveat {
     Blocks(usize),
     /// The bytes of the widest type that divides.
     NarrowElements(u64),
+    /// A stored schedule's ranks add in orders of their own.
+    Orders,
 }
 
 impl fmt::Display for Caveat {
@@ -45,6 +48,10 @@ impl fmt::Display for Caveat {
                 "at the schedule's size the runtime skips this file for elements wider than {} bits",
                 bytes * 8
             ),
+            Self::Orders => f.write_str(
+                "the schedule's ranks add in different orders, so their floats can differ; use the file only for \
+                 integers, or synthesize the schedule anew",
+            ),
         }
     }
 }
@@ -58,6 +65,7 @@ pub(super) fn find(schedule: &Schedule, buffers: &Buffers, program: &Program, di
         job.kind.has_one_share().then_some(Caveat::Root(job.root)),
         (blocks > RESIDENT_BLOCKS).then_some(Caveat::Blocks(blocks)),
         (widest < WIDEST_ELEMENT).then_some(Caveat::NarrowElements(widest)),
+        (job.kind.reduces_and_spreads() && has_same_bits(schedule) == Ok(false)).then_some(Caveat::Orders),
     ];
     caveats.into_iter().flatten().collect()
 }

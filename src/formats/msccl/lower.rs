@@ -10,7 +10,7 @@ use super::buffers::Buffers;
 use super::program::{Action, Gpu, Location, MAX_CHANNELS, MAX_COUNT, Program, Role};
 use super::{Dialect, Misfit};
 use crate::model::collective::{ChunkId, Layout};
-use crate::model::schedule::{Op, Schedule};
+use crate::model::schedule::{Op, Schedule, each_history, is_summed_twice};
 use crate::support::units::Picos;
 use rustc_hash::FxHashMap;
 use std::ops::ControlFlow;
@@ -38,7 +38,11 @@ type BlockCounts = FxHashMap<(u32, Role), usize>;
 
 pub fn lower(schedule: &Schedule, buffers: &Buffers, dialect: Dialect) -> Result<Program, Misfit> {
     let mut messages = messages(schedule, buffers)?;
-    mark_overlaps(&mut messages);
+    let (Schedule { topology, layout, .. }, mut in_order) = (schedule, Vec::new());
+    each_history(topology, layout, &schedule.transfers(), None, |chunk, touches| {
+        in_order.push(is_summed_twice(layout, chunk, touches));
+    });
+    mark_overlaps(&mut messages, &in_order);
     let times =
         |(at, message): (usize, &Message)| [(message.start, Event::Start, at), (message.arrival, Event::Arrival, at)];
     let mut events: Vec<_> = messages.iter().enumerate().flat_map(times).collect();
@@ -79,12 +83,14 @@ fn messages(schedule: &Schedule, buffers: &Buffers) -> Result<Vec<Message>, Misf
     outcome.break_value().map_or(Ok(messages), Err)
 }
 
-/// Marks each chunk that is on its way to a rank while another message uses it there. Reductions commute.
-fn mark_overlaps(messages: &mut [Message]) {
+/// Marks each chunk that is on its way to a rank while another message uses it there. Sums may change places, but for
+/// the chunks that must stay `in_order`.
+fn mark_overlaps(messages: &mut [Message], in_order: &[bool]) {
     let mut users: FxHashMap<_, Vec<_>> = FxHashMap::default();
     for (at, message) in messages.iter().enumerate() {
         for &(chunk, _) in &message.chunks {
-            for (rank, adds) in [(message.from, false), (message.to, message.op == Op::Reduce)] {
+            let commutes = message.op == Op::Reduce && !in_order[chunk.index()];
+            for (rank, adds) in [(message.from, false), (message.to, commutes)] {
                 users.entry((rank, chunk)).or_default().push((at, message.start, message.arrival, adds));
             }
         }

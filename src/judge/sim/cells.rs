@@ -2,7 +2,7 @@
 //!
 //! There a transfer waits only for its link and for the last arrival of its chunks at the sender, so a time for
 //! each NPU and chunk replaces the table of dependencies. Each write is checked as it lands. If one comes too
-//! early the pass is given up, and the general simulator takes over.
+//! early, or a chunk is summed twice, the pass is given up and the general simulator takes over.
 //!
 //! It was three times as fast as the general one on a 24x24 mesh's all-gather of 660,000 transfers, in a debug build.
 
@@ -29,7 +29,8 @@ const UNTOUCHED: Picos = Picos::NEVER;
 struct Landing {
     op: Op,
     transfer: u32,
-    cell: usize,
+    chunk: ChunkId,
+    npu: NodeId,
     at: Picos,
 }
 
@@ -41,6 +42,8 @@ struct Cells<'a> {
     /// The earliest arrival that follows every read and copy so far. Empty if the schedule only copies: then each
     /// cell may be written once, and before it is read.
     fences: Vec<Picos>,
+    /// By chunk, if there are fences: the merges that one tree of sums has yet to make.
+    merges: Vec<u32>,
     /// By written arrival.
     in_flight: Calendar<Landing>,
     landing: Vec<Landing>,
@@ -61,10 +64,18 @@ pub fn run(written: Written<'_>, timeline: &mut Timeline<'_>) -> Option<Picos> {
         crossings: Crossings::new(topology),
         ready: vec![UNTOUCHED; count],
         fences: vec![Picos::ZERO; fenced],
+        merges: Vec::new(),
         in_flight: Calendar::default(),
         landing: Vec::new(),
         now: Picos::ZERO,
     };
+    for chunk in layout.ids().filter(|_| fenced > 0) {
+        cells.merges.push(layout.sources(chunk).len() as u32 - 1);
+        for &source in layout.sources(chunk) {
+            let cell = cells.cell(source, chunk);
+            cells.ready[cell] = Picos::ZERO;
+        }
+    }
     let time = timeline.pass(&mut cells).filter(|_| cells.advance(Picos::NEVER).is_some());
     if time.is_none() {
         timeline.starts.fill(Picos::ZERO);
@@ -85,8 +96,12 @@ impl Cells<'_> {
             if !self.fences.is_empty() {
                 self.landing.sort_unstable();
             }
-            for &Landing { op, cell, at, .. } in &self.landing {
+            for &Landing { op, chunk, npu, at, .. } in &self.landing {
+                let cell = self.cell(npu, chunk);
                 let before = Some(self.ready[cell]).filter(|&ready| ready != UNTOUCHED);
+                if op == Op::Reduce && before.is_some() {
+                    self.merges[chunk.index()] = self.merges[chunk.index()].checked_sub(1)?;
+                }
                 match self.fences.get_mut(cell) {
                     None if before.is_some() => return None,
                     Some(&mut fence) if at < fence => return None,
@@ -140,7 +155,7 @@ impl Waits for Cells<'_> {
         let link = topology.link(last.link);
         let written_at = last.start + self.crossings.of(last.link, layout.bytes(transfer.chunks)).flight();
         for &chunk in transfer.chunks {
-            let landing = Landing { op: transfer.op, transfer: index as u32, cell: self.cell(link.to, chunk), at };
+            let landing = Landing { op: transfer.op, transfer: index as u32, chunk, npu: link.to, at };
             self.in_flight.push(written_at, landing);
         }
         // Saturated times have lost their order.

@@ -7,16 +7,20 @@
 //! - every sender holds what it sends, no source is counted twice, and every destination ends with
 //!   exactly the chunk's sources (`values`);
 //! - its time is its last arrival.
+//!
+//! One that tacos makes also has the *same bits*: all destinations of a chunk add it up in one order (`values`).
 
 mod demands;
 mod footprint;
 mod held;
 mod links;
+mod moved;
 mod stream;
 mod values;
 mod violation;
 
 pub use footprint::check_memory;
+pub(crate) use moved::verify_moved;
 pub(crate) use stream::StreamVerifier;
 pub use violation::Violation;
 
@@ -32,6 +36,20 @@ use values::{Value, Values};
 
 /// Checks a schedule, with its times as written.
 pub fn verify(schedule: &Schedule) -> Result<(), Violation> {
+    has_same_bits(schedule).map(drop)
+}
+
+/// As [`verify`], and tells whether the schedule passes [`verify_same_bits`] too.
+pub(crate) fn has_same_bits(schedule: &Schedule) -> Result<bool, Violation> {
+    match verify_same_bits(schedule) {
+        Err(Violation::OrdersDiffer { .. }) => Ok(false),
+        verdict => verdict.map(|()| true),
+    }
+}
+
+/// As [`verify`], and then checks that all destinations of each chunk add it up in one order, so that their floats are
+/// equal bit for bit. Every synthesized schedule passes.
+pub fn verify_same_bits(schedule: &Schedule) -> Result<(), Violation> {
     let mut verifier = Verifier::new(&schedule.topology, &schedule.layout)?;
     let outcome = schedule.try_for_each(|index, transfer| match verifier.push(index, transfer) {
         Ok(()) => ControlFlow::Continue(()),
@@ -43,7 +61,7 @@ pub fn verify(schedule: &Schedule) -> Result<(), Violation> {
     verifier.finish_at(schedule.time)
 }
 
-/// Checks a schedule by its symmetry: the values of block 0's chunks, and one link of each class.
+/// As [`verify_same_bits`], by a schedule's symmetry: the values of block 0's chunks, and one link of each class.
 pub fn verify_folded(Folded { base, fold }: &Folded) -> Result<(), Violation> {
     let (topology, transfers) = (&*base.topology, base.transfers());
     let mut verifier = Verifier::with_symmetry(topology, &base.layout, Some(&fold.symmetry))?;
@@ -166,16 +184,14 @@ impl<'a> Verifier<'a> {
         Ok(())
     }
 
-    fn finish_at(self, claimed: Picos) -> Result<(), Violation> {
-        let actual = self.finish()?;
-        if actual == claimed { Ok(()) } else { Err(Violation::WrongTime { claimed, actual }) }
-    }
-
-    /// Checks what every destination ends with, and returns the last arrival.
-    fn finish(mut self) -> Result<Picos, Violation> {
+    /// Checks what every destination ends with, the time, and last of all the order of the sums.
+    fn finish_at(mut self, claimed: Picos) -> Result<(), Violation> {
         self.advance(Picos::NEVER)?;
         self.layout.ids().try_for_each(|chunk| self.values.check_delivered(chunk))?;
-        Ok(self.last_arrival)
+        if self.last_arrival != claimed {
+            return Err(Violation::WrongTime { claimed, actual: self.last_arrival });
+        }
+        self.layout.ids().try_for_each(|chunk| self.values.check_one_order(chunk))
     }
 
     /// Lands everything that arrives up to and at `now`: arrivals come before the reads of their instant.
@@ -185,6 +201,10 @@ impl<'a> Verifier<'a> {
         while let Some(at) = self.in_flight.pop_expecting(now, &mut self.arriving, |each| {
             self.values.expect(each.npu, each.chunk, each.value);
         }) {
+            // Sums of one instant are added as they are listed.
+            if self.arriving.iter().any(|each| each.op == Op::Reduce) {
+                self.arriving.sort_by_key(|each| each.transfer);
+            }
             self.check_order_is_free(at)?;
             for &Arrival { npu, chunk, op, value, transfer } in &self.arriving {
                 match op {
@@ -210,7 +230,7 @@ impl<'a> Verifier<'a> {
         self.arriving.sort_unstable_by_key(|each| (each.npu, each.chunk, each.transfer));
         for pair in self.arriving.windows(2) {
             let (a, b) = (pair[0], pair[1]);
-            let clash = || a.op != b.op || (a.op == Op::Copy && !self.values.same(a.value, b.value));
+            let clash = || a.op != b.op || (a.op == Op::Copy && !self.values.same(a.chunk, a.value, b.value));
             if (a.npu, a.chunk) == (b.npu, b.chunk) && clash() {
                 return Err(Violation::Race { first: a.transfer, second: b.transfer, npu: a.npu, chunk: a.chunk, at });
             }

@@ -2,7 +2,8 @@
 //!
 //! It proves a stricter rule than the model's: every chunk is reduced along a tree and then copied along a tree.
 //! Each rank's part starts as a token. A rank sends its token on once at most, and takes in no more after that, so no
-//! part is lost or counted twice. When all tokens have merged, their holder has the whole chunk.
+//! part is lost or counted twice. When all tokens have merged, their holder has the whole chunk, and every other
+//! rank gets a copy of those bits.
 
 use super::{Violation, demands};
 use crate::model::collective::Layout;

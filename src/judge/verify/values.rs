@@ -9,6 +9,9 @@
 //!
 //! While no value of a chunk has been merged twice the graph is a forest, so two unmerged values
 //! cannot overlap and a merge costs nothing. After that, every merge of the chunk compares the sets.
+//!
+//! Floats add commutatively but not associatively, so a sum is the unordered pair of its terms. Each pair is made
+//! once: two values have the same bits just if they are the same node.
 
 use super::Violation;
 use super::held::Held;
@@ -19,12 +22,12 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 /// The reduction over some of a chunk's sources.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Value(u32);
 
 impl Value {
     const NOTHING: Self = Self(0);
-    /// The reduction over all of the chunk's sources.
+    /// The reduction over all of the chunk's sources, in the order that was the first to be complete.
     pub const WHOLE: Self = Self(u32::MAX);
 }
 
@@ -51,10 +54,13 @@ pub struct Values<'a> {
     rows: Vec<u32>,
     cells: Vec<Value>,
     scattered: FxHashMap<(ChunkId, NodeId), Value>,
-    /// By value: how it was made, from how many sources, and whether it has been merged.
-    nodes: Vec<(Node, u32, bool)>,
-    /// By chunk: whether a value has been merged twice.
+    /// By value: how it was made, from how many sources, and the first sum that it went into.
+    nodes: Vec<(Node, u32, Value)>,
+    /// The sums that are not the first of both their terms.
+    later_sums: FxHashMap<(Value, Value), Value>,
+    /// By chunk: whether a value has been merged twice, and whether one is whole.
     forked: FixedBitSet,
+    complete: FixedBitSet,
 }
 
 impl<'a> Values<'a> {
@@ -67,8 +73,10 @@ impl<'a> Values<'a> {
             rows: vec![ONE_SOURCE; chunks],
             cells: Vec::new(),
             scattered: FxHashMap::default(),
-            nodes: vec![(Node::Own(NodeId(0)), 0, false)],
+            nodes: vec![(Node::Own(NodeId(0)), 0, Value::NOTHING)],
+            later_sums: FxHashMap::default(),
             forked: FixedBitSet::with_capacity(chunks),
+            complete: FixedBitSet::with_capacity(chunks),
         };
         for chunk in layout.ids() {
             let sources = layout.sources(chunk);
@@ -87,10 +95,10 @@ impl<'a> Values<'a> {
     }
 
     fn make(&mut self, chunk: ChunkId, node: Node, count: u32) -> Value {
-        if count as usize == self.layout.sources(chunk).len() {
+        if count as usize == self.layout.sources(chunk).len() && !self.complete.put(chunk.index()) {
             return Value::WHOLE;
         }
-        self.nodes.push((node, count, false));
+        self.nodes.push((node, count, Value::NOTHING));
         Value(self.nodes.len() as u32 - 1)
     }
 
@@ -130,25 +138,37 @@ impl<'a> Values<'a> {
             self.replace(npu, chunk, arriving);
             return Ok(());
         };
-        for value in [held, arriving] {
-            if value == Value::WHOLE || std::mem::replace(&mut self.nodes[value.0 as usize].2, true) {
-                self.forked.insert(chunk.index());
-            }
+        let is_fresh = |value: Value| value != Value::WHOLE && self.nodes[value.0 as usize].2 == Value::NOTHING;
+        let are_fresh = is_fresh(held) && is_fresh(arriving) && held != arriving;
+        if !are_fresh {
+            self.forked.insert(chunk.index());
         }
         if self.forked.contains(chunk.index())
             && let Some(both) = self.sources(chunk, held).intersection(&self.sources(chunk, arriving)).next()
         {
             return Err(NodeId(both as u32));
         }
-        let count = self.nodes[held.0 as usize].1 + self.nodes[arriving.0 as usize].1;
-        let sum = self.make(chunk, Node::Sum(held, arriving), count);
+        let [(_, mine, my_first), (_, theirs, their_first)] = [held, arriving].map(|it| self.nodes[it.0 as usize]);
+        let (node, pair) = (Node::Sum(held, arriving), (held.min(arriving), held.max(arriving)));
+        let sum = if are_fresh {
+            self.make(chunk, node, mine + theirs)
+        } else if my_first == their_first {
+            my_first
+        } else {
+            let sum = self.later_sums.get(&pair).copied().unwrap_or_else(|| self.make(chunk, node, mine + theirs));
+            self.later_sums.insert(pair, sum);
+            sum
+        };
+        for (term, _) in [(held, my_first), (arriving, their_first)].into_iter().filter(|it| it.1 == Value::NOTHING) {
+            self.nodes[term.0 as usize].2 = sum;
+        }
         self.replace(npu, chunk, sum);
         Ok(())
     }
 
     /// Whether two values of one chunk have the same sources.
-    pub fn same(&self, a: Value, b: Value) -> bool {
-        a == b || (a != Value::WHOLE && b != Value::WHOLE && self.leaves(a) == self.leaves(b))
+    pub fn same(&self, chunk: ChunkId, a: Value, b: Value) -> bool {
+        a == b || self.sources(chunk, a).ones().eq(self.sources(chunk, b).ones())
     }
 
     fn sources(&self, chunk: ChunkId, value: Value) -> FixedBitSet {
@@ -174,14 +194,22 @@ impl<'a> Values<'a> {
             let value = self.read(npu, chunk).ok_or(Violation::Missing { npu, chunk })?;
             if value != Value::WHOLE {
                 let present = self.leaves(value);
-                let absent = self.layout.sources(chunk).iter().find(|source| !present.contains(source.index()));
-                return Err(absent.map_or(Violation::Missing { npu, chunk }, |&origin| Violation::Incomplete {
-                    npu,
-                    chunk,
-                    origin,
-                }));
+                if let Some(&origin) = self.layout.sources(chunk).iter().find(|it| !present.contains(it.index())) {
+                    return Err(Violation::Incomplete { npu, chunk, origin });
+                }
             }
         }
         Ok(())
+    }
+
+    /// Whether the destinations of a delivered chunk have all added it up in one order.
+    pub fn check_one_order(&self, chunk: ChunkId) -> Result<(), Violation> {
+        // Without a fork, only one sum is whole.
+        let (true, &[first, ref others @ ..]) = (self.forked.contains(chunk.index()), self.layout.destinations(chunk))
+        else {
+            return Ok(());
+        };
+        let other = others.iter().find(|&&npu| self.read(npu, chunk) != self.read(first, chunk));
+        other.map_or(Ok(()), |&second| Err(Violation::OrdersDiffer { chunk, first, second }))
     }
 }

@@ -68,6 +68,12 @@ pub enum Violation {
     /// A destination ends with a partial sum.
     #[error("NPU {npu} ends without NPU {origin}'s part of chunk {chunk}")]
     Incomplete { npu: NodeId, chunk: ChunkId, origin: NodeId },
+    /// Two destinations add up a chunk in different orders. Only [`verify_same_bits`](crate::verify_same_bits) says so.
+    #[error("NPUs {first} and {second} add up chunk {chunk} in different orders, so their floats can differ")]
+    OrdersDiffer { chunk: ChunkId, first: NodeId, second: NodeId },
+    /// A schedule was moved to a fabric that is not the same where it runs.
+    #[error("the schedule was moved to a fabric in which {what} is not as it was")]
+    Moved { what: String },
     /// The claimed time is not that of the last arrival.
     #[error("the schedule claims {} us, but its last arrival is at {} us", .claimed.micros(), .actual.micros())]
     WrongTime { claimed: Picos, actual: Picos },

@@ -176,6 +176,18 @@ impl Job {
         self.kind.is_personal() || self.kind.is_custom() && self.custom.iter().all(is_send)
     }
 
+    /// The moves of a chunk that any schedule makes with one piece to a share: all sources but one must send it, and all
+    /// destinations but one must receive it.
+    pub fn least_moves(&self) -> f64 {
+        let crossings = f64::from(self.kind.phases() + u32::from(self.kind.is_personal()));
+        let in_group = |ranks: f64| crossings * (ranks - 1.0) * if self.kind.has_root() { 1.0 } else { ranks };
+        let custom = self.custom.iter().map(|chunk| {
+            let group = &self.groups[chunk.group as usize];
+            (chunk.sources.npus(group).len() + chunk.destinations.npus(group).len() - 2) as f64
+        });
+        self.groups.iter().map(|ranks| in_group(ranks.len() as f64)).chain(custom).sum()
+    }
+
     /// The number of distinct NPUs that take part.
     pub fn ranks(&self) -> usize {
         let mut npus = sorted(&self.groups.concat());

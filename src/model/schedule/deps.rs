@@ -1,6 +1,6 @@
 //! The order that the written times impose on the data. Whatever retimes or executes a schedule keeps it.
 
-use super::{Access, Fold, Op, Touch, Transfers, each_history};
+use super::{Access, Fold, Op, Touch, Transfers, each_history, is_summed_twice};
 use crate::model::collective::Layout;
 use crate::model::topology::Topology;
 use crate::support::lists::Lists;
@@ -13,7 +13,7 @@ pub enum Hazard {
     Data,
     /// It changes a value that the other reads, so it arrives after the other has started.
     Read,
-    /// Both write one value and one is a copy, so it arrives after the other has arrived.
+    /// Both write one value and their order matters, so it arrives after the other has arrived.
     Write,
 }
 
@@ -28,7 +28,7 @@ pub struct Wait {
 #[derive(Debug)]
 pub struct Dependencies(Lists<Wait>);
 
-/// The recent history of one chunk at one NPU. Reductions commute, so they do not wait for each other.
+/// The recent history of one chunk at one NPU. Reductions wait for each other only if it is summed twice.
 #[derive(Clone, Default)]
 struct Cell {
     /// The arrivals since the last read, or if there are none, those that the last read saw.
@@ -49,13 +49,14 @@ impl Cell {
         self.readers.push(transfer);
     }
 
-    fn write(&mut self, transfer: u32, op: Op, wait: &mut impl FnMut(u32, Hazard)) {
+    fn write(&mut self, transfer: u32, op: Op, in_order: bool, wait: &mut impl FnMut(u32, Hazard)) {
         if !std::mem::replace(&mut self.unread, true) {
             self.writers.clear();
             self.copy = None;
         }
         self.readers.iter().for_each(|&on| wait(on, Hazard::Read));
         match op {
+            Op::Reduce if in_order => self.writers.last().into_iter().for_each(|&on| wait(on, Hazard::Write)),
             Op::Reduce => self.copy.into_iter().for_each(|on| wait(on, Hazard::Write)),
             Op::Copy => {
                 self.writers.drain(..).for_each(|on| wait(on, Hazard::Write));
@@ -89,12 +90,13 @@ impl Dependencies {
     pub fn derive_with(topology: &Topology, layout: &Layout, transfers: &Transfers, fold: Option<&Fold>) -> Self {
         let mut cells = vec![Cell::default(); topology.nodes()];
         let mut found = Vec::new();
-        each_history(topology, layout, transfers, fold, |_, touches| {
+        each_history(topology, layout, transfers, fold, |chunk, touches| {
+            let in_order = is_summed_twice(layout, chunk, touches);
             for &Touch { access, transfer, npu, .. } in touches {
                 let mut wait = |on, hazard| found.push((transfer, Wait { on, hazard }));
                 match access {
                     Access::Read => cells[npu.index()].read(transfer, &mut wait),
-                    Access::Write(op) => cells[npu.index()].write(transfer, op, &mut wait),
+                    Access::Write(op) => cells[npu.index()].write(transfer, op, in_order, &mut wait),
                 }
             }
             touches.iter().for_each(|touch| cells[touch.npu.index()].reset());

@@ -5,6 +5,7 @@ use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::lists::Lists;
 use crate::support::units::Picos;
+use rustc_hash::FxHashSet;
 
 /// Arrivals sort before the reads of their instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,4 +63,17 @@ pub fn each_history(
         touches.sort_unstable();
         visit(chunk, &touches);
     }
+}
+
+/// Whether a chunk is added up in more than one place. Its destinations then get the same bits only while each NPU's
+/// sums keep their order. Along one tree, which takes one merge less than there are sources, any order gives them that.
+pub fn is_summed_twice(layout: &Layout, chunk: ChunkId, touches: &[Touch]) -> bool {
+    let sources = layout.sources(chunk);
+    let writes = || touches.iter().filter(|touch| touch.access != Access::Read);
+    if writes().filter(|touch| touch.access == Access::Write(Op::Reduce)).count() < sources.len() {
+        return false;
+    }
+    let mut holders = FxHashSet::from_iter(sources.iter().copied());
+    let merges = writes().filter(|touch| !holders.insert(touch.npu) && touch.access == Access::Write(Op::Reduce));
+    merges.count() >= sources.len()
 }

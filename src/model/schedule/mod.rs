@@ -9,7 +9,7 @@ mod transfers;
 pub use crate::model::topology::Hop;
 pub use deps::{Dependencies, Hazard, Wait};
 pub use folded::{Fold, Folded};
-pub use history::{Access, Touch, each_history};
+pub use history::{Access, Touch, each_history, is_summed_twice};
 pub use in_flight::{InFlight, append};
 pub use transfers::{Op, Transfer, Transfers};
 

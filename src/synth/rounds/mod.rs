@@ -9,7 +9,7 @@ use super::algorithm::Algorithm;
 use super::plan::Plan;
 use super::tuning::rounds as tuning;
 use super::{SynthError, Target};
-use crate::judge::verify::verify;
+use crate::judge::verify::{has_same_bits, verify, verify_same_bits};
 use crate::model::collective::{ChunkId, Chunking, Job, Kind};
 use crate::model::schedule::{Body, Hop, Op, Schedule, Transfers};
 use crate::model::topology::{LinkId, NodeId, Topology};
@@ -33,7 +33,7 @@ pub enum RoundsError {
         "{0} relays or reduces in this schedule, but is no rank and so has no process; search without it, with `tacos synth --for torch`"
     )]
     NoProcess(String),
-    #[error("the schedule moves chunks over {0} times, which is too many for rounds; use fewer ranks or chunks")]
+    #[error("the job moves chunks over {0} times, which is too many for rounds; use fewer ranks or chunks")]
     TooLarge(usize),
     #[error(
         "the schedule overwrites values while others still read them, in an order that no rounds keep; search with `tacos synth --for torch`"
@@ -59,6 +59,8 @@ pub struct Rounds {
     pub rounds: Vec<Vec<Message>>,
     /// Simulated, with the cost of each round.
     pub time: Picos,
+    /// Whether all ranks add up each chunk in one order.
+    pub same_bits: bool,
 }
 
 /// Each round's moves under some lengths, and the time that they take.
@@ -72,14 +74,15 @@ struct Filling<'a> {
 impl Rounds {
     /// The fastest rounds found for a verified schedule, when each round costs `cost` more.
     pub fn of(schedule: &Schedule, cost: Picos) -> Result<Self, RoundsError> {
-        Self::search(schedule, cost, tuning::STRETCHED_MOVES)
+        Self::search(schedule, has_same_bits(schedule).map_err(SynthError::from)?, cost, tuning::STRETCHED_MOVES)
     }
 
-    /// Tries equal rounds, and then stretches single ones until it has placed `work` moves.
-    fn search(schedule: &Schedule, cost: Picos, work: usize) -> Result<Self, RoundsError> {
+    /// Tries equal rounds, and then stretches single ones until it has placed `work` moves. The rounds keep the
+    /// schedule's `same_bits`.
+    fn search(schedule: &Schedule, same_bits: bool, cost: Picos, work: usize) -> Result<Self, RoundsError> {
         let ranks = check_job(&schedule.layout.job)?;
         let positions = FxHashMap::from_iter(ranks.iter().copied().zip(0..));
-        let moves = Moves::of(schedule, &positions)?;
+        let moves = Moves::of(schedule, &positions, same_bits)?;
         let fill = |(order, lengths): (_, Vec<Picos>)| {
             let turns = moves.fill(order, &lengths)?;
             Some(Filling { time: time(schedule, &moves, &turns, cost)?, order, lengths, turns })
@@ -108,19 +111,20 @@ impl Rounds {
             }
             round = (round + 1) % best.turns.len();
         }
-        let rounds = Self { rounds: best.turns.iter().map(|turn| messages(&moves, turn)).collect(), time: best.time };
-        verify(&rounds.in_lockstep(schedule)).map_err(SynthError::from)?;
-        Ok(rounds)
+        let rounds: Vec<_> = best.turns.iter().map(|turn| messages(&moves, turn)).collect();
+        let judge = if same_bits { verify_same_bits } else { verify };
+        judge(&Self::in_lockstep(&rounds, schedule)).map_err(SynthError::from)?;
+        Ok(Self { rounds, time: best.time, same_bits })
     }
 
     /// The rounds as a schedule in which every message has a link to itself and takes one tick. That is just their meaning.
-    fn in_lockstep(&self, schedule: &Schedule) -> Schedule {
+    fn in_lockstep(rounds: &[Vec<Message>], schedule: &Schedule) -> Schedule {
         const TICK: Picos = Picos(1 << 30);
         let (ranks, speed) =
             (&schedule.layout.job.groups[0], Bandwidth::new(*Bandwidth::RANGE.end()).expect("it is in range"));
         let (mut parts, mut transfers, mut links) =
             (Topology::builder(schedule.topology.npus()), Transfers::default(), FxHashMap::default());
-        for (round, messages) in (0..).zip(&self.rounds) {
+        for (round, messages) in (0..).zip(rounds) {
             for message in messages {
                 for (op, chunks) in
                     [(Op::Copy, &message.copies), (Op::Reduce, &message.sums)].into_iter().filter(|it| !it.1.is_empty())
@@ -189,6 +193,10 @@ impl Framework {
     /// `cost` is that of each round.
     pub fn new(job: &Job, chunking: Chunking, cost: Picos) -> Result<Self, RoundsError> {
         let ranks = check_job(job)?.len();
+        let pieces = if let Chunking::Fixed(pieces) = chunking { pieces.get() } else { 1 };
+        if job.least_moves() * f64::from(pieces) > tuning::MOST_MOVES as f64 {
+            return Err(RoundsError::TooLarge(tuning::MOST_MOVES));
+        }
         let is_worth_trying = |&&count: &&u32| {
             count == 1
                 || (count as usize * ranks * ranks <= tuning::SEARCHED_MOVES
@@ -215,7 +223,7 @@ impl Target for Framework {
     }
 
     fn admit(&self, schedule: &Schedule) -> Result<Rounds, RoundsError> {
-        Rounds::search(schedule, self.cost, 0)
+        Rounds::search(schedule, true, self.cost, 0)
     }
 
     fn rank(fit: &Rounds) -> (bool, Picos) {

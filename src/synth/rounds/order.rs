@@ -2,7 +2,7 @@
 
 use super::RoundsError;
 use crate::model::collective::ChunkId;
-use crate::model::schedule::{Access, Op, Schedule, Touch, each_history};
+use crate::model::schedule::{Access, Op, Schedule, Touch, each_history, is_summed_twice};
 use crate::model::topology::{LinkId, NodeId};
 use crate::support::units::Picos;
 use crate::synth::tuning::rounds as tuning;
@@ -40,7 +40,7 @@ struct Cell {
 }
 
 impl Moves {
-    pub fn of(schedule: &Schedule, positions: &FxHashMap<NodeId, usize>) -> Result<Self, RoundsError> {
+    pub fn of(schedule: &Schedule, positions: &FxHashMap<NodeId, usize>, same_bits: bool) -> Result<Self, RoundsError> {
         let (Schedule { topology, layout, .. }, mut all) = (schedule, Vec::new());
         let outcome = schedule.try_for_each(|_, transfer| {
             let (sender, receiver) = transfer.ends(topology);
@@ -62,11 +62,12 @@ impl Moves {
         outcome.break_value().map_or(Ok(()), Err)?;
 
         let mut cells = vec![Cell::default(); topology.nodes()];
-        each_history(topology, layout, &schedule.transfers().into_owned().sorted(), None, |_, touches| {
+        each_history(topology, layout, &schedule.transfers().into_owned().sorted(), None, |chunk, touches| {
+            let in_order = same_bits && is_summed_twice(layout, chunk, touches);
             for &Touch { access, npu, entry, .. } in touches {
                 let (cell, after) = (&mut cells[npu.index()], &mut all[entry as usize].after);
-                // Sums commute, so they may share a round. A value may be overwritten in the round that reads it.
-                if access != Access::Write(Op::Reduce) {
+                // Along one tree, sums may share a round. A value may be overwritten in the round that reads it.
+                if in_order || access != Access::Write(Op::Reduce) {
                     after.extend(cell.writers.iter().map(|&writer| (writer, 1)));
                 } else if cell.starts_with_copy {
                     after.push((cell.writers[0], 1));

@@ -57,11 +57,6 @@ impl<'a> Router<'a> {
         }
     }
 
-    /// Drops all bookings.
-    pub fn clear(&mut self) {
-        self.busy.iter_mut().for_each(Vec::clear);
-    }
-
     /// The end of a link's last booking.
     #[inline]
     pub fn free_from(&self, link: LinkId) -> Picos {

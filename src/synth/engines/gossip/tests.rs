@@ -1,5 +1,5 @@
 use super::*;
-use crate::judge::verify::verify;
+use crate::judge::verify::verify_same_bits as verify;
 use crate::model::collective::{Chunk, Collective, Kind, Party};
 use crate::model::schedule::{Body, Schedule};
 use crate::simulate;
@@ -37,17 +37,28 @@ fn fast() -> Bandwidth {
     Bandwidth::new(1e12).unwrap()
 }
 
+fn star(npus: u32) -> Topology {
+    let mut star = Topology::builder(npus);
+    let switch = star.switch("switch");
+    (0..npus).for_each(|npu| star.duplex(NodeId(npu), switch, fast(), LATENCY));
+    star.build().unwrap()
+}
+
 #[test]
 fn a_switch_takes_the_steps_of_the_postal_model() {
     // After t latencies at most Fibonacci(t + 1) NPUs can have heard from any one.
     for (npus, steps) in [(2, 2), (8, 5), (13, 6), (64, 10)] {
-        let mut star = Topology::builder(npus);
-        let switch = star.switch("switch");
-        (0..npus).for_each(|npu| star.duplex(NodeId(npu), switch, fast(), LATENCY));
-        let star = star.build().unwrap();
-        for &kind in Kind::ALL.iter().filter(|&&kind| kind != Kind::Custom) {
-            assert_eq!(latencies(&star, kind), steps, "{kind} on {npus}");
+        for &kind in Kind::ALL.iter().filter(|kind| !kind.is_custom() && !kind.reduces_and_spreads()) {
+            assert_eq!(latencies(&star(npus), kind), steps, "{kind} on {npus}");
         }
+    }
+}
+
+#[test]
+fn an_all_reduce_doubles_on_any_number_of_ranks() {
+    // A doubling crosses two links. A rank that sends to two holds its link for one latency more.
+    for (npus, steps) in [(2, 2), (3, 4), (6, 6), (8, 6), (64, 12)] {
+        assert_eq!(latencies(&star(npus), Kind::AllReduce), steps, "on {npus}");
     }
 }
 
@@ -58,9 +69,12 @@ fn a_clique_takes_one_step() {
         (0..a).for_each(|b| clique.duplex(NodeId(a), NodeId(b), fast(), LATENCY));
     }
     let clique = clique.build().unwrap();
-    for &kind in Kind::ALL.iter().filter(|&&kind| kind != Kind::Custom) {
+    for &kind in Kind::ALL.iter().filter(|kind| !kind.is_custom() && !kind.reduces_and_spreads()) {
         assert_eq!(latencies(&clique, kind), 1, "{kind}");
     }
+    // In one step, each rank would start from its own part.
+    let through_hubs = trial(&clique, &Collective::new(Kind::AllReduce, Bytes(1024)), 1).unwrap();
+    assert_eq!(through_hubs.time.0 / LATENCY.0, 2);
 }
 
 #[test]

@@ -106,7 +106,8 @@ impl<'a> Engine<'a> for Replay<'a> {
 
 fn run(problem: &Problem<'_>, related: &Solution, is_slowed: bool) -> Outcome {
     if !is_slowed {
-        return Ok(Some(renumber::onto(problem.topology, related)));
+        let used = used_links(related, problem.topology);
+        return Ok(used.map(|used| renumber::onto(problem.topology, related, &used)).transpose()?);
     }
     match Timed::replayed(related.schedule.clone(), problem.topology.clone()) {
         Err(SynthError::Sim(SimError::Unordered)) => Ok(None),

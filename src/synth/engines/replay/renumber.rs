@@ -1,6 +1,7 @@
 //! A schedule whose links are all as they were keeps its times. Only their ids change, so it need not be listed.
 
-use crate::judge::sim::{Usage, match_links};
+use crate::judge::sim::Usage;
+use crate::judge::verify::{Violation, verify_moved};
 use crate::model::schedule::{Body, Generator, Schedule, Transfers};
 use crate::model::topology::{LinkId, Topology};
 use crate::support::units::Picos;
@@ -9,23 +10,25 @@ use crate::synth::timed::Timed;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-/// `topology` has every link that `related` uses, at the same speed.
-pub fn onto(topology: &Arc<Topology>, related: &Solution) -> Timed {
+/// `used` has each link that `related` uses, with its twin of the same speed in `topology`.
+pub fn onto(topology: &Arc<Topology>, related: &Solution, used: &[(LinkId, LinkId)]) -> Result<Timed, Violation> {
     let Solution { schedule, report, .. } = related;
-    let twins = match_links(schedule.topology(), topology);
-    let mut busy = vec![Picos::ZERO; topology.links().len()];
-    for (twin, &time) in twins.iter().zip(&report.usage.busy) {
-        twin.iter().for_each(|twin| busy[twin.index()] = time);
+    let (mut twins, mut busy) = (vec![None; report.usage.busy.len()], vec![Picos::ZERO; topology.links().len()]);
+    for &(old, new) in used {
+        (twins[old.index()], busy[new.index()]) = (Some(new), report.usage.busy[old.index()]);
     }
-    let body = match schedule.body.clone() {
+    let moved = |body| Schedule { topology: topology.clone(), layout: schedule.layout.clone(), body, ..*schedule };
+    Ok(match schedule.body.clone() {
         Body::Listed(mut list) => {
             renumber(&mut list, &twins);
-            Body::Listed(list)
+            Timed::simulated(moved(Body::Listed(list)))
         }
-        Body::Generated(source) => Body::Generated(Arc::new(Renumbered { source, twins })),
-    };
-    let (topology, layout) = (topology.clone(), schedule.layout.clone());
-    Timed::judged(Schedule { topology, layout, body, time: schedule.time }, Usage { busy, ..report.usage.clone() })
+        Body::Generated(source) => {
+            verify_moved(schedule, topology, used)?;
+            let body = Body::Generated(Arc::new(Renumbered { source, twins }));
+            Timed::judged(moved(body), Usage { busy, ..report.usage.clone() })
+        }
+    })
 }
 
 fn renumber(list: &mut Transfers, twins: &[Option<LinkId>]) {
