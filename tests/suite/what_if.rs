@@ -15,7 +15,8 @@ fn a_slightly_slow_link_costs_no_more_than_it_is_slow() {
     let line = format!("synth h100-1x8 --nodes 3 --nic 400Gbps --fabric rail {JOB}");
     let (healthy, slowed) = (tacos(&line).json(), tacos(&format!("{line} --slow-link 3-rail3=0.999")).json());
     assert!(healthy.get("healthy_time_us").is_none());
-    assert_eq!(slowed["healthy_time_us"], healthy["time_us"]);
+    // The search may be luckier on the damaged fabric, and that schedule runs on the healthy one too.
+    assert_eq!(number(&slowed, "healthy_time_us"), number(&healthy, "time_us").min(number(&slowed, "time_us")));
     assert!(number(&slowed, "time_us") <= number(&healthy, "time_us") / 0.999 + 0.01, "{slowed}");
     assert!((0.0..0.101).contains(&number(&slowed, "loss_percent")), "{slowed}");
 }
