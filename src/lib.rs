@@ -72,7 +72,9 @@ pub use {
     judge::verify::{Violation, verify, verify_same_bits},
     model::collective::{ChunkId, Chunking, ChunkingError, Collective, CustomChunk, JobError, Kind},
     model::schedule::{Hop, Op, Schedule, Transfer},
-    model::topology::{Fault, FaultError, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError},
+    model::topology::{
+        Fault, FaultError, Host, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError,
+    },
     support::names::UnknownName,
     support::units::{Bandwidth, Bytes, Picos, QuantityError},
     synth::engines::textbook::{Algorithm, Mismatch},

@@ -57,6 +57,11 @@ impl Gpu {
         self.link_gb_per_s * 1e9
     }
 
+    /// Whether a host with so many of them is a tray, whose NVLink goes to the switches of its rack.
+    pub fn fits_tray(self, gpus: u32) -> bool {
+        self.name.starts_with("gb") && gpus <= 4
+    }
+
     pub fn has_nvlink(self) -> bool {
         self.vendor == "NVIDIA" && self.links > 0
     }

@@ -105,7 +105,8 @@ fn lifted(topology: &Topology, job: &Job) -> Option<(Arc<Topology>, Job)> {
     let mut parts = topology.to_builder();
     parts.npus += std::mem::take(&mut parts.reducing_switches).len() as u32;
     parts.switches = order[parts.npus as usize..].iter().map(|&switch| topology.label(switch)).collect();
-    parts.links.iter_mut().for_each(|link| (link.from, link.to) = (ids[link.from.index()], ids[link.to.index()]));
+    (parts.hosts, parts.fallback_switches) = Default::default();
+    parts.renumber(|node| ids[node.index()]);
     let mut is_barred = vec![!job.relay; topology.npus() as usize];
     job.groups[0].iter().for_each(|rank| is_barred[rank.index()] = false);
     parts.failed_npus.extend(topology.healthy_npus().filter(|npu| is_barred[npu.index()]));

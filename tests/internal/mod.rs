@@ -12,6 +12,7 @@ mod import_gpu;
 mod interpreter;
 mod judges;
 mod laws;
+mod one_graph;
 mod place_mesh;
 mod place_tpu;
 mod place_vnpu;

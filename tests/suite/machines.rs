@@ -87,7 +87,7 @@ fn slurm_gives_the_network_above_any_server() {
     let tree = "# Two racks\nSwitchName=tor1 Nodes=n[08-10]\nswitchname=tor2 \\\n nodes=n11,m1 LinkSpeed=9\nSwitchName=top Switches=tor[1-2]";
     let fabric = read(tree, "--server mi300x --nodelist n[09-11] --oversubscription 2").json();
     assert_eq!((&fabric["npus"], &fabric["switches"]), (&json!(24), &json!(["tor1", "tor2", "top"])));
-    assert_eq!(speeds(&fabric, 26), [400.0, 200.0]);
+    assert_eq!(speeds(&fabric, 26), [600.0, 400.0]);
     assert_eq!(read(tree, "").json()["npus"], 5);
     read(tree, "--nodelist n12").fails(2, &["--nodelist", "no host \"n12\""]);
     read(tree, "--nodes 2").fails(2, &["--nodelist"]);
@@ -96,7 +96,6 @@ fn slurm_gives_the_network_above_any_server() {
 
     let blocks = "BlockName=r1 Nodes=t[1-2]\nBlockName=r2 Nodes=t3\nBlockSizes=2";
     assert_eq!(read(blocks, "--server gb200-tray").json()["reducing_switches"], json!(["r1.nvswitch", "r2.nvswitch"]));
-    read(blocks, "--server mi300x").fails(2, &["no NVSwitch"]);
 }
 
 #[test]

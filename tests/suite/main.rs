@@ -21,6 +21,7 @@ mod flags;
 mod grids;
 mod groups;
 mod halo;
+mod hosts;
 mod html;
 mod import;
 mod import_gpu;

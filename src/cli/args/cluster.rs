@@ -3,8 +3,10 @@
 use crate::cli::output;
 use crate::formats::import::gpu::Server;
 use crate::formats::text::Source;
-use crate::formats::topology::UsualNetwork;
-use crate::model::topology::{Cluster, ClusterError, HostNetwork, Network, Tiers, Topology, TopologyBuilder};
+use crate::formats::topology::{Machine, UsualNetwork};
+use crate::model::topology::{
+    Cluster, ClusterError, HostNetwork, Network, Nic, NodeId, Tiers, Topology, TopologyBuilder,
+};
 use crate::support::units::{Bandwidth, Picos};
 use anyhow::{Context, bail};
 use clap::value_parser;
@@ -24,7 +26,7 @@ pub struct ClusterArgs {
     /// The latency of each network link [default: 1.3us]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     nic_latency: Option<Picos>,
-    /// How the NICs are joined: switch, rail or leaf-spine [default: the preset's, or else switch]
+    /// How the NICs are joined: switch, rail or leaf-spine [default: the preset's with its tiers, or else switch]
     #[arg(long, value_name = "KIND")]
     fabric: Option<Network>,
     /// A leaf's or a rail's bandwidth to the servers over that to the spines, such as 2 or 2:1
@@ -107,7 +109,8 @@ impl ClusterArgs {
         };
         let network = self.fabric.unwrap_or(usual.tiers.network);
         let tiers = Tiers { network, oversubscription, leaf_nodes, spines, pod_nodes, core_oversubscription, planes };
-        Ok(Some(Cluster { nodes, latency, tiers: tiers.or(usual.tiers), hosts: None }))
+        let usual = if self.fabric.is_some() { usual.tiers.bare(pod_nodes.is_some()) } else { usual.tiers };
+        Ok(Some(Cluster { nodes, latency, tiers: tiers.or(usual), hosts: None }))
     }
 
     /// `usual` as the flags change it.
@@ -117,15 +120,27 @@ impl ClusterArgs {
         UsualNetwork { nics: self.nics.or(usual.nics), nic: self.nic.or(usual.nic), latency, tiers }
     }
 
-    /// The cluster of a fabric that does not place its NICs.
-    pub fn apply(&self, cluster: Option<&Cluster>, server: Topology, usual: UsualNetwork) -> anyhow::Result<Topology> {
+    /// The cluster of a topology file's server.
+    pub fn apply(&self, cluster: Option<&Cluster>, server: Topology, machine: &Machine) -> anyhow::Result<Topology> {
         let Some(cluster) = cluster else { return Ok(server) };
+        let (count, speed) = (self.nics.or(machine.network.nics), self.nic.or(machine.network.nic));
         let who = if cluster.hosts.is_some() { "topology.conf gives no speeds, and" } else { "--nodes" };
-        let nic = self
-            .nic
-            .or(usual.nic)
-            .with_context(|| format!("{who} needs the speed of a NIC; add it, such as --nic 400Gbps"))?;
-        self.finish(cluster, cluster.build(&server.to_builder(), self.nics.or(usual.nics), nic))
+        let no_speed = || format!("{who} needs the speed of a NIC; add it, such as --nic 400Gbps");
+        let Some(paths) = &machine.pcie else {
+            return self.finish(cluster, cluster.build(&server.to_builder(), count, speed.with_context(no_speed)?));
+        };
+        if cluster.nodes == 1 {
+            self.note_alone();
+            return Ok(server);
+        }
+        if let Some(count) = count.filter(|&count| count as usize != paths.nics.len()) {
+            bail!(
+                "the file places {} NICs, not {count}; remove --nics, or change `nics` in its [pcie]",
+                paths.nics.len()
+            );
+        }
+        let (parts, nics) = paths.attach(&server.to_builder(), speed).with_context(no_speed)?;
+        self.behind_pcie(cluster, &parts, &nics)
     }
 
     /// The cluster of an imported server, with the NICs of its file.
@@ -139,15 +154,26 @@ impl ClusterArgs {
         let Some(cluster) = cluster.filter(|cluster| cluster.nodes > 1) else {
             let (topology, notes) = server.alone().map_err(|message| source.error(message))?;
             notes.into_iter().for_each(note);
-            note_idle(
-                [("--nodes", self.nodes.is_some())].into_iter().chain(self.typed()),
-                "one server needs no network",
-            );
+            self.note_alone();
             return Ok(topology);
         };
         let (parts, nics, notes) = server.in_cluster(self.nics, self.nic).map_err(|message| source.error(message))?;
         notes.into_iter().for_each(note);
-        self.finish(cluster, cluster.join(&parts, &nics))
+        self.behind_pcie(cluster, &parts, &nics)
+    }
+
+    /// The network is reached over PCIe, so a job that needs no PCIe does without it too.
+    fn behind_pcie(&self, cluster: &Cluster, server: &TopologyBuilder, nics: &[Nic]) -> anyhow::Result<Topology> {
+        let mut built = cluster.join(server, nics);
+        if let Ok((parts, _)) = &mut built {
+            let own = parts.hosts.iter().flat_map(|host| &host.switches).max().map_or(parts.npus, |last| last.0 + 1);
+            parts.fallback_switches.extend((own..parts.npus + parts.switches.len() as u32).map(NodeId));
+        }
+        self.finish(cluster, built)
+    }
+
+    fn note_alone(&self) {
+        note_idle([("--nodes", self.nodes.is_some())].into_iter().chain(self.typed()), "one server needs no network");
     }
 
     fn finish(

@@ -3,10 +3,10 @@
 use super::cluster::{ClusterArgs, note_idle};
 use super::inputs;
 use crate::cli::output;
-use crate::formats::import::gpu::{self, Gpu, Nvlink, Pcie, Server, ServerHints};
+use crate::formats::import::gpu::{Gpu, Nvlink, Pcie, Server, ServerHints};
 use crate::formats::import::{self, Hints, Imported};
-use crate::formats::text::{Preset, Source};
-use crate::formats::topology::{Machine, PRESETS};
+use crate::formats::text::Source;
+use crate::formats::topology::Machine;
 use crate::model::collective::Collective;
 use crate::model::topology::{HostNetwork, Topology, reducing};
 use anyhow::{Context, Result, bail};
@@ -36,38 +36,27 @@ pub struct ImportArgs {
     cluster: ClusterArgs,
 }
 
-/// What kind of file a topology came from.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    Fabric,
-    Server,
+/// The part of `topology` that a job uses.
+pub fn narrow(topology: Topology, collective: &Collective) -> Topology {
+    let Some(own) = own_links(&topology, collective) else { return topology };
+    output::note("the GPUs' own links join the ranks of this job, so it uses no PCIe");
+    own
 }
 
-impl Origin {
-    /// The part of `topology` that a job uses.
-    pub fn narrow(self, topology: Topology, collective: &Collective) -> Topology {
-        let Some(own) = self.own_links(&topology, collective) else { return topology };
-        output::note("the GPUs' own links join the ranks of this job, so it uses no PCIe");
-        own
-    }
+/// What the job would use if `topology` had no faults. `None` if it has none.
+pub fn healthy(topology: &Topology, collective: &Collective) -> Option<Arc<Topology>> {
+    let intact = topology.intact()?;
+    Some(own_links(intact, collective).map_or_else(|| intact.clone(), Arc::new))
+}
 
-    /// What the job would use if `topology` had no faults. `None` if it has none.
-    pub fn healthy(self, topology: &Topology, collective: &Collective) -> Option<Arc<Topology>> {
-        let intact = topology.intact()?;
-        Some(self.own_links(intact, collective).map_or_else(|| intact.clone(), Arc::new))
-    }
-
-    fn own_links(self, topology: &Topology, collective: &Collective) -> Option<Topology> {
-        let all = [topology.healthy_npus().collect()];
-        let groups = if collective.groups.is_empty() { &all[..] } else { &collective.groups };
-        (self == Self::Server).then(|| gpu::own_links_for(topology, groups)).flatten()
-    }
+fn own_links(topology: &Topology, collective: &Collective) -> Option<Topology> {
+    let all = [topology.healthy_npus().collect()];
+    topology.without_fallback(if collective.groups.is_empty() { &all[..] } else { &collective.groups })
 }
 
 /// A topology with all that is known of it.
 pub struct Opened {
     pub topology: Topology,
-    pub origin: Origin,
     /// Its network is as the flags have changed it.
     pub machine: Machine,
     /// What the flags made a cluster of.
@@ -84,16 +73,11 @@ impl ImportArgs {
 
     /// Reads the topology in a file of any format, on standard input (`-`) or in a preset, and prints the notes.
     pub fn load(&self, arg: &str) -> Result<Topology> {
-        Ok(self.open(arg)?.0)
+        Ok(self.open(arg)?.topology)
     }
 
-    /// As [`Self::load`], for a command that goes on to [`Origin::narrow`].
-    pub fn open(&self, arg: &str) -> Result<(Topology, Origin)> {
-        self.open_machine(arg).map(|opened| (opened.topology, opened.origin))
-    }
-
-    /// As [`Self::open`], with what else the file says.
-    pub fn open_machine(&self, arg: &str) -> Result<Opened> {
+    /// As [`Self::load`], with what else the file says.
+    pub fn open(&self, arg: &str) -> Result<Opened> {
         let opened = self.open_under(&inputs::topology_source(arg)?, None)?;
         let Some(names) = &self.reducing_switches else { return Ok(opened) };
         let select = |it: &Topology, names: &[String]| {
@@ -121,24 +105,18 @@ impl ImportArgs {
                     typed,
                     "it is for an imported server, such as an nvidia-smi matrix or NCCL XML, and this topology is none",
                 );
-                let is_preset = Preset::find(PRESETS, &source.name).is_some_and(|preset| preset.text == source.text);
-                if let Some(gpu) =
-                    machine.gpu.filter(|gpu| is_preset && gpu.reduces && self.reducing_switches.is_none())
-                    && topology.reducing_switches().is_empty()
-                {
-                    output::note(format_args!(
-                        "this preset's NVSwitch only forwards; that of dgx-{} reduces, as a real one can",
-                        gpu.name
-                    ));
-                }
+                let hosts = hosts.map(|hosts| with_trays(hosts, &topology, machine.gpu, source)).transpose()?;
                 let cluster = self.cluster.cluster(machine.network, hosts)?;
                 let server = cluster.is_some().then(|| topology.clone());
-                let topology = self.cluster.apply(cluster.as_ref(), topology, machine.network)?;
+                let topology = self.cluster.apply(cluster.as_ref(), topology, &machine)?;
                 let network = self.cluster.network(cluster.as_ref(), machine.network);
-                Ok(Opened { topology, origin: Origin::Fabric, machine: Machine { network, ..*machine }, server })
+                Ok(Opened { topology, machine: Machine { network, ..*machine }, server })
             }
             Imported::Server(server) => {
-                let cluster = self.cluster.cluster(Default::default(), hosts)?;
+                let alone = server.alone().map_err(|message| source.error(message)).map(|alone| alone.0);
+                let hosts =
+                    hosts.map(|hosts| with_trays(hosts, alone.as_ref().map_err(Clone::clone)?, server.gpu, source));
+                let cluster = self.cluster.cluster(Default::default(), hosts.transpose()?)?;
                 let topology = self.cluster.apply_to_server(cluster.as_ref(), &server, source)?;
                 self.note_idle_hints(&server, source, cluster.as_ref().is_some_and(|cluster| cluster.nodes > 1));
                 if server.could_reduce() && self.reducing_switches.is_none() {
@@ -147,9 +125,8 @@ impl ImportArgs {
                     );
                 }
                 let network = self.cluster.network(cluster.as_ref(), Default::default());
-                let (machine, alone) =
-                    (Machine { gpu: server.gpu, network, library: None }, cluster.and_then(|_| server.alone().ok()));
-                Ok(Opened { topology, origin: Origin::Server, machine, server: alone.map(|alone| alone.0) })
+                let machine = Machine { gpu: server.gpu, network, library: None, pcie: server.nic_paths(network.nics) };
+                Ok(Opened { topology, machine, server: cluster.and(alone.ok()) })
             }
             Imported::Network(_) if hosts.is_some() => {
                 bail!("--server {} is a network itself; name a server, such as dgx-h100", source.name)
@@ -189,4 +166,19 @@ impl ImportArgs {
     fn hints(&self) -> ServerHints {
         ServerHints { gpu: self.gpu, pcie: self.pcie, nvlink: self.nvlink, nvlink_only: self.nvlink_only }
     }
+}
+
+/// The network, with blocks only if `server` is a tray. NVLink leaves no other, so there they only guide Slurm.
+fn with_trays(mut hosts: HostNetwork, server: &Topology, gpu: Option<Gpu>, source: &Source) -> Result<HostNetwork> {
+    if !hosts.has_blocks() || gpu.is_some_and(|gpu| gpu.fits_tray(server.npus())) {
+        return Ok(hosts);
+    }
+    if gpu.is_none() && server.switches().len() > server.fallback_switches().len() {
+        bail!(source.error(
+            "only trays share their block's NVSwitch, and this server names no GPU; add one, such as gpu = \"gb200\""
+        ));
+    }
+    output::note("the hosts are no trays, so no NVLink joins those of a block; for racks, give --server gb200-tray");
+    hosts.hosts.iter_mut().for_each(|host| host.block = None);
+    Ok(hosts)
 }

@@ -1,6 +1,7 @@
 //! `tacos synth`.
 
 use super::synth_for::{ROUND_COST, Runtime, synthesize_for};
+use crate::cli::args::import;
 use crate::cli::args::inputs::MatrixArgs;
 use crate::cli::args::{CollectiveArgs, FaultArgs, Given, ImportArgs, ResultArgs, SearchArgs, search};
 use crate::cli::output::{self, Summary};
@@ -58,11 +59,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     options.engine.clone_from(&args.engine);
     options.algorithm = args.algorithm.or(engines::chosen_algorithm(&options));
     engines::chosen(&options).context("--engine")?;
-    let (topology, origin) = args.import.open(&args.topology)?;
-    let topology = args.faults.apply(topology)?;
+    let topology = args.faults.apply(args.import.load(&args.topology)?)?;
     let (collective, hot_rank) = args.matrix.load(&args.collective, &topology)?;
-    let healthy = origin.healthy(&topology, &collective);
-    let topology = origin.narrow(topology, &collective);
+    let healthy = import::healthy(&topology, &collective);
+    let topology = import::narrow(topology, &collective);
     [&args.topology]
         .into_iter()
         .chain(&args.collective.file)

@@ -1,14 +1,14 @@
 //! `tacos topo`.
 
 use crate::cli::args::inputs::{FaultArgs, protect_input};
-use crate::cli::args::{Given, ImportArgs};
+use crate::cli::args::{Given, ImportArgs, Opened};
 use crate::cli::output::{self, Align, OutputFile, count, field, printable, write_csv, write_table};
 use crate::formats::schedule::topology_json;
 use crate::model::topology::{Description, Diameter, Topology};
 use crate::support::names;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
@@ -71,13 +71,18 @@ pub fn run(args: &Args) -> Result<()> {
         let presets = presets()?;
         return args.deliver(format, |out| write_presets(&presets, format, out));
     };
-    let topology = args.faults.apply(args.import.load(name)?)?;
+    let Opened { topology, machine, server } = args.import.open(name)?;
+    let (topology, machine) =
+        (args.faults.apply(topology)?, if server.is_some() { machine.in_cluster() } else { machine });
     protect_input(name, args.output.as_deref())?;
     args.deliver(format, |mut out| match format {
         Format::Table => write_description(&topology, out),
-        Format::Json => topology_json(&topology, out),
+        Format::Json => {
+            let keys = serde_json::Map::deserialize(machine.to_table(topology.npus())?).map_err(io::Error::other)?;
+            topology_json(&topology, &keys, out)
+        }
         Format::Csv => write_links(&topology, out),
-        Format::Toml => crate::formats::topology::write_toml(&topology, &mut out),
+        Format::Toml => crate::formats::topology::write_machine(&topology, &machine, &mut out),
         Format::Dot => crate::formats::topology::write_dot(&topology, &mut out),
     })
 }
@@ -156,6 +161,10 @@ fn write_description(topology: &Topology, out: &mut dyn Write) -> io::Result<()>
         let listed: Vec<_> = failed.iter().take(LISTED).map(ToString::to_string).collect();
         let rest = if failed.len() > LISTED { format!(" and {} more", failed.len() - LISTED) } else { String::new() };
         field(out, "Failed NPUs", listed.join(", ") + &rest)?;
+    }
+    if let hosts @ [_, _, ..] = &topology.hosts()[..] {
+        let names: Vec<_> = hosts.iter().map(|host| host.name.clone()).collect();
+        field(out, "Hosts", format_args!("{} ({})", hosts.len(), printable(&names::families(&names))))?;
     }
     field(out, "Switches", topology.switches().len())?;
     if !topology.switches().is_empty() {

@@ -39,6 +39,7 @@ pub enum Imported {
 
 enum Reader {
     Fabric(fn(&Source) -> Reading),
+    Machine(fn(&Source) -> Result<(Topology, Machine), InputError>),
     Server(fn(&Source, &gpu::ServerHints) -> Result<gpu::Server, InputError>),
     Network(fn(&Source) -> Result<slurm::Slurm, InputError>),
 }
@@ -57,7 +58,7 @@ const FORMATS: &[Format] = &[
     Format { name: "npu-smi info -t topo", recognises: npu_smi::recognises, read: Reader::Server(npu_smi::read) },
     Format { name: "Slurm's topology.conf", recognises: slurm::recognises, read: Reader::Network(slurm::read) },
     Format { name: "nvidia-smi topo -m", recognises: nvidia_smi::recognises, read: Reader::Server(nvidia_smi::read) },
-    Format { name: "tacos JSON", recognises: json::recognises, read: Reader::Fabric(json::read) },
+    Format { name: "tacos JSON", recognises: json::recognises, read: Reader::Machine(json::read) },
     Format { name: "ASTRA-sim network YAML", recognises: astra::recognises, read: Reader::Fabric(astra::read) },
     Format { name: "edge-list CSV", recognises: csv::recognises, read: Reader::Fabric(csv::read) },
     Format { name: "an ns-3 or SimAI link list", recognises: ns3::recognises, read: Reader::Fabric(ns3::read) },
@@ -93,6 +94,9 @@ pub fn open(source: &Source, hints: &Hints) -> Result<Imported, InputError> {
         // A string in a TOML file may quote another format.
         Some(format) if !toml || Document::parse(source).is_err() => match format.read {
             Reader::Fabric(read) => read(source).map(fabric),
+            Reader::Machine(read) => {
+                read(source).map(|(topology, machine)| Imported::Fabric(topology, Box::new(machine), Vec::new()))
+            }
             Reader::Server(read) => read(source, &hints.server).map(Imported::Server),
             Reader::Network(read) => read(source).map(Imported::Network),
         },

@@ -1,13 +1,13 @@
 //! Slurm's `topology.conf`: the switches above a cluster's hosts, or its blocks. It gives no speeds.
 
 use crate::formats::text::{InputError, Source, Span};
-use crate::model::topology::{HostNetwork, Topology};
+use crate::model::topology::{HostNetwork, ListedHost, Topology};
+use crate::support::names;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A file's hosts and what joins them.
 pub struct Slurm {
-    /// In the order in which the file first names them.
-    hosts: Vec<String>,
+    /// Its hosts are in the order in which the file first names them.
     network: HostNetwork,
 }
 
@@ -31,7 +31,7 @@ struct Entry {
 
 pub fn read(source: &Source) -> Result<Slurm, InputError> {
     let entries = entries(source)?;
-    let (mut hosts, mut ids, mut network) = (Vec::new(), FxHashMap::default(), HostNetwork::default());
+    let (mut ids, mut network) = (FxHashMap::default(), HostNetwork::default());
     let switches: Vec<_> = entries.iter().filter(|entry| !entry.is_block).collect();
     let positions: FxHashMap<_, _> = switches.iter().enumerate().map(|(at, entry)| (&entry.name, at)).collect();
     network.switches = switches.iter().map(|entry| (entry.name.clone(), Vec::new())).collect();
@@ -39,9 +39,8 @@ pub fn read(source: &Source) -> Result<Slurm, InputError> {
         let refuse = |cause: String| source.error_at(entry.span.clone(), cause);
         for name in &entry.hosts {
             let id = *ids.entry(name).or_insert_with(|| {
-                hosts.push(name.clone());
-                network.hosts.push(Default::default());
-                hosts.len() - 1
+                network.hosts.push(ListedHost { name: name.clone(), ..ListedHost::default() });
+                network.hosts.len() - 1
             });
             let host = &mut network.hosts[id];
             if !entry.is_block {
@@ -59,10 +58,10 @@ pub fn read(source: &Source) -> Result<Slurm, InputError> {
     if let Err(switch) = network.upwards() {
         return Err(source.error_at(switches[switch].span.clone(), "this switch lies below itself; mend its Switches"));
     }
-    match network.hosts.iter().position(|host| host.leaves.is_empty() && !switches.is_empty()) {
-        _ if hosts.is_empty() => Err(source.error("names no host; give a switch or a block its Nodes")),
-        Some(host) => Err(source.error(format!("host {:?} is on no switch; add it to the Nodes of one", hosts[host]))),
-        None => Ok(Slurm { hosts, network }),
+    match network.hosts.iter().find(|host| host.leaves.is_empty() && !switches.is_empty()) {
+        _ if network.hosts.is_empty() => Err(source.error("names no host; give a switch or a block its Nodes")),
+        Some(host) => Err(source.error(format!("host {:?} is on no switch; add it to the Nodes of one", host.name))),
+        None => Ok(Slurm { network }),
     }
 }
 
@@ -160,16 +159,15 @@ impl Slurm {
     /// The network of the hosts in `nodelist`, in its order, or of all.
     pub fn network(mut self, nodelist: Option<&str>) -> Result<HostNetwork, String> {
         let Some(nodelist) = nodelist else { return Ok(self.network) };
-        let (ids, mut seen) = (FxHashMap::from_iter(self.hosts.iter().zip(0usize..)), FxHashSet::default());
-        let host = |name: &String| match ids.get(name) {
-            Some(&id) if seen.insert(id) => Ok(self.network.hosts[id].clone()),
-            Some(_) => Err(format!("host {name:?} is listed twice; list it once")),
-            None => Err(format!(
-                "the file has no host {name:?}; its hosts are {}",
-                crate::support::names::families(&self.hosts)
-            )),
+        let names: Vec<_> = self.network.hosts.iter().map(|host| host.name.clone()).collect();
+        let ids = FxHashMap::from_iter(names.iter().zip(0usize..));
+        let mut left: Vec<_> = self.network.hosts.into_iter().map(Some).collect();
+        let take = |name: &String| match ids.get(name) {
+            Some(&id) => left[id].take().ok_or_else(|| format!("host {name:?} is listed twice; list it once")),
+            None => Err(format!("the file has no host {name:?}; its hosts are {}", names::families(&names))),
         };
-        self.network.hosts = expand(nodelist)?.iter().map(host).collect::<Result<_, _>>()?;
+        self.network.hosts = expand(nodelist)?.iter().map(take).collect::<Result<_, _>>()?;
+        self.network.others = left.into_iter().flatten().collect();
         Ok(self.network)
     }
 }

@@ -3,10 +3,11 @@
 use super::Micros;
 use super::json::{JsonError, Placed, error};
 use super::whole::{Whole, node_ids};
-use crate::model::topology::{LinkModel, NodeId, Topology, TopologyError};
+use crate::model::topology::{Host, LinkModel, NodeId, Topology, TopologyError};
 use crate::support::units::Bandwidth;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "an object with `npus`, `switches`, `link_model` and `links`")]
@@ -23,6 +24,27 @@ pub(super) struct TopologyEntry {
     failed_npus: Vec<Whole<u32>>,
     #[serde(default)]
     startup_us: Micros,
+    #[serde(default)]
+    hosts: Vec<HostEntry>,
+    #[serde(default)]
+    fallback_switches: Vec<Whole<u32>>,
+    // What `tacos topo` adds of the machine. No schedule depends on it.
+    #[serde(default, rename = "gpu")]
+    _gpu: IgnoredAny,
+    #[serde(default, rename = "network")]
+    _network: IgnoredAny,
+    #[serde(default, rename = "pcie")]
+    _pcie: IgnoredAny,
+    #[serde(default, rename = "library")]
+    _library: IgnoredAny,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "an object with `name` and `npus`")]
+struct HostEntry {
+    name: String,
+    npus: Vec<Whole<u32>>,
+    switches: Option<Vec<Whole<u32>>>,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +73,7 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
         parts.reducing_switches.push(NodeId(*ids.get(name).ok_or_else(unknown)?));
     }
     parts.failed_npus = node_ids(entry.failed_npus);
+    parts.fallback_switches = node_ids(entry.fallback_switches);
     parts.startup = entry.startup_us.0;
     parts.link_model = entry.link_model.choice("link model", LinkModel::ALL, LinkModel::name)?;
     for (index, Placed(link, position)) in entry.links.iter().enumerate() {
@@ -60,7 +83,12 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
         })?;
         parts.link(NodeId(link.from.0), NodeId(link.to.0), bandwidth, link.latency_us.0);
     }
-    parts.build().map_err(|cause| match cause {
+    let host = |HostEntry { name, npus, switches }| {
+        let lists_switches = switches.is_some();
+        (Host { name, npus: node_ids(npus), switches: node_ids(switches.unwrap_or_default()) }, lists_switches)
+    };
+    let hosts = entry.hosts.into_iter().map(host).collect();
+    parts.build().and_then(|topology| topology.with_hosts(hosts)).map_err(|cause| match cause {
         TopologyError::UnknownNode { link, .. } | TopologyError::SelfLink { link, .. } => {
             error(entry.links[link.index()].1, cause)
         }

@@ -4,7 +4,7 @@ use super::{FORMAT, Micros, VERSION};
 use crate::model::collective::{Chunk, Kind, Layout, Party};
 use crate::model::schedule::{Schedule, Transfer};
 use crate::model::topology::{NodeId, Topology};
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use std::io::{self, BufWriter, Write};
 use std::ops::ControlFlow;
 
@@ -14,7 +14,7 @@ pub fn write(schedule: &Schedule, out: impl Write) -> io::Result<()> {
     let version = if schedule.topology.reducing_switches().is_empty() { 1 } else { VERSION };
     write!(out, "{{\n  \"format\": \"{FORMAT}\",\n  \"version\": {version},\n")?;
     write!(out, "  \"time_us\": {},\n  \"topology\": ", Micros(schedule.time))?;
-    write_topology(&schedule.topology, "  ", out)?;
+    write_topology(&schedule.topology, &Map::new(), "  ", out)?;
     write!(out, ",\n  \"collective\": ")?;
     write_collective(&schedule.layout, &schedule.topology, out)?;
     write!(out, ",\n  \"transfers\": [")?;
@@ -30,13 +30,22 @@ pub fn write(schedule: &Schedule, out: impl Write) -> io::Result<()> {
     out.flush()
 }
 
-/// Writes the file's `topology` object as a document of its own, with a final newline.
-pub fn topology_json(topology: &Topology, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
-    write_topology(topology, "", out)?;
+/// Writes the file's `topology` object as a document of its own, with the keys of its `machine` and a final newline.
+pub fn topology_json(
+    topology: &Topology,
+    machine: &Map<String, Value>,
+    out: &mut (impl Write + ?Sized),
+) -> io::Result<()> {
+    write_topology(topology, machine, "", out)?;
     writeln!(out)
 }
 
-fn write_topology(topology: &Topology, indent: &str, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
+fn write_topology(
+    topology: &Topology,
+    machine: &Map<String, Value>,
+    indent: &str,
+    out: &mut (impl Write + ?Sized),
+) -> io::Result<()> {
     writeln!(out, "{{")?;
     if !topology.name().is_empty() {
         writeln!(out, "{indent}  \"name\": {},", json!(topology.name()))?;
@@ -49,11 +58,16 @@ fn write_topology(topology: &Topology, indent: &str, out: &mut (impl Write + ?Si
     }
     writeln!(out, "{indent}  \"link_model\": \"{}\",", topology.link_model().name())?;
     if !topology.failed_npus().is_empty() {
-        writeln!(out, "{indent}  \"failed_npus\": {},", npu_list(topology.failed_npus()))?;
+        writeln!(out, "{indent}  \"failed_npus\": {},", id_list(topology.failed_npus()))?;
     }
     if topology.startup().0 > 0 {
         writeln!(out, "{indent}  \"startup_us\": {},", Micros(topology.startup()))?;
     }
+    if let fallback @ [_, ..] = topology.fallback_switches() {
+        writeln!(out, "{indent}  \"fallback_switches\": {},", id_list(fallback))?;
+    }
+    machine.iter().try_for_each(|(key, value)| writeln!(out, "{indent}  \"{key}\": {value},"))?;
+    write_hosts(topology, indent, out)?;
     write!(out, "{indent}  \"links\": [")?;
     for (index, link) in topology.links().iter().enumerate() {
         let (speed, latency) = (link.bandwidth.bytes_per_second(), Micros(link.latency));
@@ -63,6 +77,24 @@ fn write_topology(topology: &Topology, indent: &str, out: &mut (impl Write + ?Si
     write!(out, "\n{indent}  ]\n{indent}}}")
 }
 
+/// A host lists its switches only if its links would show others.
+fn write_hosts(topology: &Topology, indent: &str, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
+    let hosts = topology.hosts_to_state();
+    if hosts.is_empty() {
+        return Ok(());
+    }
+    write!(out, "{indent}  \"hosts\": [")?;
+    for (index, (host, shown)) in hosts.iter().zip(topology.own_switches(&hosts)).enumerate() {
+        let (name, npus) = (json!(host.name), id_list(&host.npus));
+        write!(out, "{}\n{indent}    {{\"name\": {name}, \"npus\": {npus}", comma(index))?;
+        if host.switches != shown {
+            write!(out, ", \"switches\": {}", id_list(&host.switches))?;
+        }
+        write!(out, "}}")?;
+    }
+    writeln!(out, "\n{indent}  ],")
+}
+
 fn write_collective(layout: &Layout, topology: &Topology, out: &mut impl Write) -> io::Result<()> {
     let job = &layout.job;
     writeln!(out, "{{\n    \"kind\": \"{}\",\n    \"size_bytes\": {},", job.kind, job.size.0)?;
@@ -70,7 +102,7 @@ fn write_collective(layout: &Layout, topology: &Topology, out: &mut impl Write) 
         writeln!(out, "    \"root\": {},", job.root)?;
     }
     if !matches!(&job.groups[..], [only] if only.iter().copied().eq(topology.healthy_npus())) {
-        let groups: Vec<_> = job.groups.iter().map(|ranks| npu_list(ranks)).collect();
+        let groups: Vec<_> = job.groups.iter().map(|ranks| id_list(ranks)).collect();
         writeln!(out, "    \"groups\": [{}],", groups.join(", "))?;
     }
     if !job.relay {
@@ -93,7 +125,7 @@ fn write_chunk(chunk: &Chunk, kind: Kind, out: &mut impl Write) -> io::Result<()
         match party {
             Party::All => write!(out, ", \"{key}\": \"all\"")?,
             Party::One(npu) => write!(out, ", \"{key}\": [{npu}]")?,
-            Party::Several(npus) => write!(out, ", \"{key}\": {}", npu_list(npus))?,
+            Party::Several(npus) => write!(out, ", \"{key}\": {}", id_list(npus))?,
         }
     }
     if kind == Kind::Custom {
@@ -126,8 +158,8 @@ fn append_transfer(transfer: Transfer<'_>, line: &mut Vec<u8>) {
     line.extend_from_slice(b"]}");
 }
 
-fn npu_list(npus: &[NodeId]) -> String {
-    format!("[{}]", npus.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", "))
+fn id_list(nodes: &[NodeId]) -> String {
+    format!("[{}]", nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", "))
 }
 
 fn comma(index: usize) -> &'static str {

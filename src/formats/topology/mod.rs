@@ -1,11 +1,14 @@
 //! The topology file, in TOML, and the presets.
 
 mod forms;
+mod links;
+mod machine;
 mod read;
 mod write;
 
-pub use read::{Machine, UsualNetwork, read, read_machine};
-pub use write::{write_dot, write_machine, write_toml};
+pub use machine::{MACHINE_KEYS, Machine, UsualNetwork, write_machine};
+pub use read::{read, read_machine};
+pub use write::{write_dot, write_toml};
 
 use crate::formats::text::{Preset, presets};
 

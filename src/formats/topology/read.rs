@@ -1,14 +1,15 @@
 //! The topology file.
 
+use super::links::{self, DAMAGE_KEYS, Damage};
+use super::machine::{CLUSTER_KEYS, Machine, UsualNetwork, network};
 use crate::formats::text::toml::{Document, Table, Value};
 use crate::formats::text::{InputError, Note, Source};
 use crate::model::gpu::{Gpu, Reach};
-use crate::model::library::{Constants, SPECS};
 use crate::model::topology::generate::Wire;
-use crate::model::topology::nodes::Nodes;
-use crate::model::topology::reducing;
-use crate::model::topology::{Cluster, Fault, Faults, LinkModel, NodeId, Tiers, Topology, TopologyBuilder};
-use crate::support::ranges;
+use crate::model::topology::nodes::{Nodes, can_name_switch};
+use crate::model::topology::{
+    Cluster, Fault, Faults, Host, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError, reducing,
+};
 use crate::support::units::{Bandwidth, Picos};
 use rustc_hash::FxHashSet;
 use std::cell::OnceCell;
@@ -17,32 +18,8 @@ use std::cell::OnceCell;
 const KEYS: &[&str] = &[
     "kind", "shape", "dim", "npus", "switches", "link", "bandwidth", "latency", "name", "link_model", "startup",
     "failed_links", "failed_npus", "failed_switches", "failed_nodes", "failed_nics", "duplex", "global_links", "spines",
-    "cores", "cluster", "gpu", "network", "reducing_switches", "library",
+    "cores", "cluster", "gpu", "network", "reducing_switches", "library", "hosts", "fallback_switches", "pcie",
 ];
-
-#[rustfmt::skip]
-const CLUSTER_KEYS: &[&str] = &[
-    "nodes", "nics", "nic", "latency", "fabric", "oversubscription", "leaf_nodes", "spines", "pod_nodes",
-    "core_oversubscription", "planes",
-];
-
-/// What a file says of its machine, beyond the fabric.
-#[derive(Clone, Debug, Default)]
-pub struct Machine {
-    pub gpu: Option<Gpu>,
-    /// How `--nodes` joins copies of it, unless flags say otherwise.
-    pub network: UsualNetwork,
-    /// What `[library]` makes of its generation's constants.
-    pub library: Option<Constants>,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct UsualNetwork {
-    pub nics: Option<u32>,
-    pub nic: Option<Bandwidth>,
-    pub latency: Option<Picos>,
-    pub tiers: Tiers,
-}
 
 /// Reads a topology file in any of its three forms, with notes on what was assumed.
 pub fn read(source: &Source) -> Result<(Topology, Vec<Note>), InputError> {
@@ -53,30 +30,28 @@ pub fn read(source: &Source) -> Result<(Topology, Vec<Note>), InputError> {
 pub fn read_machine(source: &Source) -> Result<(Topology, Machine, Vec<Note>), InputError> {
     let document = Document::parse(source)?;
     let root = document.root(KEYS)?;
-    let gpu = root.read("gpu", Value::parse)?;
     if root.get("cluster").is_some() {
-        root.forbid(&["network"], "a file with [cluster], which has its network")?;
+        root.forbid(&["network", "pcie", "hosts"], "a file with [cluster], which has its network and its hosts")?;
     }
-    let network = root.read("network", |table| network(&table.table(&CLUSTER_KEYS[1..])?))?.unwrap_or_default();
-    let library = root.read("library", |table| library(table, gpu))?;
-    let reader = Reader { source, root, gpu, bare_bandwidth: OnceCell::new() };
+    let reader = Reader::new(source, root)?;
     let (topology, notes) = reader.topology()?;
-    Ok((
-        topology,
-        Machine { gpu, network, library },
-        reader.bare_bandwidth.into_inner().into_iter().chain(notes).collect(),
-    ))
+    let machine = reader.machine(topology.npus())?;
+    Ok((topology, machine, reader.bare_bandwidth.into_inner().into_iter().chain(notes).collect()))
 }
 
 pub(super) struct Reader<'a> {
     source: &'a Source,
     pub root: Table<'a>,
-    gpu: Option<Gpu>,
+    pub gpu: Option<Gpu>,
     /// One note is enough, however many bandwidths lack a unit.
     bare_bandwidth: OnceCell<Note>,
 }
 
 impl<'a> Reader<'a> {
+    pub fn new(source: &'a Source, root: Table<'a>) -> Result<Self, InputError> {
+        Ok(Self { source, gpu: root.read("gpu", Value::parse)?, root, bare_bandwidth: OnceCell::new() })
+    }
+
     fn topology(&self) -> Result<(Topology, Vec<Note>), InputError> {
         let root = &self.root;
         // A bad default is an error even where every link overrides it.
@@ -89,18 +64,60 @@ impl<'a> Reader<'a> {
         parts.link_model =
             root.read("link_model", |model| model.choice(LinkModel::ALL, LinkModel::name))?.unwrap_or_default();
         root.read("switches", |names| add_switches(&mut parts, names))?;
-        let nodes = Nodes::new(&parts);
-        for entry in root.tables("link", &["from", "to", "bandwidth", "latency", "duplex", "pairwise"])? {
+        let (nodes, mut damaged) = (Nodes::new(&parts), Vec::new());
+        for entry in root.tables("link", &[links::KEYS, DAMAGE_KEYS].concat())? {
+            let first = parts.links.len() as u32;
             self.add_links(&mut parts, &nodes, &entry)?;
+            if let Some(damage) = self.damage(&entry)? {
+                damaged.extend((first..parts.links.len() as u32).map(|id| (LinkId(id), damage)));
+            }
         }
         let (mut parts, notes) =
             root.read("cluster", |value| self.cluster(value, &parts))?.unwrap_or((parts, Vec::new()));
-        for name in root.get("reducing_switches").into_iter().flat_map(Value::items) {
-            let named = name.parse_with(|name| reducing::select((parts.npus, &parts.switches), [name]))?;
-            parts.reducing_switches.extend(named);
-        }
+        let switches = |key| {
+            let select =
+                |name: Value<'_>| name.parse_with(|name| reducing::select((parts.npus, &parts.switches), [name]));
+            root.get(key).into_iter().flat_map(Value::items).map(select).collect::<Result<Vec<_>, _>>()
+        };
+        (parts.reducing_switches, parts.fallback_switches) =
+            (switches("reducing_switches")?.concat(), switches("fallback_switches")?.concat());
         let nodes = Nodes::new(&parts);
-        Ok((self.apply_faults(parts.build().map_err(|error| root.error(error))?, &nodes)?, notes))
+        let intact = self.add_hosts(parts.build().map_err(|error| root.error(error))?, &nodes)?;
+        Ok((self.apply_faults(intact, &damaged, &nodes)?, notes))
+    }
+
+    fn add_hosts(&self, topology: Topology, nodes: &Nodes) -> Result<Topology, InputError> {
+        let Some(list) = self.root.get("hosts") else { return Ok(topology) };
+        let host = |entry: &Table<'_>| {
+            let (name, mut switches) = (entry.require("name", "\"gpu01\"")?.text()?.into_owned(), Vec::new());
+            for item in entry.get("switches").into_iter().flat_map(Value::items) {
+                item.parse_with(|text| nodes.extend(&mut switches, text))?;
+            }
+            let [npus, switches] = [entry.require("npus", "\"0-7\"")?.numbers()?, switches]
+                .map(|ids| ids.into_iter().map(NodeId).collect());
+            Ok((Host { name, npus, switches }, entry.get("switches").is_some()))
+        };
+        let entries = self.root.tables("hosts", &["name", "npus", "switches"])?;
+        let hosts = entries.iter().map(host).collect::<Result<Vec<_>, InputError>>()?;
+        let names: Vec<_> = hosts.iter().map(|it| it.0.name.clone()).collect();
+        topology.with_hosts(hosts).map_err(|error| {
+            let culprit =
+                names.iter().rposition(|own| matches!(&error, TopologyError::Host { name, .. } if name == own));
+            culprit.map_or_else(|| list.error(&error), |at| entries[at].error(&error))
+        })
+    }
+
+    fn damage(&self, entry: &Table<'a>) -> Result<Option<Damage>, InputError> {
+        if self.root.get("cluster").is_some() {
+            entry.forbid(DAMAGE_KEYS, "a link of every server of a [cluster]")?;
+        }
+        if entry.read("failed", Value::boolean)? == Some(true) {
+            return entry.forbid(&["slowed_to"], "a failed link").map(|()| Some(Damage::Failed));
+        }
+        entry.read("slowed_to", |value| match self.bandwidth(value)? {
+            speed if speed <= self.wire(entry, None)?.bandwidth => Ok(Damage::SlowedTo(speed)),
+            _ => Err(value.expected("at most the link's bandwidth")),
+        })
     }
 
     /// With a `[cluster]` table, all of the file but its faults describes one server.
@@ -148,7 +165,7 @@ impl<'a> Reader<'a> {
         Ok(bandwidth)
     }
 
-    fn add_links(&self, parts: &mut TopologyBuilder, nodes: &Nodes, entry: &Table<'a>) -> Result<(), InputError> {
+    pub fn add_links(&self, parts: &mut TopologyBuilder, nodes: &Nodes, entry: &Table<'a>) -> Result<(), InputError> {
         let ends = |key| {
             let (value, mut list) = (entry.require(key, "0")?, Vec::new());
             value.items().try_for_each(|item| item.parse_with(|text| nodes.extend(&mut list, text)))?;
@@ -178,12 +195,24 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn apply_faults(&self, intact: Topology, nodes: &Nodes) -> Result<Topology, InputError> {
+    fn apply_faults(
+        &self,
+        intact: Topology,
+        damaged: &[(LinkId, Damage)],
+        nodes: &Nodes,
+    ) -> Result<Topology, InputError> {
         let keys = ["failed_npus", "failed_nodes", "failed_switches", "failed_nics", "failed_links"];
         let values = keys.map(|key| self.root.get(key));
-        let Some(culprit) = values.into_iter().flatten().next() else { return Ok(intact) };
+        let culprit = values.into_iter().flatten().next().or(damaged.first().and(self.root.get("link")));
+        let Some(culprit) = culprit else { return Ok(intact) };
         let [parts @ .., links] = values;
         let mut faults = Faults::new(&intact);
+        for &(id, damage) in damaged {
+            match damage {
+                Damage::Failed => faults.fail_link(id),
+                Damage::SlowedTo(speed) => faults.slow_link(id, speed),
+            }
+        }
         for link in links.into_iter().flat_map(Value::items) {
             match link.items().collect::<Vec<_>>()[..] {
                 [a, b] => {
@@ -207,51 +236,13 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The keys that `[cluster]` and `[network]` share.
-fn network(table: &Table<'_>) -> Result<UsualNetwork, InputError> {
-    let speed = |nic: Value<'_>| match Bandwidth::is_bare(&nic.text()?) {
-        true => Err(nic.expected("a speed with a unit, such as \"400 Gbps\"")),
-        false => nic.parse(),
-    };
-    let count = |key| table.read(key, |count| count.number(1));
-    let ratio = |key| table.read(key, |ratio| ratio.parse_with(Cluster::ratio));
-    Ok(UsualNetwork {
-        nic: table.read("nic", speed)?,
-        nics: count("nics")?,
-        latency: table.read("latency", Value::parse)?,
-        tiers: Tiers {
-            network: table.read("fabric", Value::parse)?.unwrap_or_default(),
-            oversubscription: ratio("oversubscription")?,
-            leaf_nodes: count("leaf_nodes")?,
-            spines: count("spines")?,
-            pod_nodes: count("pod_nodes")?,
-            core_oversubscription: ratio("core_oversubscription")?,
-            planes: count("planes")?,
-        },
-    })
-}
-
-fn library(table: Value<'_>, gpu: Option<Gpu>) -> Result<Constants, InputError> {
-    let table = table.table(&Vec::from_iter(SPECS.iter().map(|spec| spec.name)))?;
-    let mut constants = gpu.and_then(|gpu| gpu.generation).map_or_else(Constants::prior, Constants::of);
-    for (value, spec) in constants.0.iter_mut().zip(SPECS) {
-        let (least, most) = spec.range;
-        let number = |given: Value<'_>| {
-            let number = given.text()?.trim().parse().ok().filter(|number| (least..=most).contains(number));
-            number.ok_or_else(|| given.expected(format!("a number from {least} to {most}")))
-        };
-        *value = table.read(spec.name, number)?.unwrap_or(*value);
-    }
-    Ok(constants)
-}
-
-fn add_switches(parts: &mut TopologyBuilder, names: Value<'_>) -> Result<(), InputError> {
+pub(super) fn add_switches(parts: &mut TopologyBuilder, names: Value<'_>) -> Result<(), InputError> {
     let nodes = u64::from(parts.npus) + (parts.switches.len() + names.items().len()) as u64;
     Topology::check_size(nodes, 0).map_err(|error| names.error(error))?;
     let mut taken: FxHashSet<_> = parts.switches.iter().cloned().collect();
     for value in names.items() {
         let name = value.text()?.into_owned();
-        if name.trim().is_empty() || !matches!(ranges::parse(&name), Err(ranges::RangeError::Syntax(_))) {
+        if !can_name_switch(&name) {
             return Err(value.expected("names that cannot pass for NPU numbers, such as [\"leaf0\", \"leaf1\"]"));
         }
         if !taken.insert(name.clone()) {

@@ -2,6 +2,7 @@
 //!
 //! Each bound rests on a certificate: a cut, a partition or link prices. The searches only propose
 //! certificates, and each is valued on its own, so a search that stops early gives a weaker bound, never a wrong one.
+//! They run on the links in sorted order, so that one graph has one bound.
 
 mod budget;
 mod clusters;
@@ -25,6 +26,7 @@ use budget::Budget;
 use cut::Cuts;
 use demand::Demand;
 use groups::{Relays, usable};
+use itertools::Itertools;
 use prices::Traffic;
 use transfers::{Count, Transfers};
 use trips::Trips;
@@ -65,13 +67,14 @@ pub fn brief_bound(topology: &Topology, job: &Job) -> Bound {
 }
 
 fn bound_within(topology: &Topology, job: &Job, work: usize) -> Bound {
-    let topology = &*usable(topology, job);
+    let (sorted, ids) = topology.with_sorted_links();
+    let topology = &*usable(&sorted, job);
     let (mut best, mut budget) = (search(topology, job, work), Budget::new(if job.relay { work / 4 } else { work }));
     if job.groups.len() > 1 {
         let own = groups::bound(topology, job, &mut budget, search);
         best = highest([best, own]);
     }
-    let bound = finish(topology, best);
+    let bound = finish(topology, best, &ids);
     Bound { exhaustive: bound.exhaustive && budget.sufficed(), ..bound }
 }
 
@@ -84,10 +87,11 @@ pub fn quick_bound(topology: &Topology, job: &Job) -> Bound {
         let best = highest([cuts.bound(), latency::bound(topology, &demands, work)]);
         best.map(|bound| Bound { exhaustive: false, ..bound })
     };
-    let topology = &*usable(topology, job);
+    let (sorted, ids) = topology.with_sorted_links();
+    let topology = &*usable(&sorted, job);
     let are_apart = !job.relay && job.groups.len() > 1;
     let own = are_apart.then(|| groups::bound(topology, job, &mut Budget::new(QUICK_WORK), glance)).flatten();
-    finish(topology, highest([glance(topology, job, QUICK_WORK), own]))
+    finish(topology, highest([glance(topology, job, QUICK_WORK), own]), &ids)
 }
 
 impl Bound {
@@ -96,9 +100,13 @@ impl Bound {
     }
 }
 
-fn finish(topology: &Topology, best: Option<Bound>) -> Bound {
+/// `ids` are the caller's for the links of `topology`.
+fn finish(topology: &Topology, best: Option<Bound>, ids: &[LinkId]) -> Bound {
     match best {
-        Some(bound) => Bound { time: topology.startup() + bound.time, ..bound },
+        Some(bound) => {
+            let links = bound.links.iter().map(|id| ids[id.index()]).sorted_unstable().collect();
+            Bound { time: topology.startup() + bound.time, links, ..bound }
+        }
         None => Bound::new(Picos::ZERO, "nothing has to move".into(), Vec::new()),
     }
 }

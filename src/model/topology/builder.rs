@@ -1,6 +1,6 @@
 //! The parts of a fabric, and the checks that make a topology of them.
 
-use super::{Link, LinkId, LinkModel, NodeId, Topology};
+use super::{Host, Link, LinkId, LinkModel, NodeId, Topology};
 use crate::support::units::{Bandwidth, Picos};
 use rustc_hash::FxHashSet;
 
@@ -47,9 +47,20 @@ pub enum TopologyError {
         /// The highest NPU.
         last: NodeId,
     },
-    /// A node that is to reduce is no switch.
-    #[error("node {0} is listed as a reducing switch, but is no switch; remove it from the list")]
+    /// A node that is to reduce, or to be a fallback, is no switch.
+    #[error("node {0} is listed as a reducing or fallback switch, but is no switch; remove it from the list")]
     NoSuchSwitch(NodeId),
+    /// A stated host cannot be.
+    #[error("host {name:?} {cause}")]
+    Host {
+        /// The host.
+        name: String,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// Hosts are stated, and an NPU is in none.
+    #[error("NPU {0} is in no host; add it to one")]
+    NoHost(NodeId),
 }
 
 /// Collects the parts of a [`Topology`].
@@ -64,6 +75,10 @@ pub struct TopologyBuilder {
     pub switches: Vec<String>,
     /// The switches that hold, merge and send values as an NPU that is no rank does: NVLS or SHARP.
     pub reducing_switches: Vec<NodeId>,
+    /// The switches that the command line leaves out of a job whose ranks are joined without them, such as PCIe's.
+    pub(crate) fallback_switches: Vec<NodeId>,
+    /// If none is stated, they are found from the links.
+    pub hosts: Vec<Host>,
     /// The directed links. A repeated pair of ends is a parallel link.
     pub links: Vec<Link>,
     /// How long a message holds a link.
@@ -92,6 +107,14 @@ impl TopologyBuilder {
         self.link(b, a, bandwidth, latency);
     }
 
+    /// Gives every node that it refers to a new id.
+    pub(crate) fn renumber(&mut self, id: impl Fn(NodeId) -> NodeId) {
+        let ends = self.links.iter_mut().flat_map(|link| [&mut link.from, &mut link.to]);
+        let of_hosts = self.hosts.iter_mut().flat_map(|host| host.npus.iter_mut().chain(&mut host.switches));
+        let listed = self.reducing_switches.iter_mut().chain(&mut self.fallback_switches).chain(&mut self.failed_npus);
+        ends.chain(of_hosts).chain(listed).for_each(|node| *node = id(*node));
+    }
+
     /// Checks the parts. Links at a failed NPU keep their ids but are never used.
     pub fn build(mut self) -> Result<Topology, TopologyError> {
         let nodes = u64::from(self.npus) + self.switches.len() as u64;
@@ -106,7 +129,8 @@ impl TopologyBuilder {
             return Err(TopologyError::NoNpus);
         }
         let last = NodeId(nodes as u32 - 1);
-        if let Some(&node) = self.reducing_switches.iter().find(|&&node| node <= last_npu || node > last) {
+        let mut listed = self.reducing_switches.iter().chain(&self.fallback_switches);
+        if let Some(&node) = listed.find(|&&node| node <= last_npu || node > last) {
             return Err(TopologyError::NoSuchSwitch(node));
         }
         let mut seen = FxHashSet::default();
@@ -120,6 +144,7 @@ impl TopologyBuilder {
                 return Err(TopologyError::SelfLink { link, node });
             }
         }
+        self.settle_hosts()?;
         Ok(Topology::index(self))
     }
 }

@@ -1,6 +1,7 @@
 //! Copies of one server, joined by a network.
 
-use super::{ClusterError, HostNetwork, Link, Network, NodeId, Tiers, Topology, TopologyBuilder};
+use super::nodes::distinct_names;
+use super::{ClusterError, Host, HostNetwork, Link, Network, NodeId, Tiers, Topology, TopologyBuilder};
 use crate::support::units::{Bandwidth, Picos};
 
 /// Where a network port sits in its server.
@@ -115,10 +116,15 @@ impl Cluster {
             parts.link(self.moved(server, node, port.sender), leaf, port.usable, latency);
             parts.link(leaf, self.moved(server, node, port.receiver), port.usable, latency);
         }
-        if hosts.hosts.iter().any(|host| host.block.is_some()) {
-            let nvswitch = server.switches.iter().position(|name| server.switches.len() == 1 || name.starts_with("nv"));
-            hosts.merge_blocks(parts, (nvswitch.ok_or(ClusterError::NoNvswitch)?, server.switches.len()));
+        parts.hosts.iter_mut().zip(&hosts.hosts).for_each(|(host, listed)| host.name.clone_from(&listed.name));
+        if hosts.has_blocks() {
+            let links = server.links.iter().filter(|link| link.from.0 < server.npus && link.to.0 >= server.npus);
+            let links = links.filter(|link| !server.fallback_switches.contains(&link.to));
+            let fastest = links.max_by_key(|link| (link.bandwidth.bytes_per_second().to_bits(), link.to));
+            let nvswitch = fastest.ok_or(ClusterError::NoNvswitch)?.to.0 - server.npus;
+            hosts.merge_blocks(parts, (nvswitch as usize, server.switches.len()));
         }
+        parts.switches = distinct_names(&parts.switches);
         Ok(())
     }
 
@@ -143,6 +149,10 @@ impl Cluster {
                 ..*link
             }));
             parts.reducing_switches.extend(server.reducing_switches.iter().map(|&switch| moved(switch)));
+            parts.fallback_switches.extend(server.fallback_switches.iter().map(|&switch| moved(switch)));
+            let own = |ids: std::ops::Range<u32>| ids.map(|id| moved(NodeId(id))).collect();
+            let switches = own(server.npus..server.npus + server.switches.len() as u32);
+            parts.hosts.push(Host::numbered(node as usize, own(0..server.npus), switches));
             parts.failed_npus.extend(server.failed_npus.iter().map(|&npu| moved(npu)));
         }
         parts

@@ -4,6 +4,7 @@ use super::nodes::{NodeError, Nodes};
 use super::{LinkId, NodeId, Servers, Topology, TopologyBuilder, TopologyError};
 use crate::support::units::Bandwidth;
 use crate::support::{names, ranges};
+use rustc_hash::FxHashSet;
 
 /// A fault as the user writes it.
 ///
@@ -19,7 +20,7 @@ pub enum Fault<'a> {
     Slow(&'a str),
     /// Failed switches by name, such as `leaf3` or `spine0,spine1`. `plane1` stands for all that begin with `plane1.`.
     Switch(&'a str),
-    /// Failed servers of a cluster, such as `2` or `0-3`, counted in the order of their NPUs.
+    /// Failed hosts of a cluster, such as `2` or `0-3`, counted in the order of their NPUs.
     Node(&'a str),
     /// One failed network port of each of these NPUs, such as `3`. `3:1` is the second port of NPU 3.
     Nic(&'a str),
@@ -44,7 +45,9 @@ pub enum FaultError {
     NoSwitches,
     #[error("{0} is an NPU; give a switch's name, one of {1}")]
     NotASwitch(NodeId, String),
-    #[error("this fabric is no cluster: it has no servers that a slower network joins; fail its NPUs or links instead")]
+    #[error(
+        "this fabric is no cluster: its file states no `hosts`, and its links show none; fail its NPUs or links instead"
+    )]
     NoServers,
     #[error("server {server} does not exist; the servers are 0 to {last}")]
     UnknownServer { server: u32, last: u32 },
@@ -99,11 +102,6 @@ impl<'a> Faults<'a> {
         Self { before, nodes, failed_links, failed_npus, parts, servers: None, meanings: Vec::new() }
     }
 
-    /// For a fabric whose servers are known.
-    pub fn with_servers(self, servers: Option<Servers>) -> Self {
-        Self { servers, ..self }
-    }
-
     /// What the servers and the ports that have failed since the last call were taken to be.
     pub fn take_meanings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.meanings)
@@ -120,7 +118,7 @@ impl<'a> Faults<'a> {
                 Ok(())
             }
             Fault::Switch(text) => self.fail_switches(text),
-            Fault::Node(text) => self.fail_servers(text),
+            Fault::Node(text) => self.fail_hosts(text),
             Fault::Nic(text) => ranges::entries(text).try_for_each(|entry| self.fail_ports(entry)),
             Fault::Slow(text) => {
                 let (link, factor) = text.rsplit_once('=').ok_or(FaultError::Factor)?;
@@ -151,6 +149,11 @@ impl<'a> Faults<'a> {
     /// Fails one link, and none that is parallel to it.
     pub fn fail_link(&mut self, id: LinkId) {
         self.failed_links[id.index()] = true;
+    }
+
+    /// Leaves one link this bandwidth.
+    pub fn slow_link(&mut self, id: LinkId, bandwidth: Bandwidth) {
+        self.parts.links[id.index()].bandwidth = bandwidth;
     }
 
     pub fn fail_between(&mut self, from: NodeId, to: NodeId, both: bool) -> Result<(), FaultError> {
@@ -202,18 +205,20 @@ impl<'a> Faults<'a> {
         Ok((intact, self.servers.as_ref().ok_or(FaultError::NoServers)?))
     }
 
-    fn fail_servers(&mut self, text: &str) -> Result<(), FaultError> {
-        let (intact, servers) = self.servers()?;
-        let mut fails = vec![false; servers.count() as usize];
+    /// A switch that several hosts share stays.
+    fn fail_hosts(&mut self, text: &str) -> Result<(), FaultError> {
+        let hosts = self.before.hosts();
+        let last = hosts.len().checked_sub(1).ok_or(FaultError::NoServers)? as u32;
+        let mut fails = vec![false; hosts.len()];
         for server in ranges::parse(text).map_err(NodeError::from)? {
-            let last = fails.len() as u32 - 1;
             *fails.get_mut(server as usize).ok_or(FaultError::UnknownServer { server, last })? = true;
         }
-        let nodes = (0..intact.nodes() as u32).map(NodeId);
-        let nodes = nodes.filter(|&node| servers.of(node).is_some_and(|server| fails[server as usize]));
-        let (npus, switches): (Vec<_>, Vec<_>) = nodes.partition(|&node| intact.is_npu(node));
+        let those = |failed: bool| hosts.iter().zip(&fails).filter(move |it| *it.1 == failed).map(|it| it.0);
+        let needed: FxHashSet<_> = those(false).flat_map(|host| &host.switches).collect();
+        let npus: Vec<_> = those(true).flat_map(|host| &host.npus).collect();
+        let switches = those(true).flat_map(|host| &host.switches).filter(|switch| !needed.contains(switch));
         npus.iter().for_each(|npu| self.failed_npus[npu.index()] = true);
-        switches.into_iter().for_each(|switch| self.fail_links_at(switch));
+        switches.for_each(|&switch| self.fail_links_at(switch));
         self.meanings.push(format!("NPUs {}", ranges::runs(npus.iter().map(|npu| npu.0)).join(",")));
         Ok(())
     }

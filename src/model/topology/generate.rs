@@ -146,6 +146,7 @@ impl FatTree {
         for (level, count) in [("leaf", leaves), ("spine", spines), ("core", cores)] {
             parts.switches.extend((0..count).map(|index| format!("{level}{index}")));
         }
+        parts.make_hosts_of_npus();
         let (first_spine, first_core) = (npus + leaves, npus + leaves + spines);
         (0..npus).for_each(|npu| wires[0].join(&mut parts, npu, npus + npu / npus_per_leaf));
         for leaf in 0..leaves {

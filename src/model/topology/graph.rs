@@ -1,6 +1,6 @@
 //! The validated graph that everything else reads.
 
-use super::{Link, LinkId, LinkModel, NodeId, TopologyBuilder, TopologyError};
+use super::{Host, Link, LinkId, LinkModel, NodeId, TopologyBuilder, TopologyError};
 use crate::support::units::Picos;
 use fixedbitset::FixedBitSet;
 use std::sync::Arc;
@@ -50,10 +50,14 @@ pub struct Topology {
     mask: Option<Mask>,
 }
 
-/// Fabrics with the same parts are equal, whether or not faults made them so.
+/// Fabrics with the same parts are equal, whether or not faults made them so, and whether their hosts are stated or found.
 impl PartialEq for Topology {
     fn eq(&self, other: &Self) -> bool {
-        self.parts == other.parts
+        let [own, others] = [&self.parts, &other.parts].map(|it| {
+            let switches = (&it.switches, &it.reducing_switches, &it.fallback_switches);
+            (&it.name, it.npus, &it.failed_npus, switches, it.link_model, it.startup, &it.links)
+        });
+        own == others && (self.parts.hosts == other.parts.hosts || self.hosts_to_state() == other.hosts_to_state())
     }
 }
 
@@ -128,6 +132,25 @@ impl Topology {
             reducing: self.reducing.clone(),
             mask: self.mask.as_ref().map(turn),
         }
+    }
+
+    /// The same fabric with its links in an order that follows from their ends and costs, and each one's id here.
+    /// What is computed from that cannot depend on the order of a file's lines.
+    pub(crate) fn with_sorted_links(&self) -> (Self, Vec<LinkId>) {
+        let mut ids: Vec<_> = (0..self.links().len() as u32).map(LinkId).collect();
+        ids.sort_by_key(|&id| self.link(id).sort_key());
+        let mut parts = self.to_builder();
+        parts.links = ids.iter().map(|&id| *self.link(id)).collect();
+        (Self::index(parts), ids)
+    }
+
+    pub(super) fn stated_hosts(&self) -> &[Host] {
+        &self.parts.hosts
+    }
+
+    /// See [`Self::without_fallback`].
+    pub(crate) fn fallback_switches(&self) -> &[NodeId] {
+        &self.parts.fallback_switches
     }
 
     /// Its label; may be empty.

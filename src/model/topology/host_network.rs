@@ -8,20 +8,28 @@ use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct HostNetwork {
-    pub hosts: Vec<Host>,
+    /// Those of the job, in rank order.
+    pub hosts: Vec<ListedHost>,
+    /// The other hosts, for which the uplinks are built too.
+    pub others: Vec<ListedHost>,
     /// Each with its name and the positions of those above it. With none, one switch joins all NICs.
     pub switches: Vec<(String, Vec<usize>)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Host {
+pub struct ListedHost {
+    pub name: String,
     /// Its NICs are dealt among these switches in turn.
     pub leaves: Vec<usize>,
-    /// The hosts of a block share their NVSwitch.
+    /// The trays of a block share their NVSwitch.
     pub block: Option<String>,
 }
 
 impl HostNetwork {
+    pub fn has_blocks(&self) -> bool {
+        self.hosts.iter().any(|host| host.block.is_some())
+    }
+
     /// The switches, each before those above it, or else one that lies below itself.
     pub fn upwards(&self) -> Result<Vec<usize>, usize> {
         let mut graph = DiGraph::<(), ()>::new();
@@ -37,8 +45,8 @@ impl HostNetwork {
             .map_err(|cycle| cycle.node_id().index())
     }
 
-    /// Adds the switches that some host is under. A leaf's uplinks carry its NICs' rates over `oversubscription`, and the
-    /// tiers above all that reaches them. Returns each NIC's leaf, host by host.
+    /// Adds the switches that some host of the job is under. A leaf's uplinks carry the rates of all its NICs over
+    /// `oversubscription`, and the tiers above all that reaches them. Returns each NIC's leaf, host by host.
     pub(super) fn add_switches(
         &self,
         parts: &mut TopologyBuilder,
@@ -49,23 +57,28 @@ impl HostNetwork {
             return Ok(vec![parts.switch("net0"); self.hosts.len() * speeds.len()]);
         }
         let (mut below, mut leaves) = (vec![0.0; self.switches.len()], Vec::new());
-        for (&leaf, speed) in self.hosts.iter().flat_map(|host| host.leaves.iter().cycle().zip(speeds)) {
+        for (&leaf, speed) in
+            self.hosts.iter().chain(&self.others).flat_map(|host| host.leaves.iter().cycle().zip(speeds))
+        {
             below[leaf] += speed / oversubscription;
             leaves.push(leaf);
         }
-        let mut cables = Vec::new();
+        leaves.truncate(self.hosts.len() * speeds.len());
+        let (mut cables, mut is_used) = (Vec::new(), vec![false; self.switches.len()]);
+        leaves.iter().for_each(|&leaf| is_used[leaf] = true);
         for switch in self.upwards().unwrap_or_default() {
             let (above, total) = (&self.switches[switch].1, below[switch]);
-            for &next in above.iter().filter(|_| total > 0.0) {
+            for &next in above {
                 below[next] += total / above.len() as f64;
-                cables.push((switch, next, total / above.len() as f64));
+                is_used[next] |= is_used[switch];
+                cables.extend(is_used[switch].then_some((switch, next, total / above.len() as f64)));
             }
         }
         let ids: Vec<_> = self
             .switches
             .iter()
-            .zip(below)
-            .map(|(own, below)| if below > 0.0 { parts.switch(&own.0) } else { NodeId(0) })
+            .zip(is_used)
+            .map(|(own, is_used)| if is_used { parts.switch(&own.0) } else { NodeId(0) })
             .collect();
         cables.sort_by_key(|&(from, to, _)| (from, to));
         for (from, to, speed) in cables {
@@ -84,7 +97,6 @@ impl HostNetwork {
                 None => parts.switch(name),
             });
         }
-        parts.links.iter_mut().for_each(|link| (link.from, link.to) = (ids[link.from.index()], ids[link.to.index()]));
-        parts.reducing_switches.iter_mut().for_each(|switch| *switch = ids[switch.index()]);
+        parts.renumber(|node| ids[node.index()]);
     }
 }

@@ -83,3 +83,10 @@ impl LinkModel {
         }
     }
 }
+
+impl Link {
+    /// Links with equal keys are equal.
+    pub(crate) fn sort_key(&self) -> impl Ord + use<> {
+        (self.from, self.to, self.bandwidth.bytes_per_second().to_bits(), self.latency)
+    }
+}

@@ -71,7 +71,7 @@ pub enum ClusterError {
     #[error("the uplinks' bandwidth is out of range; check the NIC's speed and the oversubscription")]
     Uplink,
     #[error(
-        "blocks are NVLink domains, and the server has no NVSwitch to share; name one that has, such as --server gb200-tray"
+        "the trays of a block share an NVSwitch, and this one has none; name one that has, such as --server gb200-tray"
     )]
     NoNvswitch,
     #[error(transparent)]
@@ -104,6 +104,16 @@ pub(super) struct Plane {
 }
 
 impl Tiers {
+    /// Only what the kind of network leaves of these, once the user has named it: its planes, and for pods their units.
+    pub fn bare(self, has_pods: bool) -> Self {
+        Self {
+            network: self.network,
+            planes: self.planes,
+            leaf_nodes: self.leaf_nodes.filter(|_| has_pods),
+            ..Self::default()
+        }
+    }
+
     /// These, with what they leave open taken from the `usual` ones of the same kind of network.
     pub fn or(self, usual: Self) -> Self {
         let usual = if usual.network == self.network { usual } else { Self::default() };

@@ -3,7 +3,7 @@
 use super::{NodeId, TopologyBuilder};
 use crate::support::names::UnknownName;
 use crate::support::ranges::{self, RangeError};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Why a text names no node.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -84,4 +84,22 @@ impl Nodes {
     pub fn label(&self, node: NodeId) -> String {
         node.0.checked_sub(self.npus).map_or_else(|| node.to_string(), |switch| self.switches[switch as usize].clone())
     }
+}
+
+/// Whether a file and a flag can tell a switch of this name from NPUs.
+pub fn can_name_switch(name: &str) -> bool {
+    !name.trim().is_empty() && matches!(ranges::parse(name), Err(RangeError::Syntax(_)))
+}
+
+/// The names, of which each that could pass for NPUs or is taken gets `switch` before it, and if need be a number.
+pub fn distinct_names(names: &[String]) -> Vec<String> {
+    let (given, mut taken) = (FxHashSet::from_iter(names), FxHashSet::default());
+    let settle = |name: &String| {
+        let renamed = (taken.len()..).map(|number| format!("switch{name}.{number}"));
+        let mut choices = [name.clone(), format!("switch{name}")].into_iter().chain(renamed);
+        let is_free =
+            |it: &String| can_name_switch(it) && (it == name || !given.contains(it)) && taken.insert(it.clone());
+        choices.find(is_free).expect("the names never end")
+    };
+    names.iter().map(settle).collect()
 }

@@ -22,7 +22,8 @@ pub fn select<'a>(
     entries: impl IntoIterator<Item = &'a str>,
 ) -> Result<Vec<NodeId>, ReducingError> {
     let (mut chosen, mut seen) = (Vec::new(), FxHashSet::default());
-    for entry in entries.into_iter().map(str::trim) {
+    for entry in entries {
+        let entry = if switches.iter().any(|name| name == entry) { entry } else { entry.trim() };
         let tests: [fn(&str, &str) -> bool; 3] = [|entry, name| entry == name, str::eq_ignore_ascii_case, is_among];
         let matching = |test: fn(&str, &str) -> bool| {
             Vec::from_iter((npus..).map(NodeId).zip(switches).filter(|(_, name)| test(entry, name)).map(|it| it.0))

@@ -1,21 +1,15 @@
-//! Which nodes make up each server, and where its network ports are. Files do not say, so the fabric must.
+//! The servers of a cluster as its traffic meets them, and their network ports.
+//!
+//! A server is what the NPUs' own links join: one host, the trays of a rack, or the hosts of a TPU slice.
 
+use super::hosts::speed;
 use super::{Direction, LinkId, NodeId, Topology};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
-use std::cmp::Reverse;
-
-/// How the names of switches between servers begin.
-const NETWORK: [&str; 7] = ["net", "rail", "leaf", "spine", "core", "plane", "dcn"];
-
-/// The most speeds at which a fabric is tried for falling apart.
-const MOST_SPEEDS: usize = 64;
 
 pub struct Servers {
     /// Each node's server. A switch of the network has none.
     of: Vec<Option<u32>>,
-    /// Whether a link straight to an NPU of another server is a network port. Between TPU hosts it is not.
-    has_direct_ports: bool,
 }
 
 /// A network port: a link out of its server and the link back.
@@ -26,74 +20,30 @@ pub struct Port {
 }
 
 impl Servers {
-    /// Servers that hold these NPUs and no switch, and whose ports all lead to switches.
-    pub fn listed(topology: &Topology, servers: impl IntoIterator<Item = Vec<NodeId>>) -> Self {
-        let mut of = vec![None; topology.nodes()];
-        for (server, npus) in (0..).zip(servers) {
-            npus.iter().for_each(|npu| of[npu.index()] = Some(server));
-        }
-        Self { of, has_direct_ports: false }
-    }
-
-    /// Finds them by the switches' names, or else by the links' speeds. They are numbered in the order of their NPUs.
+    /// They are numbered in the order of their NPUs. `None` if the fabric has no hosts.
     pub fn find(topology: &Topology) -> Option<Self> {
-        Self::by_prefix(topology).or_else(|| Self::without_network(topology)).or_else(|| Self::by_speed(topology))
-    }
-
-    /// A cluster calls the switches of its servers `node0.nv` and so on.
-    fn by_prefix(topology: &Topology) -> Option<Self> {
-        let number = |name: &String| name.strip_prefix("node")?.split_once('.')?.0.parse::<u32>().ok();
-        let switches: Vec<_> = topology.switches().iter().map(number).collect();
-        let count = switches.iter().flatten().max()?.checked_add(1).filter(|&it| topology.npus().is_multiple_of(it))?;
-        let npus = (0..topology.npus()).map(|npu| Some(npu / (topology.npus() / count)));
-        Some(Self { of: npus.chain(switches).collect(), has_direct_ports: true })
-    }
-
-    /// Servers that have no switch of their own.
-    fn without_network(topology: &Topology) -> Option<Self> {
-        let is_network = |name: &String| NETWORK.iter().any(|start| name.to_lowercase().starts_with(start));
-        let is_direct = |id| topology.is_npu(topology.link(id).from) && topology.is_npu(topology.link(id).to);
-        let applies = !topology.switches().is_empty() && topology.switches().iter().all(is_network);
-        applies.then(|| Self::joined_by(topology, is_direct)).flatten()
-    }
-
-    /// What stays together without the slowest links at NPUs, and without as few of the next slowest as part them.
-    fn by_speed(topology: &Topology) -> Option<Self> {
-        let speed = |id| (topology.link(id).bandwidth.bytes_per_second().to_bits(), Reverse(topology.link(id).latency));
-        let at_npus = topology.healthy_npus().flat_map(|npu| topology.outgoing(npu));
-        let mut speeds: Vec<_> = at_npus.map(|&id| speed(id)).collect();
-        speeds.sort_unstable();
-        speeds.dedup();
-        let mut limits = speeds.into_iter().skip(1).take(MOST_SPEEDS);
-        let servers = limits.find_map(|least| Self::joined_by(topology, |id| speed(id) >= least))?;
-        // The rows of a mesh are no servers, however fast they are.
-        let first = servers.npus(topology, 0);
-        let is_near = |npu| topology.neighbours(first[0], Direction::Forward).any(|next| next == npu);
-        (!topology.switches().is_empty() || first.len() > 2 && first[1..].iter().copied().all(is_near))
-            .then_some(servers)
-    }
-
-    /// The pieces that the `inner` links hold together, if there are several.
-    fn joined_by(topology: &Topology, inner: impl Fn(LinkId) -> bool) -> Option<Self> {
-        let mut sets = UnionFind::new(topology.nodes());
-        for link in topology.working_links().iter().filter(|&&id| inner(id)).map(|&id| topology.link(id)) {
-            sets.union(link.from.0, link.to.0);
+        let (hosts, topology) = (topology.hosts(), topology.intact().map_or(topology, |intact| intact));
+        let (mut host_of, mut sets) = (vec![None; topology.nodes()], UnionFind::new(hosts.len()));
+        for (number, host) in (0u32..).zip(hosts.iter()) {
+            for node in host.npus.iter().chain(&host.switches) {
+                sets.union(number, *host_of[node.index()].get_or_insert(number));
+            }
         }
-        let (piece, npus) = (sets.into_labeling(), topology.npus());
-        let mut firsts = FxHashMap::default();
-        let first_of = |npu| *firsts.entry(piece[npu as usize]).or_insert(npu);
-        let first: Vec<_> = (0..npus).map(first_of).collect();
-        if FxHashSet::from_iter(topology.healthy_npus().map(|npu| first[npu.index()])).len() < 2 {
-            return None;
+        // A direct link between hosts is the NPUs' own if the hosts have no other, or have its like inside.
+        let ends = topology.links().iter().map(|link| (link, host_of[link.from.index()], host_of[link.to.index()]));
+        let ends = ends.filter_map(|(link, from, to)| Some((link, from?, to?)));
+        let inner: FxHashSet<_> = ends.clone().filter(|(_, from, to)| from == to).map(|it| speed(it.0)).collect();
+        for (link, from, to) in ends.filter(|it| topology.is_npu(it.0.from.max(it.0.to))) {
+            if inner.is_empty() || inner.contains(&speed(link)) {
+                sets.union(from, to);
+            }
         }
-        // Where the pieces fit into equal runs of NPUs, one that has lost its links stays in its run.
-        let size = (0..).zip(&first).map(|(npu, first)| npu - first + 1).max()?;
-        let has_runs =
-            size < npus && npus % size == 0 && (0..).zip(&first).all(|(npu, first)| npu / size == first / size);
-        let starts: Vec<_> = (0..npus).filter(|&npu| first[npu as usize] == npu).collect();
-        let number =
-            |&first: &u32| if has_runs { first / size } else { starts.partition_point(|&it| it < first) as u32 };
-        Some(Self { of: piece.iter().map(|piece| firsts.get(piece).map(number)).collect(), has_direct_ports: true })
+        let mut numbers = FxHashMap::default();
+        let mut number = |host| {
+            let next = numbers.len() as u32;
+            *numbers.entry(sets.find_mut(host)).or_insert(next)
+        };
+        (!hosts.is_empty()).then(|| Self { of: host_of.into_iter().map(|host| host.map(&mut number)).collect() })
     }
 
     pub fn count(&self) -> u32 {
@@ -128,14 +78,11 @@ impl Servers {
 
     /// Behind PCIe a port's two links may end at different switches, so they pair up by their far end and their order.
     fn all_ports(&self, topology: &Topology, server: u32) -> Vec<Port> {
-        let crosses = |id: &LinkId| {
-            let (from, to) = (topology.link(*id).from, topology.link(*id).to);
-            self.of(from) != self.of(to) && (self.has_direct_ports || !topology.is_npu(from.max(to)))
-        };
+        let crosses = |&id: &LinkId| self.of(topology.link(id).from) != self.of(topology.link(id).to);
         let [outs, mut backs] = [Topology::outgoing, Topology::incoming].map(|at| {
             let mut links: Vec<_> =
                 self.nodes(server).flat_map(|node| at(topology, node)).copied().filter(crosses).collect();
-            links.sort_unstable();
+            links.sort_unstable_by_key(|&id| (topology.link(id).from, topology.link(id).to, id));
             links
         });
         let port = |out: LinkId| {

@@ -5,6 +5,7 @@ use crate::model::topology::{NodeId, Servers, Topology, TopologyBuilder};
 use crate::support::units::{Bytes, Picos};
 use crate::synth::engines::textbook::Algorithm;
 use crate::synth::{self, Budget, Found, Options};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 /// Rings are searched for among at most so many ranks. More are taken to fill their links.
@@ -73,7 +74,8 @@ impl Shape {
             parts.reducing_switches.extend(own[switch.index()].filter(|_| topology.reduces(switch)));
         }
         let (mut latencies, mut is_network) = ([Picos::ZERO; 2], vec![false; topology.links().len()]);
-        for &id in topology.working_links() {
+        // Sums and the search for rings must not depend on the order of a file's lines.
+        for &id in topology.working_links().iter().sorted_by_key(|&&id| topology.link(id).sort_key()) {
             let link = topology.link(id);
             let [from, to] = [link.from, link.to].map(node_of);
             let (crosses, is_direct) = (from != to || from.is_none(), topology.is_npu(link.from.max(link.to)));

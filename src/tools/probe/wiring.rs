@@ -17,6 +17,7 @@ type Slowdown<'a, E> = &'a mut dyn FnMut(&[(usize, usize)]) -> Result<f64, E>;
 pub fn infer<E>(paths: &[Vec<Path>], slowdown: Slowdown<'_, E>) -> Result<Topology, E> {
     let (racks, mut fabric) = (racks(paths), Fabric { paths, parts: Topology::builder(paths.len() as u32) });
     fabric.parts.name = "probed".into();
+    fabric.parts.make_hosts_of_npus();
     let others = |rack: &Vec<usize>| Vec::from_iter((0..paths.len()).filter(|rank| !rack.contains(rank)));
     // Two flows with no rank in common can only share an uplink.
     let mut shares_uplink = racks.len() > 1;

@@ -1,7 +1,7 @@
 //! The flags that break or slow a fabric.
 
 use crate::cli::output;
-use crate::model::topology::{Fault, Faults, Servers, Topology};
+use crate::model::topology::{Fault, Faults, Topology};
 use anyhow::{Context, Result};
 
 /// Parts of the fabric that have failed or slowed.
@@ -17,7 +17,7 @@ pub struct FaultArgs {
     /// Remove switches and their links, such as leaf3 or spine0,spine1; plane1 stands for all of that plane
     #[arg(long, value_name = "NAME")]
     fail_switch: Vec<String>,
-    /// Remove whole servers of a cluster, such as 2 or 0-3, counted from 0 in the order of their NPUs
+    /// Remove whole hosts of a cluster, such as 2 or 0-3, counted from 0 in the order of their NPUs
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     fail_node: Vec<String>,
     /// Remove one network port of an NPU, such as 3; 3:1 is its second port
@@ -49,15 +49,10 @@ impl FaultArgs {
     }
 
     pub fn apply(&self, topology: Topology) -> Result<Topology> {
-        self.apply_with(topology, None)
-    }
-
-    /// As [`Self::apply`], where the `servers` may be known.
-    pub fn apply_with(&self, topology: Topology, servers: Option<Servers>) -> Result<Topology> {
         if self.is_empty() {
             return Ok(topology);
         }
-        let mut faults = Faults::new(&topology).with_servers(servers);
+        let mut faults = Faults::new(&topology);
         for (flag, text, fault) in self.faults() {
             faults.add(fault).with_context(|| format!("{flag} {text}"))?;
             let meanings = faults.take_meanings();

@@ -82,7 +82,7 @@ pub fn run(args: &Args) -> Result<()> {
     let hosts = tables.iter().map(|(_, table)| table.hosts().len() as u32).max();
     let hosts = hosts.filter(|&hosts| hosts > 1 && !logged.is_some_and(|gpu| gpu.name.starts_with("gb")));
     let import = hosts.map_or_else(|| args.import.clone(), |hosts| args.import.or_nodes(hosts));
-    let Opened { topology: given, machine, server, .. } = import.open_machine(&args.topology)?;
+    let Opened { topology: given, machine, server } = import.open(&args.topology)?;
     if let Some((logged, named)) =
         logged.zip(machine.gpu).filter(|(logged, named)| logged.generation != named.generation)
     {
@@ -134,7 +134,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let model = links.as_ref().map_or(&given, |fit| &fit.topology);
     if let Some(file) = &file {
-        let machine = Machine { library: constants.or(machine.library), ..machine };
+        let machine = Machine { library: constants.or(machine.library), ..machine.clone() };
         file.write(|mut out| match library {
             Some(_) => write_machine(server.as_ref().unwrap_or(&given), &machine, &mut out),
             None => write_toml(model, &mut out),

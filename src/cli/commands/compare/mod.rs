@@ -3,6 +3,7 @@
 mod failures;
 mod sweep;
 
+use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs, MatrixArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, with_exit_status};
 use crate::cli::args::{Given, ImportArgs, Opened};
@@ -65,13 +66,13 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(if args.each_link_failure { Effort::Quick } else { Effort::Normal })?;
-    let Opened { topology, origin, machine, .. } = args.import.open_machine(&args.topology)?;
+    let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let (collective, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     if args.each_link_failure {
         return failures::run(&topology, &collective, args.cables_at.as_deref(), &options, args.format);
     }
-    let topology = origin.narrow(topology, &collective);
+    let topology = import::narrow(topology, &collective);
     let sizes = match &args.sizes {
         Some(sizes) if collective.kind.is_custom() => {
             ensure!(

@@ -10,7 +10,6 @@ use super::times::TimesArgs;
 use crate::cli::args::{FaultArgs, Given};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format};
-use crate::model::topology::Servers;
 use crate::support::names::joined;
 use crate::tools::place::tpu::{Inventory, Slice, TpuPlan};
 use anyhow::{Context, Result, ensure};
@@ -89,10 +88,13 @@ fn print(args: &Args, plan: &TpuPlan) -> Result<()> {
     let name =
         if plan.slices == 1 { plan.slice.to_string() } else { format!("{} slices of {}", plan.slices, plan.slice) };
     let topology = wiring.topology(&name).with_context(|| format!("cannot wire {name}; lower --num-slices"))?;
-    let hosts = (0..plan.slices).flat_map(|slice| (0..plan.slice.hosts()).map(move |worker| (slice, worker)));
-    let chips = |(slice, worker)| plan.slice.chips_of(worker).iter().map(|at| wiring.chip(slice, at)).collect();
-    let servers = Servers::listed(&topology, hosts.map(chips));
-    let topology = args.faults.apply_with(topology, Some(servers))?;
+    let mut parts = topology.to_builder();
+    for (slice, worker) in (0..plan.slices).flat_map(|slice| (0..plan.slice.hosts()).map(move |worker| (slice, worker)))
+    {
+        let chips = plan.slice.chips_of(worker).iter().map(|at| wiring.chip(slice, at)).collect();
+        parts.host(format!("slice{slice}-worker{worker}"), chips, Vec::new());
+    }
+    let topology = args.faults.apply(parts.build()?)?;
     if let Some(target) = args.emit.emit {
         return args.emit.print(target, plan, &network, &topology);
     }

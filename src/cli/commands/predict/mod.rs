@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs};
 use crate::cli::args::{Given, ImportArgs, Opened};
 use crate::cli::output::{self, Align, Format, print_csv, write_table};
@@ -77,10 +78,10 @@ struct Row {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Opened { topology, origin, machine, .. } = args.import.open_machine(&args.topology)?;
+    let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let collective = args.collective.load(&topology)?;
-    let topology = origin.narrow(topology, &collective);
+    let topology = import::narrow(topology, &collective);
     let sizes = args.sizes.as_ref().map_or(Ok(vec![collective.size]), |sizes| sizes.list(args.factor))?;
     if !args.sizes.as_ref().is_some_and(Sizes::has_range) {
         args.given.note_idle("factor", "there is no range of sizes to step through");

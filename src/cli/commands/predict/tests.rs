@@ -28,7 +28,7 @@ impl Published {
             let args =
                 Args::from_arg_matches(&Args::augment_args(clap::Command::new("predict")).get_matches_from(words))
                     .unwrap();
-            let opened = args.import.open_machine(&args.topology).unwrap();
+            let opened = args.import.open(&args.topology).unwrap();
             let (topology, generation) = (&opened.topology, opened.machine.gpu.unwrap().generation);
             let job = Job::new(&args.collective.load(topology).unwrap(), topology).unwrap();
             let pairs = times.split(' ').filter_map(|pair| pair.split_once(':'));

@@ -4,6 +4,7 @@ mod layout;
 mod model;
 mod report;
 
+use crate::cli::args::import;
 use crate::cli::args::inputs::{self, FaultArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, line_failure};
 use crate::cli::args::thresholds::Thresholds;
@@ -73,7 +74,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Opened { topology, origin, machine, .. } = args.import.open_machine(&args.topology)?;
+    let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let options = args.search.start_at(if topology.npus() > MANY_NPUS { Effort::Quick } else { Effort::Normal })?;
     let chosen = args.ranks.as_deref().map(ranges::parse).transpose().context("--ranks")?;
@@ -82,7 +83,7 @@ pub fn run(args: &Args) -> Result<()> {
         ..Collective::default()
     };
     let ranks = Job::new(&all, &topology).context("--ranks")?.groups.remove(0);
-    let topology = origin.narrow(topology, &all);
+    let topology = import::narrow(topology, &all);
     [&args.topology]
         .into_iter()
         .chain(&args.model.model)

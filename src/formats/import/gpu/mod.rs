@@ -6,7 +6,7 @@ mod server;
 
 pub(super) use pcie::{Kind, Part, path_up};
 pub(super) use server::Links;
-pub use server::{Server, own_links_for};
+pub use server::Server;
 
 pub use crate::model::gpu::{Gpu, Reach};
 

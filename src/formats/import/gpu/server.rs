@@ -3,10 +3,9 @@
 use super::pcie::{Part, PcieTree};
 use super::{Gpu, join, nics};
 use crate::formats::text::Span;
-use crate::model::topology::{Nic, NodeId, Topology, TopologyBuilder};
+use crate::model::topology::{Nic, NicPaths, NodeId, PlacedNic, Topology, TopologyBuilder};
 use crate::support::units::Bandwidth;
 use petgraph::unionfind::UnionFind;
-use rustc_hash::FxHashSet;
 
 const NVSWITCH: &str = "nvswitch";
 const HCCS_SWITCH: &str = "hccs";
@@ -105,6 +104,19 @@ impl Server {
         Ok((fabric, nics, notes))
     }
 
+    /// What a converted file needs to make the same clusters. `None` if it could make none.
+    pub fn nic_paths(&self, count: Option<u32>) -> Option<NicPaths> {
+        let (fabric, unlimited, _) = self.in_cluster(count, Bandwidth::new(*Bandwidth::RANGE.end())).ok()?;
+        let stated = self.in_cluster(count, None).map(|built| built.1).unwrap_or_default();
+        let placed = unlimited.iter().enumerate().map(|(index, &Nic { sender, receiver, usable, .. })| PlacedNic {
+            sender,
+            receiver,
+            pcie: usable,
+            speed: stated.get(index).map(|nic| nic.speed),
+        });
+        Some(NicPaths::of(&fabric, placed))
+    }
+
     /// `nics` are positions in `parts`, with their speeds.
     fn build(
         &self,
@@ -112,12 +124,14 @@ impl Server {
         nics: &[(usize, Bandwidth)],
     ) -> Result<(TopologyBuilder, Vec<Nic>, Vec<String>), String> {
         let (mut fabric, mut notes) = (self.own_links()?, self.notes.clone());
-        let tree = PcieTree::new(parts, nics);
+        let (tree, own) = (PcieTree::new(parts, nics), fabric.switches.len());
         let between_gpus = !self.nvlink_only && !self.links_join_all();
         let nics = match between_gpus {
             true => tree.join_all(&mut fabric, self.peer_to_peer)?,
             false => tree.lead_to_nics(&mut fabric)?,
         };
+        fabric.fallback_switches = (own..fabric.switches.len()).map(|it| NodeId(fabric.npus + it as u32)).collect();
+        fabric.make_one_host();
         if between_gpus {
             notes.push(
                 "PCIe paths are shared switches, and a CPU's link to the others is taken to be as fast as one x16 \
@@ -155,27 +169,4 @@ impl Server {
         }
         Ok(fabric)
     }
-}
-
-/// The NVLink or xGMI of imported servers, if there is more to `topology` and those links alone join each group.
-///
-/// No library uses PCIe or a NIC beside them, but a search would.
-pub fn own_links_for(topology: &Topology, groups: &[Vec<NodeId>]) -> Option<Topology> {
-    let is_own = |node: NodeId| {
-        topology.is_npu(node) || [NVSWITCH, HCCS_SWITCH].iter().any(|own| topology.label(node).contains(own))
-    };
-    let mut parts = topology.to_builder();
-    parts.links.retain(|link| is_own(link.from) && is_own(link.to));
-    let ends: FxHashSet<_> = parts.links.iter().map(|link| (link.from, link.to)).collect();
-    let joined = |group: &Vec<NodeId>| {
-        let members: FxHashSet<_> = group.iter().collect();
-        let carries = |node: NodeId| !topology.is_npu(node) || members.contains(&node);
-        let mut sets = UnionFind::new(topology.nodes());
-        for &(a, b) in ends.iter().filter(|&&(a, b)| carries(a) && carries(b) && ends.contains(&(b, a))) {
-            sets.union(a.index(), b.index());
-        }
-        group.iter().all(|&npu| topology.is_npu(npu) && sets.equiv(group[0].index(), npu.index()))
-    };
-    let smaller = parts.links.len() < topology.links().len();
-    (smaller && !groups.is_empty() && groups.iter().all(joined)).then(|| parts.build().ok())?
 }

@@ -1,0 +1,192 @@
+//! The keys of a topology file that describe its machine: `gpu`, `[network]`, `[pcie]` and `[library]`.
+
+use super::links::{self, Cable};
+use super::read::{Reader, add_switches};
+use super::write::write_toml;
+use crate::formats::text::toml::{Document, Table, Value};
+use crate::formats::text::{InputError, Source};
+use crate::model::gpu::Gpu;
+use crate::model::library::{Constants, SPECS};
+use crate::model::topology::nodes::Nodes;
+use crate::model::topology::{Cluster, NicPaths, PlacedNic, Tiers, Topology};
+use crate::support::units::{Bandwidth, Picos};
+use std::io::{self, Write};
+
+/// The keys, which `tacos topo --format json` writes too.
+pub const MACHINE_KEYS: &[&str] = &["gpu", "network", "pcie", "library"];
+
+#[rustfmt::skip]
+pub(super) const CLUSTER_KEYS: &[&str] = &[
+    "nodes", "nics", "nic", "latency", "fabric", "oversubscription", "leaf_nodes", "spines", "pod_nodes",
+    "core_oversubscription", "planes",
+];
+
+/// What a file says of its machine, beyond the fabric.
+#[derive(Clone, Debug, Default)]
+pub struct Machine {
+    pub gpu: Option<Gpu>,
+    /// How `--nodes` joins copies of it, unless flags say otherwise.
+    pub network: UsualNetwork,
+    /// What `[library]` makes of its generation's constants.
+    pub library: Option<Constants>,
+    /// Where its NICs sit, if not directly on its NPUs.
+    pub pcie: Option<NicPaths>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct UsualNetwork {
+    pub nics: Option<u32>,
+    pub nic: Option<Bandwidth>,
+    pub latency: Option<Picos>,
+    pub tiers: Tiers,
+}
+
+impl Machine {
+    /// Reads a text of these keys alone, for a fabric of so many `npus`.
+    pub fn read(source: &Source, npus: u32) -> Result<Self, InputError> {
+        let document = Document::parse(source)?;
+        Reader::new(source, document.root(MACHINE_KEYS)?)?.machine(npus)
+    }
+
+    /// What still holds once a cluster is built of it. With a `[library]`, `calibrate` goes on fitting that.
+    pub fn in_cluster(&self) -> Self {
+        let library = self.library.or_else(|| self.gpu?.generation.map(Constants::of));
+        Self { gpu: self.gpu, library, ..Self::default() }
+    }
+
+    /// Its keys, for a fabric of so many `npus`.
+    pub fn to_table(&self, npus: u32) -> io::Result<toml::Table> {
+        let mut text = Vec::new();
+        self.write_gpu(&mut text).and_then(|()| self.write_tables(npus, &mut text))?;
+        toml::from_slice(&text).map_err(io::Error::other)
+    }
+
+    fn write_gpu(&self, out: &mut impl Write) -> io::Result<()> {
+        self.gpu.iter().try_for_each(|gpu| writeln!(out, "gpu = \"{}\"", gpu.name))
+    }
+
+    /// Of the library, only the constants that are not its generation's.
+    fn write_tables(&self, npus: u32, out: &mut impl Write) -> io::Result<()> {
+        if self.network != UsualNetwork::default() {
+            write_network(self.network, out)?;
+        }
+        self.pcie.iter().try_for_each(|paths| write_pcie(paths, npus, out))?;
+        let Some(fitted) = self.library else { return Ok(()) };
+        let usual = self.gpu.and_then(|gpu| gpu.generation).map_or_else(Constants::prior, Constants::of);
+        writeln!(out, "\n[library]")?;
+        let mut changed = SPECS.iter().zip(fitted.0).zip(usual.0).filter(|((_, value), usual)| value != usual);
+        changed.try_for_each(|((spec, value), _)| writeln!(out, "{} = {value}", spec.name))
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn machine(&self, npus: u32) -> Result<Machine, InputError> {
+        let root = &self.root;
+        Ok(Machine {
+            gpu: self.gpu,
+            network: root.read("network", |table| network(&table.table(&CLUSTER_KEYS[1..])?))?.unwrap_or_default(),
+            library: root.read("library", |table| library(table, self.gpu))?,
+            pcie: root.read("pcie", |table| self.pcie(&table.table(&["switches", "link", "nics"])?, npus))?,
+        })
+    }
+
+    fn pcie(&self, table: &Table<'a>, npus: u32) -> Result<NicPaths, InputError> {
+        let mut parts = Topology::builder(npus);
+        table.read("switches", |names| add_switches(&mut parts, names))?;
+        let nodes = Nodes::new(&parts);
+        for entry in table.tables("link", links::KEYS)? {
+            self.add_links(&mut parts, &nodes, &entry)?;
+        }
+        let nic = |entry: &Table<'_>| {
+            let end = |key| entry.require(key, "0")?.parse_with(|text| nodes.one(text));
+            let (pcie, speed) = (speed(entry.require("pcie", "\"63 GB/s\"")?)?, entry.read("nic", speed)?);
+            Ok(PlacedNic { sender: end("sender")?, receiver: end("receiver")?, pcie, speed })
+        };
+        let nics = table.tables("nics", &["sender", "receiver", "pcie", "nic"])?;
+        let nics = nics.iter().map(nic).collect::<Result<Vec<_>, InputError>>()?;
+        if nics.is_empty() {
+            return Err(table.error("[pcie] leads to no NIC; list them under `nics`, or remove the table"));
+        }
+        Ok(NicPaths { switches: parts.switches, links: parts.links, nics })
+    }
+}
+
+fn speed(nic: Value<'_>) -> Result<Bandwidth, InputError> {
+    match Bandwidth::is_bare(&nic.text()?) {
+        true => Err(nic.expected("a speed with a unit, such as \"400 Gbps\"")),
+        false => nic.parse(),
+    }
+}
+
+/// The keys that `[cluster]` and `[network]` share.
+pub(super) fn network(table: &Table<'_>) -> Result<UsualNetwork, InputError> {
+    let count = |key| table.read(key, |count| count.number(1));
+    let ratio = |key| table.read(key, |ratio| ratio.parse_with(Cluster::ratio));
+    Ok(UsualNetwork {
+        nic: table.read("nic", speed)?,
+        nics: count("nics")?,
+        latency: table.read("latency", Value::parse)?,
+        tiers: Tiers {
+            network: table.read("fabric", Value::parse)?.unwrap_or_default(),
+            oversubscription: ratio("oversubscription")?,
+            leaf_nodes: count("leaf_nodes")?,
+            spines: count("spines")?,
+            pod_nodes: count("pod_nodes")?,
+            core_oversubscription: ratio("core_oversubscription")?,
+            planes: count("planes")?,
+        },
+    })
+}
+
+fn library(table: Value<'_>, gpu: Option<Gpu>) -> Result<Constants, InputError> {
+    let table = table.table(&Vec::from_iter(SPECS.iter().map(|spec| spec.name)))?;
+    let mut constants = gpu.and_then(|gpu| gpu.generation).map_or_else(Constants::prior, Constants::of);
+    for (value, spec) in constants.0.iter_mut().zip(SPECS) {
+        let (least, most) = spec.range;
+        let number = |given: Value<'_>| {
+            let number = given.text()?.trim().parse().ok().filter(|number| (least..=most).contains(number));
+            number.ok_or_else(|| given.expected(format!("a number from {least} to {most}")))
+        };
+        *value = table.read(spec.name, number)?.unwrap_or(*value);
+    }
+    Ok(constants)
+}
+
+/// As [`write_toml`], with all that is known of the machine.
+pub fn write_machine(topology: &Topology, machine: &Machine, out: &mut impl Write) -> io::Result<()> {
+    machine.write_gpu(out)?;
+    write_toml(topology, out)?;
+    machine.write_tables(topology.npus(), out)
+}
+
+fn write_network(UsualNetwork { nics, nic, latency, tiers }: UsualNetwork, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "\n[network]")?;
+    nic.iter().try_for_each(|nic| writeln!(out, "nic = \"{}\"", nic.exact()))?;
+    writeln!(out, "fabric = \"{}\"", tiers.network.name())?;
+    latency.iter().try_for_each(|latency| writeln!(out, "latency = \"{}\"", latency.exact()))?;
+    let counts = [
+        ("nics", nics),
+        ("leaf_nodes", tiers.leaf_nodes),
+        ("spines", tiers.spines),
+        ("pod_nodes", tiers.pod_nodes),
+        ("planes", tiers.planes),
+    ];
+    let ratios = [("oversubscription", tiers.oversubscription), ("core_oversubscription", tiers.core_oversubscription)];
+    for (key, number) in counts.map(|(key, count)| (key, count.map(f64::from))).into_iter().chain(ratios) {
+        number.iter().try_for_each(|number| writeln!(out, "{key} = {number}"))?;
+    }
+    Ok(())
+}
+
+fn write_pcie(paths: &NicPaths, npus: u32, out: &mut impl Write) -> io::Result<()> {
+    let names = links::Names::new(npus, &paths.switches);
+    writeln!(out, "\n[pcie] # for --nodes: the paths to the NICs\nswitches = [{}]", names.switches.join(", "))?;
+    links::write(&Cable::fold(paths.links.iter().map(|&link| (link, None))), None, &names, out)?;
+    writeln!(out, "nics = [")?;
+    for &PlacedNic { sender, receiver, pcie, speed } in &paths.nics {
+        let [sender, receiver] = [sender, receiver].map(|node| names.of(&[node]));
+        let speed = speed.map(|speed| format!(", nic = \"{}\"", speed.exact())).unwrap_or_default();
+        writeln!(out, "  {{ sender = {sender}, receiver = {receiver}, pcie = \"{}\"{speed} }},", pcie.exact())?;
+    }
+    writeln!(out, "]")
+}
