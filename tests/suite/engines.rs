@@ -52,7 +52,7 @@ fn one_rank_in_each_server_borrows_the_nics_of_the_other_gpus() {
 
 #[test]
 fn an_engine_that_does_not_apply_says_why() {
-    tacos("synth h100-1x8 --engine matching").fails(2, &["matching engine does not apply", "switches", "--engine"]);
+    tacos("synth a100-1x8 --engine matching").fails(2, &["matching engine does not apply", "switches", "--engine"]);
     tacos("synth mesh-4x3 --engine symmetry").fails(2, &["does not look the same"]);
     tacos("synth mesh-4x3 --engine routng").fails(2, &["--engine", "did you mean \"routing\""]);
 }

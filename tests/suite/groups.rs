@@ -2,14 +2,14 @@
 
 use crate::{Sandbox, tacos};
 
-const RAILS: &str = "h100-1x8 --nodes 4 --nic 400Gbps --fabric rail --leaf-nodes 2 --effort quick --format json";
+const RAILS: &str = "h100-1x8 --reducing-switches none --nodes 4 --nic 400Gbps --fabric rail --leaf-nodes 2 --effort quick --format json";
 
 #[test]
 fn groups_within_servers_take_the_time_of_one_server() {
     let sandbox = Sandbox::new();
     sandbox.write("c.toml", "kind = 'all-reduce'\nsize = '96 MiB'\ngroups = ['0-7', '8-15', '16-23', '24-31']");
     let time = |line: &str| sandbox.run(line).json()["time_us"].as_f64().unwrap();
-    let alone = time("synth h100-1x8 all-reduce --size 96MiB --effort quick --format json");
+    let alone = time("synth h100-1x8 all-reduce --reducing-switches none --size 96MiB --effort quick --format json");
     assert_eq!(time(&format!("synth {RAILS} c.toml --engine groups")), alone);
     assert!(time(&format!("synth {RAILS} c.toml")) <= 1.02 * alone);
 }

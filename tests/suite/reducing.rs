@@ -74,6 +74,5 @@ fn switches_are_named_singly_or_by_family() {
     let sandbox = Sandbox::new();
     sandbox.write("t.toml", "kind = 'switch'\nshape = [4]\ngpu = 'h100'\nlatency = 0\nreducing_switches = ['nv']");
     sandbox.run("topo t.toml").fails(2, &["t.toml:5", "unknown switch \"nv\""]);
-    tacos("synth h100-1x8 all-reduce --algorithm nvls")
-        .fails(2, &["dgx-h100 reduces", "no two ranks share a reducing switch"]);
+    tacos("synth a100-1x8 all-reduce --algorithm nvls").fails(2, &["no two ranks share a reducing switch"]);
 }
