@@ -1,5 +1,6 @@
 //! How much memory this process may use, so that a job can be refused before it allocates.
 
+use crate::support::cgroup;
 use crate::support::units::Bytes;
 use std::fs::read_to_string;
 use std::sync::LazyLock;
@@ -23,8 +24,7 @@ static LIMITS: LazyLock<Vec<(Bytes, &str)>> = LazyLock::new(|| {
         (Some(read("/proc/meminfo", "MemTotal:").map_or(FALLBACK, kibibytes).0), "VmRSS:"),
         (read("/proc/self/limits", "Max address space"), "VmSize:"),
         (read("/proc/self/limits", "Max data size"), "VmData:"),
-        (read("/sys/fs/cgroup/memory.max", ""), "VmRSS:"),
-        (read("/sys/fs/cgroup/memory/memory.limit_in_bytes", ""), "VmRSS:"),
+        (cgroup::memory_limit(|path| read_to_string(path).ok()), "VmRSS:"),
     ];
     let mut limits: Vec<_> = limits.into_iter().filter_map(|(limit, used)| Some((Bytes(limit?), used))).collect();
     limits.sort_unstable();

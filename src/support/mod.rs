@@ -1,6 +1,7 @@
 //! What knows nothing of collectives.
 
 pub mod calendar;
+mod cgroup;
 pub mod divisors;
 pub mod lists;
 pub mod memory;
