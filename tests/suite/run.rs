@@ -131,14 +131,17 @@ fn the_id_travels_in_the_environment_and_its_file_is_private() {
 fn launchers_give_the_rank_and_one_report_comes_out() {
     let sandbox = all_reduce(2);
     let outer = [("SLURM_PROCID", "0"), ("SLURM_NTASKS", "7"), ("SLURM_STEP_ID", "0")];
-    for (rank, size) in [
-        ("RANK", "WORLD_SIZE"),
-        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-        ("PMI_RANK", "PMI_SIZE"),
-        ("SLURM_PROCID", "SLURM_NTASKS"),
+    for (rank, size, one_host) in [
+        ("RANK", "WORLD_SIZE", ("LOCAL_WORLD_SIZE", "2")),
+        ("RANK", "WORLD_SIZE", ("MASTER_ADDR", "localhost")),
+        ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", ("OMPI_COMM_WORLD_LOCAL_SIZE", "2")),
+        ("PMI_RANK", "PMI_SIZE", ("MPI_LOCALNRANKS", "2")),
+        ("PMI_RANK", "PMI_SIZE", ("SLURM_JOB_NUM_NODES", "1")),
+        ("SLURM_PROCID", "SLURM_NTASKS", ("SLURM_STEP_NUM_NODES", "1")),
     ] {
         let start = |own, all| {
             let mut command = sandbox.command("run s.json --format json");
+            command.envs([one_host]);
             Started::new(command.envs(outer).envs([(rank, own), (size, all)]).env("TMPDIR", sandbox.path("")))
         };
         let [first, second] = [start("0", "2"), start("1", "2")].map(Started::end);
@@ -153,6 +156,29 @@ fn launchers_give_the_rank_and_one_report_comes_out() {
 }
 
 #[test]
+fn ranks_are_not_taken_for_one_host_unless_a_launcher_says_so() {
+    let sandbox = all_reduce(2);
+    let start = |flags: &str, variables: &str| {
+        let variables = variables.split(' ').map(|pair| pair.split_once('=').unwrap());
+        Started::new(sandbox.command(&format!("run s.json {flags}")).envs(variables))
+    };
+    let mpi = "OMPI_COMM_WORLD_RANK=1 OMPI_COMM_WORLD_SIZE=2";
+    for (variables, cause) in [
+        ("RANK=0 WORLD_SIZE=2", "LOCAL_WORLD_SIZE is not set"),
+        ("RANK=1 WORLD_SIZE=2 MASTER_ADDR=trainer-0", "LOCAL_WORLD_SIZE is not set"),
+        ("RANK=1 WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1 SLURM_STEP_NUM_NODES=1", "LOCAL_WORLD_SIZE is not set"),
+        (&format!("RANK=1 WORLD_SIZE=2 {mpi} OMPI_COMM_WORLD_LOCAL_SIZE=1"), "started ranks on several hosts"),
+        (mpi, "OMPI_COMM_WORLD_LOCAL_SIZE is not set"),
+        ("PMI_RANK=1 PMI_SIZE=2 SLURM_JOB_NUM_NODES=2", "MPI_LOCALNRANKS is not set"),
+        ("SLURM_PROCID=1 SLURM_NTASKS=2 SLURM_STEP_ID=0", "SLURM_STEP_NUM_NODES is not set"),
+    ] {
+        start("--timeout 1", variables).end().fails(2, &[cause, "--id-file", "TACOS_SECRET"]);
+    }
+    let ranks = [0, 1].map(|rank| start("--id-file job.id", &format!("RANK={rank} WORLD_SIZE=2")));
+    assert!(ranks.map(|rank| rank.end().ok())[0].contains("correct on every rank"));
+}
+
+#[test]
 fn slurm_is_read_by_its_step() {
     let sandbox = all_reduce(2);
     let start = |variables: &str| {
@@ -164,7 +190,8 @@ fn slurm_is_read_by_its_step() {
     for shell in ["SLURM_STEP_ID=4294967290", "SLURM_STEP_ID=-6", "SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1"] {
         assert!(start(&format!("SLURM_PROCID=0 SLURM_NTASKS=2 {shell}")).end().ok().contains("2 ranks over TCP"));
     }
-    let step = |rank| start(&format!("SLURM_PROCID={rank} SLURM_NTASKS=16 SLURM_STEP_ID=1 SLURM_STEP_NUM_TASKS=2"));
+    let sizes = "SLURM_NTASKS=16 SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=1";
+    let step = |rank| start(&format!("SLURM_PROCID={rank} SLURM_STEP_ID=1 {sizes}"));
     let [first, second] = [step(0), step(1)].map(|rank| rank.end().ok());
     assert!(first.contains("correct on every rank") && second.is_empty());
 }

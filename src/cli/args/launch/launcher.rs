@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use std::env;
+use std::net::IpAddr;
 
 /// One launcher's variables.
 struct Family {
@@ -19,7 +20,7 @@ struct Family {
 const FAMILIES: &[Family] = &[
     Family {
         name: "torchrun",
-        rank: "RANK",
+        rank: TORCH_RANK,
         size: &["WORLD_SIZE"],
         local_size: Some("LOCAL_WORLD_SIZE"),
         job: &["TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT", "MASTER_ADDR", "MASTER_PORT"],
@@ -46,18 +47,29 @@ const FAMILIES: &[Family] = &[
         job: &["SLURM_JOB_ID", SLURM_STEP],
     },
 ];
+const TORCH_RANK: &str = "RANK";
 const SLURM_RANK: &str = "SLURM_PROCID";
 const SLURM_STEP: &str = "SLURM_STEP_ID";
 const SLURM_STEP_SIZE: &str = "SLURM_STEP_NUM_TASKS";
+const SLURM_STEP_HOSTS: &str = "SLURM_STEP_NUM_NODES";
 /// Slurm numbers its own steps, such as the shell of `salloc`, from here up.
 const SLURM_OWN_STEPS: u32 = 0xffff_fff0;
+
+/// Where a job's ranks run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Hosts {
+    One,
+    Several,
+    /// Setting this variable would tell.
+    Unknown(&'static str),
+}
 
 /// What a launcher says of this process.
 pub struct Launched {
     pub by: &'static str,
     pub rank: u32,
     pub size: u32,
-    pub on_one_host: bool,
+    pub hosts: Hosts,
     /// The same for all ranks of the job on this host.
     pub job: String,
 }
@@ -84,19 +96,43 @@ pub fn detect(has_id: bool) -> anyhow::Result<Option<Launched>> {
     for family in FAMILIES.iter().filter(|family| in_step || family.rank != SLURM_RANK) {
         let Some(size) = family.size.iter().find(|name| variable(name).is_some()) else { continue };
         let (Some(rank), Some(size)) = (number(family.rank)?, number(size)?) else { continue };
-        let on_one_host = match family.local_size.map(number).transpose()?.flatten() {
-            Some(local) => local == size,
-            // `srun --mpi=pmi2` sets PMI's rank and size, but tells the hosts only in its own variables.
-            None if number(SLURM_STEP_SIZE)?.is_none_or(|tasks| tasks == size) => {
-                number("SLURM_STEP_NUM_NODES")?.is_none_or(|hosts| hosts == 1)
-            }
-            None => true,
-        };
+        let hosts = hosts(family, size)?;
         let job: Vec<_> = family.job.iter().filter_map(|name| variable(name)).collect();
         let job = if job.is_empty() { parent().to_string() } else { job.join(" ") };
-        return Ok((size > 1 || has_id).then_some(Launched { by: family.name, rank, size, on_one_host, job }));
+        return Ok((size > 1 || has_id).then_some(Launched { by: family.name, rank, size, hosts, job }));
     }
     Ok(None)
+}
+
+fn hosts(family: &Family, size: u32) -> anyhow::Result<Hosts> {
+    let one_if = |is_one| Ok(if is_one { Hosts::One } else { Hosts::Several });
+    // A wrapper script, or `srun --mpi=pmi2`, passes on the rank and the size, but not the hosts. So any launcher that
+    // has started as many processes may tell.
+    for each in FAMILIES {
+        if let Some(local) = first_number(each.local_size.as_slice())?
+            && first_number(each.size)? == Some(size)
+        {
+            return one_if(local == size);
+        }
+    }
+    if let Some(count) = number(SLURM_STEP_HOSTS)?
+        && first_number(&[SLURM_STEP_SIZE, "SLURM_NTASKS"])? == Some(size)
+    {
+        return one_if(count == 1);
+    }
+    let is_confined = match family.rank {
+        TORCH_RANK => variable("MASTER_ADDR").is_some_and(|host| is_loopback(&host)),
+        _ => number("SLURM_JOB_NUM_NODES")? == Some(1),
+    };
+    Ok(if is_confined { Hosts::One } else { Hosts::Unknown(family.local_size.unwrap_or(SLURM_STEP_HOSTS)) })
+}
+
+fn first_number(names: &[&str]) -> anyhow::Result<Option<u32>> {
+    names.iter().find_map(|name| number(name).transpose()).transpose()
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse().is_ok_and(|host: IpAddr| host.is_loopback())
 }
 
 fn parent() -> u32 {

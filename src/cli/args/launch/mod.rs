@@ -9,6 +9,7 @@ use crate::runtime::{Communicator, Rank, RunError, UniqueId, local};
 use crate::support::units::Picos;
 use anyhow::{Context, bail, ensure};
 use id_file::IdFile;
+use launcher::Hosts;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -141,16 +142,20 @@ impl LaunchArgs {
                 bail!("rank {rank} needs the id to find the others; add --id-file, or set TACOS_ID")
             }
             (Some(rank), _, Some(source)) => (rank, source),
-            (None, Some(launcher::Launched { by, rank, size: started, on_one_host, job }), source) => {
+            (None, Some(launcher::Launched { by, rank, size: started, hosts, job }), source) => {
                 ensure!(
                     started as usize == size,
                     "{by} started {started} processes, but the job has {size} ranks; start {size}"
                 );
-                ensure!(
-                    on_one_host || source.is_some(),
-                    "{by} started ranks on several hosts; add --id-file with a path that all can read, and --bind, or set TACOS_SECRET"
-                );
-                let stranded = !on_one_host && rank == 0 && self.bind.is_none() && self.id_file.is_some();
+                let across = "add --id-file with a path that all can read, and --bind, or set TACOS_SECRET";
+                match hosts {
+                    Hosts::Several if source.is_none() => bail!("{by} started ranks on several hosts; {across}"),
+                    Hosts::Unknown(name) if source.is_none() => bail!(
+                        "{name} is not set, so the ranks may be on several hosts; set it if they share one, or {across}"
+                    ),
+                    _ => {}
+                }
+                let stranded = hosts == Hosts::Several && rank == 0 && self.bind.is_none() && self.id_file.is_some();
                 ensure!(!stranded, "{by} started ranks on several hosts, which loopback cannot join; add --bind");
                 (rank, source.unwrap_or_else(|| IdSource::File(IdFile::of_job(&job))))
             }
