@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// How many ranks there are [default: as many as the launcher has started]
-    #[arg(long, alias = "world-size", value_name = "N", allow_negative_numbers = true)]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     ranks: Option<u32>,
     /// About how long one timed flow lasts
     #[arg(long, value_name = "TIME", default_value = "100ms", allow_hyphen_values = true)]
