@@ -107,7 +107,7 @@ def in_pytorch() -> None:
     import tacos.torch
 
     dist.init_process_group("gloo", "file://" + os.path.abspath("store"), rank=int(os.environ["RANK"]), world_size=4)
-    schedule, medians = tacos.Schedule.load("torch.json", round_cost="1ms"), {}
+    schedule, medians = tacos.Schedule.load("torch.json"), {}
     for label, reduce in ("tacos", lambda it: tacos.torch.all_reduce(it, schedule)), ("gloo", dist.all_reduce):
         times = []
         for _ in range(1 + RUNS):

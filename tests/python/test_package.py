@@ -20,6 +20,14 @@ def test_a_schedule_has_its_figures_and_survives_a_file(tmp_path):
     assert frame.count("<") == 2 and "<svg" in html.unescape(frame) and "<b>&" not in html.unescape(frame)
 
 
+def test_a_file_keeps_the_cost_of_a_round(tmp_path):
+    schedule = tacos.synth("mesh-4x3", "all-reduce", size="8MiB", for_="torch", round_cost="1ms")
+    schedule.save(tmp_path / "s.json")
+    rounds = tacos.Schedule.load(tmp_path / "s.json")._rounds
+    assert rounds.digest == schedule._rounds.digest and f"of {len(rounds.rounds)} rounds" in "".join(schedule.notes)
+    assert tacos.Schedule.load(tmp_path / "s.json", round_cost="2us")._rounds.rounds != rounds.rounds
+
+
 def test_a_report_alone_says_why_it_cannot_be_saved(tmp_path):
     schedule = tacos.synth("ring-8", ranks=[0, 1, 2], transfers=False)
     assert schedule.ranks == 3 and "synthesized" in schedule.notes[-1]

@@ -10,9 +10,27 @@ fn a_ring_takes_a_round_for_each_step_and_pays_for_each() {
     sandbox.write("ring.toml", format!("npus = 3\nbandwidth = '1 GB/s'\nlatency = '1 us'\nlink = [{links}]"));
     let line = "synth ring.toml all-reduce --size 3MB --for jax --round-cost 10us -o s.json --format json";
     assert_eq!(sandbox.run(line).fails(0, &["4 rounds"]).json()["time_us"], 4.0 * (1000.0 + 1.0 + 10.0));
-    let file = sandbox.run("export s.json --to rounds --round-cost 10us -o -").json();
+    let file = sandbox.run("export s.json --to rounds -o -").json();
     assert_eq!((file["time_us"].as_f64(), file["rounds"].as_array().map(Vec::len)), (Some(4044.0), Some(4)));
     assert!(file["rounds"][0].as_array().unwrap().iter().all(|message| message["copies"] == serde_json::json!([])));
+}
+
+#[test]
+fn the_exported_rounds_are_those_that_were_reported() {
+    let sandbox = Sandbox::new();
+    let search =
+        sandbox.run("synth mesh-4x3 all-reduce --size 8MiB --for torch --round-cost 1ms -o s.json --format json");
+    let rounds = |arguments: &str| sandbox.run(&format!("export {arguments} --to rounds -o -")).json();
+    let file = rounds("s.json");
+    let count = format!("of {} rounds", file["rounds"].as_array().unwrap().len());
+    assert_eq!(search.fails(0, &[&count]).json()["time_us"], file["time_us"]);
+    sandbox.run("sim s.json -o again.json").ok();
+    assert_eq!(rounds("again.json"), file);
+
+    let cheap = rounds("s.json --round-cost 2us");
+    assert_ne!(cheap["rounds"], file["rounds"]);
+    sandbox.write("plain.json", sandbox.read("s.json").replace("\"round_cost_us\": 1000,", ""));
+    assert_eq!(rounds("plain.json"), cheap);
 }
 
 #[test]

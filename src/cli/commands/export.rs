@@ -60,9 +60,9 @@ pub struct Args {
     /// For html, the chunk whose path the page opens on
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     chunk: Option<u32>,
-    /// For rounds, what each costs on top of its transfers
-    #[arg(long, value_name = "TIME", default_value = ROUND_COST, allow_hyphen_values = true)]
-    round_cost: Picos,
+    /// For rounds, what each costs on top of its transfers [default: what the schedule was searched with, or 2us]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    round_cost: Option<Picos>,
     #[command(flatten)]
     msccl: MscclArgs,
 }
@@ -93,7 +93,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         ExportFormat::Html => write_html(&schedule, args.chunk.map(ChunkId), &file()?),
         ExportFormat::Perfetto => write_perfetto(&schedule, &file()?),
         ExportFormat::Rounds => {
-            let rounds = Rounds::of(&schedule, args.round_cost).with_context(|| args.schedule.name())?;
+            let cost = args.round_cost.or(schedule.layout.job.round_cost).map_or_else(|| ROUND_COST.parse(), Ok)?;
+            let rounds = Rounds::of(&schedule, cost).with_context(|| args.schedule.name())?;
             file()?.write(|out| rounds::write(&schedule.layout, &rounds, out))
         }
     }

@@ -10,6 +10,7 @@ use crate::support::units::Picos;
 use crate::synth::rounds::{Framework, Rounds, RoundsError};
 use crate::synth::{self, Fitted, Options, Solution, SynthError};
 use anyhow::anyhow;
+use std::sync::Arc;
 
 /// What a round costs unless the user says: about the launch of one kernel.
 pub const ROUND_COST: &str = "2us";
@@ -56,6 +57,7 @@ fn for_rounds(
     let Fitted { mut solution, .. } = progress::with_bar("Synthesizing", |done| {
         synth::synthesize_for(&framework, topology, collective, options, done)
     })?;
+    Arc::make_mut(&mut solution.schedule.layout).job.round_cost = Some(cost);
     let fit = Rounds::of(&solution.schedule, cost)?;
     let (algbw, busbw) = bandwidths(&job, fit.time.seconds());
     solution.report = Report { time: fit.time, algbw, busbw, ..solution.report };

@@ -1,5 +1,6 @@
 //! Reads the `collective` object.
 
+use super::Micros;
 use super::json::{JsonError, Placed, error};
 use super::whole::{Whole, node_ids};
 use crate::model::collective::{Chunk, Collective, Job, JobError, Kind, Layout, Party};
@@ -19,6 +20,7 @@ pub(super) struct CollectiveEntry {
     root: Whole<u32>,
     groups: Option<Vec<Vec<Whole<u32>>>>,
     relay: Option<bool>,
+    round_cost_us: Option<Micros>,
     chunks: Vec<Placed<ChunkEntry>>,
 }
 
@@ -59,7 +61,9 @@ pub(super) fn build(
     if kind == Kind::Custom {
         collective.custom.clone_from(&chunks);
     }
-    Job::new(&collective, topology).and_then(|job| Layout::new(job, chunks)).map_err(|cause| match cause {
+    let round_cost = entry.round_cost_us.map(|cost| cost.0);
+    let layout = Job::new(&collective, topology).and_then(|job| Layout::new(Job { round_cost, ..job }, chunks));
+    layout.map_err(|cause| match cause {
         JobError::EmptyParty { chunk, .. }
         | JobError::RepeatedParty { chunk, .. }
         | JobError::Outsider { chunk, .. }

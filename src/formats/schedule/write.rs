@@ -108,6 +108,9 @@ fn write_collective(layout: &Layout, topology: &Topology, out: &mut impl Write) 
     if !job.relay {
         writeln!(out, "    \"relay\": false,")?;
     }
+    if let Some(cost) = job.round_cost {
+        writeln!(out, "    \"round_cost_us\": {},", Micros(cost))?;
+    }
     write!(out, "    \"chunks\": [")?;
     for (index, chunk) in layout.chunks.iter().enumerate() {
         write!(out, "{}\n      ", comma(index))?;

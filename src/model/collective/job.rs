@@ -2,7 +2,7 @@
 
 use super::{Chunk, Kind, Party};
 use crate::model::topology::{NodeId, Topology};
-use crate::support::units::Bytes;
+use crate::support::units::{Bytes, Picos};
 use std::num::NonZeroU32;
 
 /// Into how many pieces each rank's share is cut.
@@ -114,6 +114,8 @@ pub struct Job {
     pub groups: Vec<Vec<NodeId>>,
     pub relay: bool,
     pub custom: Vec<Chunk>,
+    /// What each round costs, if its schedule was searched for a framework's rounds.
+    pub round_cost: Option<Picos>,
 }
 
 impl Job {
@@ -132,7 +134,7 @@ impl Job {
             return Err(JobError::NoChunks);
         }
         let size = if kind.is_custom() { custom.iter().map(|chunk| chunk.bytes).sum() } else { collective.size };
-        let job = Self { kind, size, root, groups, relay, custom };
+        let job = Self { kind, size, root, groups, relay, custom, round_cost: None };
         job.check_chunks(&job.custom)?;
         check_size(size)?;
         match collective.chunks {

@@ -30,10 +30,11 @@ class Schedule:
     notes: tuple[str, ...] = dataclasses.field(repr=False, compare=False)
     _file: bytes | None = dataclasses.field(repr=False)
     _round_cost: Flag = dataclasses.field(repr=False, compare=False)
+    """In place of the file's."""
 
     @staticmethod
     def load(path: Path, *, round_cost: str | None = None) -> "Schedule":
-        """Verifies and simulates a file of `tacos synth -o`. `round_cost` is that which it was searched with."""
+        """Verifies and simulates a file of `tacos synth -o`. `round_cost` overrides the file's."""
         found, notes = report("sim", [path], {})
         return schedule_of(found, notes, pathlib.Path(path).read_bytes(), round_cost)
 
@@ -43,7 +44,8 @@ class Schedule:
 
     def export(self, to: str, path: Path, **flags: Flag) -> None:
         """As `tacos export --to TO -o PATH`."""
-        run("export", ["-"], {"to": to, "output": path, **flags}, self._contents())
+        own = {"round_cost": self._round_cost} if to == "rounds" else {}
+        run("export", ["-"], {"to": to, "output": path, **own, **flags}, self._contents())
 
     def _repr_html_(self) -> str | None:
         if self._file is None:
@@ -72,7 +74,7 @@ def synth(topology: Path, collective: Path | None = None, *, transfers: bool = T
     `for_="torch"` searches for the fastest rounds. `transfers=False` keeps only the report, as large fabrics need.
     """
     found, notes, file = report_with_file("synth", [topology, collective], flags, transfers)
-    return schedule_of(found, notes, file, flags.get("round_cost"))
+    return schedule_of(found, notes, file)
 
 
 def report_with_file(
