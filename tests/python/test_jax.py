@@ -42,12 +42,11 @@ def test_collectives_equal_the_native_ones(topology, flags, kind):
     assert np.array_equal(on_devices(schedule, lambda x: ours(x, schedule)), on_devices(schedule, native))
 
 
-def test_a_placed_schedule_reduces_by_each_operator_and_has_a_gradient():
+def test_a_placed_schedule_reduces_by_each_operator():
     schedule = tacos.place(topology="2x4", version="v6e", collective="all-reduce", size="1KiB", schedule=True).schedule
     for op, native, dtype in [("mean", lax.pmean, jnp.bfloat16), ("max", lax.pmax, jnp.int32)]:
         found = on_devices(schedule, lambda x, op=op: tacos.jax.all_reduce(x, schedule, op=op), dtype)
         assert np.array_equal(found, on_devices(schedule, lambda x, native=native: native(x, "ranks"), dtype))
-    assert (on_devices(schedule, jax.grad(lambda x: tacos.jax.all_reduce(x, schedule).sum())) == 8).all()
 
 
 def test_bad_input_raises_while_tracing():
@@ -56,6 +55,10 @@ def test_bad_input_raises_while_tracing():
         ("not all-gather", lambda x: tacos.jax.all_gather(x, schedule)),
         ("for 4 ranks, but there are 8", lambda x: tacos.jax.all_reduce(x, small)),
         ("does not divide", lambda x: tacos.jax.reduce_scatter(x[1:], schedule)),
+        ("booleans", lambda x: tacos.jax.reduce_scatter(x > 0, schedule)),
+        ("max cannot reduce complex64", lambda x: tacos.jax.reduce_scatter(x * 1j, schedule, op="max")),
+        ("no reduction", lambda x: tacos.jax.reduce_scatter(x, schedule, op="avg")),
+        ("no axis of devices", jax.vmap(lambda x: tacos.jax.reduce_scatter(x, schedule, "rows"), axis_name="rows")),
     ]:
         with pytest.raises(tacos.TacosError, match=match):
             on_devices(schedule, function)

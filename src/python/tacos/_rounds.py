@@ -1,10 +1,13 @@
 """Rounds, as `tacos export --to rounds` writes them. In a round all sends read, and then all arrivals apply."""
 
+import functools
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
+
+from ._command import TacosError
 
 
 class Share(NamedTuple):
@@ -36,7 +39,12 @@ class Rounds:
     """The chunks of each, in the order in which they lie in it."""
     chunk_bytes: list[int]
     rounds: list[list[Message]]
+    """A round's arrivals apply in the order listed. Any other order may round differently on each rank."""
+    same_bits: bool
     digest: str
+
+    def __repr__(self) -> str:
+        return f"Rounds({self.digest})"
 
     @staticmethod
     def parse(text: bytes) -> "Rounds":
@@ -49,7 +57,22 @@ class Rounds:
             for messages in found["rounds"]
         ]
         sizes = [chunk["bytes"] for chunk in found["chunks"]]
-        return Rounds(found["ranks"], dict(shares), sizes, rounds, hashlib.sha256(text).hexdigest()[:16])
+        digest = hashlib.sha256(text).hexdigest()[:16]
+        return Rounds(found["ranks"], dict(shares), sizes, rounds, found["same_bits"], digest)
+
+    def check_same_bits(self, dtype: object) -> None:
+        """For a reduction that rounds."""
+        if not self.same_bits:
+            raise TacosError(
+                f"the schedule adds in another order on each rank, so the ranks would end with different {dtype} "
+                "values; synthesize it anew"
+            )
+
+    @functools.cached_property
+    def repeats_sums(self) -> bool:
+        """Whether several ranks may work out the same result, where otherwise one does and the others copy it."""
+        sums = Counter(chunk for messages in self.rounds for it in messages for chunk in it.chunks[it.copies :])
+        return max(sums.values(), default=0) >= self.ranks
 
     def cut(self, length: int) -> list[int]:
         """Each chunk's elements when a share has `length`. Proportions are kept, so one schedule serves any size."""

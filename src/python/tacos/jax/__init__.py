@@ -1,11 +1,11 @@
 """Runs schedules in JAX, as `ppermute` rounds inside `shard_map`. Only CPU devices have run this.
 
 Rank r of a schedule is position r along the axis. Wherever a schedule is asked for, a list will do: the one for that
-collective with the nearest size is used.
+collective with the nearest size is used. As in `jax.lax`, `x` may be a tree of arrays.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar, get_args
 
 import jax
 import jax.numpy as jnp
@@ -13,22 +13,15 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from .._command import TacosError
-from .._rounds import Rounds
 from .._schedule import Schedules, choose, listed
-from ._permutes import program
+from ._execute import Axes, execute
+from ._primitive import reduce_everywhere
 
 __all__ = ["all_gather", "all_reduce", "all_to_all", "mesh", "reduce_scatter"]
 
 AxisName = str | tuple[str, ...]
 Op = Literal["sum", "mean", "prod", "min", "max"]
-
-_MERGES: dict[str, Callable[[jax.Array, jax.Array], jax.Array]] = {
-    "sum": jnp.add,
-    "mean": jnp.add,
-    "prod": jnp.multiply,
-    "min": jnp.minimum,
-    "max": jnp.maximum,
-}
+Tree = TypeVar("Tree")
 
 
 def mesh(schedule: Schedules, axis_name: str = "ranks", devices: Sequence[Any] | None = None) -> jax.sharding.Mesh:
@@ -50,66 +43,80 @@ def mesh(schedule: Schedules, axis_name: str = "ranks", devices: Sequence[Any] |
     return jax.sharding.Mesh(np.array(ordered), (axis_name,))
 
 
-def all_reduce(x: jax.Array, schedule: Schedules, axis_name: AxisName = "ranks", op: Op = "sum") -> jax.Array:
+def all_reduce(x: Tree, schedule: Schedules, axis_name: AxisName = "ranks", op: Op = "sum") -> Tree:
     """As `lax.psum`, `pmean`, `pmin` or `pmax`."""
-    rounds = choose(schedule, "all-reduce", jax.lax.axis_size(axis_name), x.nbytes)
-    return _run(rounds, x.reshape(1, x.size), 1, axis_name, op).reshape(x.shape)
+
+    def one(x: jax.Array, axes: Axes, ranks: int) -> jax.Array:
+        if x.dtype == bool and op in ("sum", "mean"):
+            x = x.astype(jnp.int32)
+        rounds, merge = choose(schedule, "all-reduce", ranks, x.nbytes), _merge_of(op, x)
+        if jnp.issubdtype(x.dtype, jnp.inexact) and merge in ("sum", "prod"):
+            rounds.check_same_bits(x.dtype)
+        total = reduce_everywhere(x, rounds, axes, merge)
+        return total / ranks if op == "mean" else total
+
+    return _each(one, x, axis_name)
 
 
-def all_gather(x: jax.Array, schedule: Schedules, axis_name: AxisName = "ranks") -> jax.Array:
+def all_gather(x: Tree, schedule: Schedules, axis_name: AxisName = "ranks") -> Tree:
     """As `lax.all_gather` with `tiled=True`: the blocks are joined along the first axis."""
-    ranks, x = jax.lax.axis_size(axis_name), jnp.atleast_1d(x)
-    rounds = choose(schedule, "all-gather", ranks, x.nbytes * ranks)
-    return _run(rounds, x.reshape(1, x.size), ranks, axis_name).reshape(ranks * len(x), *x.shape[1:])
+
+    def one(x: jax.Array, axes: Axes, ranks: int) -> jax.Array:
+        rounds, x = choose(schedule, "all-gather", ranks, x.nbytes * ranks), jnp.atleast_1d(x)
+        return execute(rounds, x.reshape(1, x.size), ranks, axes).reshape(ranks * len(x), *x.shape[1:])
+
+    return _each(one, x, axis_name)
 
 
-def reduce_scatter(x: jax.Array, schedule: Schedules, axis_name: AxisName = "ranks", op: Op = "sum") -> jax.Array:
+def reduce_scatter(x: Tree, schedule: Schedules, axis_name: AxisName = "ranks", op: Op = "sum") -> Tree:
     """As `lax.psum_scatter` with `tiled=True`: the first axis is split."""
-    rounds = choose(schedule, "reduce-scatter", jax.lax.axis_size(axis_name), x.nbytes)
-    return _run(rounds, _split(x, rounds.ranks), 1, axis_name, op).reshape(len(x) // rounds.ranks, *x.shape[1:])
+
+    def one(x: jax.Array, axes: Axes, ranks: int) -> jax.Array:
+        rounds = choose(schedule, "reduce-scatter", ranks, x.nbytes)
+        total = execute(rounds, _split(x, ranks), 1, axes, _merge_of(op, x)).reshape(len(x) // ranks, *x.shape[1:])
+        return total / ranks if op == "mean" else total
+
+    return _each(one, x, axis_name)
 
 
-def all_to_all(x: jax.Array, schedule: Schedules, axis_name: AxisName = "ranks") -> jax.Array:
+def all_to_all(x: Tree, schedule: Schedules, axis_name: AxisName = "ranks") -> Tree:
     """As `lax.all_to_all` with `tiled=True`, splitting and joining along the first axis."""
-    rounds = choose(schedule, "all-to-all", jax.lax.axis_size(axis_name), x.nbytes)
-    shares, rank = _split(x, rounds.ranks), jax.lax.axis_index(axis_name)
-    return _run(rounds, shares, rounds.ranks, axis_name).at[rank].set(shares[rank]).reshape(x.shape)
+
+    def one(x: jax.Array, axes: Axes, ranks: int) -> jax.Array:
+        rounds = choose(schedule, "all-to-all", ranks, x.nbytes)
+        shares, rank = _split(x, ranks), jax.lax.axis_index(axes)
+        return execute(rounds, shares, ranks, axes).at[rank].set(shares[rank]).reshape(x.shape)
+
+    return _each(one, x, axis_name)
+
+
+def _each(one: Callable[[jax.Array, Axes, int], jax.Array], tree: Tree, axis_name: AxisName) -> Tree:
+    """Calls `one` on each array, typed as varying along the axes, with those axes and their number of devices."""
+    axes = tuple(axis_name) if isinstance(axis_name, tuple | list) else (axis_name,)
+    if not axes or not set(axes) <= set(jax.sharding.get_abstract_mesh().manual_axes):
+        raise TacosError(f"{axis_name!r} is no axis of devices here; call this inside a jax.shard_map over that axis")
+
+    def varying(x: jax.Array) -> jax.Array:
+        for axis in axes:
+            x = x if axis in jax.typeof(x).mat.varying else jax.lax.pcast(x, axis, to="varying")
+        return x
+
+    results: Tree = jax.tree.map(lambda x: one(varying(jnp.asarray(x)), axes, jax.lax.axis_size(axes)), tree)
+    return results
+
+
+def _merge_of(op: Op, x: jax.Array) -> str:
+    if op not in get_args(Op):
+        raise TacosError(f"{op!r} is no reduction; use one of {', '.join(get_args(Op))}")
+    merge = "sum" if op == "mean" else op
+    if merge == "sum" and x.dtype == bool:
+        raise TacosError("booleans cannot be summed and scattered; convert them to integers")
+    if merge != "sum" and jnp.iscomplexobj(x):
+        raise TacosError(f"{op} cannot reduce {x.dtype}; use sum or mean")
+    return merge
 
 
 def _split(x: jax.Array, ranks: int) -> jax.Array:
     if x.ndim == 0 or len(x) % ranks:
         raise TacosError(f"the first axis of shape {x.shape} does not divide among {ranks} ranks; pad it")
     return x.reshape(ranks, x.size // ranks)
-
-
-def _run(rounds: Rounds, inputs: jax.Array, outputs: int, axis_name: AxisName, op: str = "sum") -> jax.Array:
-    """Takes and gives a row for each share. A permute has one shape, so all chunks get the same length."""
-    if op not in _MERGES:
-        raise TacosError(f"{op!r} is no reduction; use one of {', '.join(_MERGES)}")
-    plan, rank, (count, length) = program(rounds), jax.lax.axis_index(axis_name), inputs.shape
-    pieces = min(map(len, rounds.shares.values()), default=1)
-    width = -(-length // pieces)
-    given = jnp.pad(inputs, ((0, 0), (0, pieces * width - length))).reshape(count * pieces, width)
-    first = np.zeros((rounds.ranks, 1 + max(map(len, plan.rows))), np.int32)
-    last = np.zeros((rounds.ranks, outputs * pieces), np.int32)
-    for device, rows in enumerate(plan.rows):
-        for share, chunks in rounds.shares.items():
-            for index, chunk in enumerate(chunks[:pieces]):
-                if share.starts_at(device):
-                    first[device, rows[chunk]] = (share.destination or 0) * pieces + index
-                if share.ends_at(device):
-                    last[device, (share.source or 0) * pieces + index] = rows[chunk]
-
-    def own(table: np.ndarray) -> jax.Array:
-        return jnp.asarray(table)[rank]
-
-    state = given[own(first)]
-    for permutes in plan.rounds:
-        arrivals = [jax.lax.ppermute(state[own(it.sent)], axis_name, it.pairs) for it in permutes]
-        for permute, arrived in zip(permutes, arrivals):
-            places = own(permute.received)
-            if permute.merged.any():
-                arrived = jnp.where(own(permute.merged)[:, None], _MERGES[op](state[places], arrived), arrived)
-            state = state.at[places].set(arrived)
-    result = state[own(last)].reshape(outputs, pieces * width)[:, :length]
-    return result / rounds.ranks if op == "mean" else result

@@ -1,7 +1,10 @@
 """Rounds as permutes: tables that tell each device which rows of its state to send, and where to put what arrives."""
 
 import functools
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,17 +16,25 @@ Table = NDArray[np.int32]
 
 @dataclass(frozen=True)
 class Permute:
-    """Its tables have a line for each device. Row 0 of the state is a spare one, which pads short messages."""
+    """Tables have a line for each device. Row 0 of the state is a spare one, which pads short lines."""
 
     pairs: list[tuple[int, int]]
     sent: Table
-    received: Table
-    merged: NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Update:
+    """Applies arrivals, one at most to each row of the state."""
+
+    arrived: Table
+    """Rows of the results of the round's permutes, joined."""
+    places: Table
+    merged: Table
 
 
 @dataclass(frozen=True)
 class Program:
-    rounds: list[list[Permute]]
+    rounds: list[tuple[list[Permute], list[Update]]]
     rows: list[dict[int, int]]
     """For each device, the row of each chunk that it ever holds."""
 
@@ -34,19 +45,35 @@ def program(rounds: Rounds) -> Program:
     for rank, own in enumerate(rows):
         chunks = [chunk for share, chunks in rounds.shares.items() if share.starts_at(rank) for chunk in chunks]
         own.update((chunk, row) for row, chunk in enumerate(chunks, 1))
-    return Program([[_permute(it, rows) for it in _colour(messages)] for messages in rounds.rounds], rows)
+    return Program([_round(messages, rows) for messages in rounds.rounds], rows)
 
 
-def _permute(messages: list[Message], rows: list[dict[int, int]]) -> Permute:
-    shape = (len(rows), max(len(message.chunks) for message in messages))
-    sent, received, merged = np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape, np.bool_)
+def _round(messages: list[Message], rows: list[dict[int, int]]) -> tuple[list[Permute], list[Update]]:
+    permutes, starts, joined = [], {}, 0
+    for together in _colour(messages):
+        sent = _table({it.sender: [rows[it.sender][chunk] for chunk in it.chunks] for it in together}, len(rows))
+        permutes.append(Permute([(it.sender, it.receiver) for it in together], sent))
+        starts.update(dict.fromkeys(together, joined))
+        joined += sent.shape[1]
+    # The permutes come in another order than the messages, whose order the sums must keep. So update k takes the
+    # k-th arrival of each chunk at each device.
+    earlier = Counter[tuple[int, int]]()
+    steps = defaultdict[int, dict[int, list[tuple[int, int, bool]]]](lambda: defaultdict(list))
     for message in messages:
-        held = rows[message.receiver]
+        device, held = message.receiver, rows[message.receiver]
         for index, chunk in enumerate(message.chunks):
-            sent[message.sender, index] = rows[message.sender][chunk]
-            merged[message.receiver, index] = index >= message.copies and chunk in held
-            received[message.receiver, index] = held.setdefault(chunk, len(held) + 1)
-    return Permute([(message.sender, message.receiver) for message in messages], sent, received, merged)
+            merged = index >= message.copies and chunk in held
+            place = held.setdefault(chunk, len(held) + 1)
+            steps[earlier[device, chunk]][device].append((starts[message] + index, place, merged))
+            earlier[device, chunk] += 1
+    return permutes, [Update(*np.moveaxis(_table(step, len(rows)), -1, 0)) for step in steps.values()]
+
+
+def _table(lines: Mapping[int, Sequence[Any]], devices: int) -> Table:
+    table = np.zeros((devices, *max(map(np.shape, lines.values()))), np.int32)
+    for device, line in lines.items():
+        table[device, : len(line)] = line
+    return table
 
 
 def _colour(messages: list[Message]) -> list[list[Message]]:
