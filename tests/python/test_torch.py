@@ -1,46 +1,19 @@
 import datetime
-import multiprocessing
-import threading
+import gc
+import itertools
+import math
 
 import pytest
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import tacos
 import tacos.torch
 
 KINDS = ["all-reduce", "all-gather", "reduce-scatter", "all-to-all"]
 Op = dist.ReduceOp
-
-
-def on_rank(rank, ranks, store, work, arguments):
-    limit = datetime.timedelta(seconds=60)
-    dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks, timeout=limit)
-    torch.manual_seed(rank)
-    work(rank, ranks, *arguments)
-    dist.barrier()
-    dist.destroy_process_group()
-
-
-@pytest.fixture
-def spawn(tmp_path):
-    multiprocessing.set_forkserver_preload(["tacos.torch", "pytest"])
-    return lambda ranks, work, *arguments: torch.multiprocessing.start_processes(
-        on_rank, (ranks, tmp_path / "store", work, arguments), ranks, start_method="forkserver"
-    )
-
-
-@pytest.fixture
-def fabric(tmp_path):
-    def write(kind, ranks):
-        path = tmp_path / f"{kind}-{ranks}.toml"
-        path.write_text(f'kind = "{kind}"\nshape = [{ranks}]\nbandwidth = "10 GB/s"\nlatency = "1 us"')
-        return path
-
-    return write
 
 
 def equal_native(rank, ranks, families):
@@ -101,47 +74,6 @@ def test_ranks_are_positions_in_the_group(spawn, fabric):
     spawn(4, in_a_subgroup, tacos.synth(fabric("ring", 3), "all-reduce"))
 
 
-def trained(wrap, schedules, **flags):
-    torch.manual_seed(0)
-    model = wrap(torch.nn.Sequential(torch.nn.Linear(7, 33), torch.nn.Tanh(), torch.nn.Linear(33, 3)))
-    threads, send = set(), dist.batch_isend_irecv
-    dist.batch_isend_irecv = lambda batch: threads.add(threading.current_thread()) or send(batch)
-    if schedules:
-        tacos.torch.enable(model, schedules, **flags)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    torch.manual_seed(dist.get_rank() + 1)
-    for _ in range(5):
-        optimizer.zero_grad()
-        (model(torch.randn(8, 7)) - torch.randn(8, 3)).square().mean().backward()
-        optimizer.step()
-    dist.batch_isend_irecv = send
-    return [getattr(weight, "full_tensor", weight.detach)() for weight in model.parameters()], threads
-
-
-def train(rank, ranks, topology, schedules):
-    def ddp(model):
-        return DistributedDataParallel(model, bucket_cap_mb=1e-4)
-
-    def fsdp(model):
-        mesh = init_device_mesh("cpu", (ranks,))
-        return [fully_shard(part, mesh=mesh) for part in (model[0], model[2], model)][-1]
-
-    expected, _ = trained(ddp, None)
-    weights, threads = trained(ddp, topology, fail_link="0-1", effort="quick")
-    torch.testing.assert_close(weights, expected)
-    assert len(threads) == 1 and threading.current_thread() not in threads, "the hook must not block backward"
-    weights, threads = trained(fsdp, schedules)
-    torch.testing.assert_close(weights, expected)
-    assert threads
-
-
-@pytest.mark.parametrize("ranks", [4, 5])
-def test_a_model_trains_to_the_same_weights(spawn, fabric, ranks):
-    topology = fabric("full", ranks)
-    schedules = [tacos.synth(topology, kind, size=size, fail_link="0-1") for kind in KINDS[1:3] for size in (64, "1M")]
-    spawn(ranks, train, topology, schedules)
-
-
 def refuse(rank, ranks, good, other, small, gather, relayed, reducing):
     def refused(match, schedule, tensor=None, op=Op.SUM):
         with pytest.raises(tacos.TacosError, match=match):
@@ -156,6 +88,10 @@ def refuse(rank, ranks, good, other, small, gather, relayed, reducing):
     refused("switch .* no process", reducing)
     refused("no schedule", "s.json" if rank else good)
     refused("BAND cannot reduce", good, op=Op.BAND)
+    refused("AVG cannot reduce torch.int8", good, torch.full((8,), 100, dtype=torch.int8), Op.AVG)
+    refused("needs one real factor", good, op=Op.PREMUL_SUM)
+    refused("share memory", good, torch.ones(1).expand(8) if rank == 1 else None)
+    refused("tensors on meta", good, torch.ones(8, device="meta" if rank == 1 else "cpu"))
     with pytest.raises(tacos.TacosError, match="gives 4 x n"):
         tacos.torch.all_gather(torch.ones(8 + rank), torch.ones(2), gather)
     with pytest.raises(tacos.TacosError, match="the ranks differ"):
@@ -174,3 +110,138 @@ def test_bad_input_raises_on_every_rank_before_anything_is_sent(spawn, fabric):
     usual = [schedule("full", 4), schedule("ring", 4), schedule("full", 3), schedule("full", 4, "all-gather")]
     relayed = schedule("mesh", 5, ranks=[0, 2, 3, 4])
     spawn(4, refuse, *usual, relayed, schedule("switch", 4, reducing_switches="all"))
+
+
+@pytest.fixture(scope="module")
+def on_four(fabric):
+    return [tacos.synth(fabric("switch", 4), kind, size="1KiB", for_="torch") for kind in KINDS]
+
+
+def every_pair(rank, ranks, schedules):
+    dtypes = [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.float8_e5m2]
+    dtypes += [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64]
+    ops = [Op.SUM, Op.AVG, Op.PRODUCT, Op.MIN, Op.MAX, Op.BAND, Op.BOR, Op.BXOR]
+    for dtype, op in itertools.product(dtypes, ops):
+        data = torch.randint(-3, 4, (ranks, 6)) * (1 if dtype.is_floating_point or dtype.is_complex else 40)
+        expected = (data + 1j * data.flip(1) if dtype.is_complex else data).to(dtype)
+        found, share = expected.clone(), expected[0].clone()
+        try:
+            dist.all_reduce(expected, op)
+        except (RuntimeError, ValueError):
+            with pytest.raises(tacos.TacosError, match=f"{op.name} cannot reduce"):
+                tacos.torch.all_reduce(found, schedules, op)
+        else:
+            tacos.torch.reduce_scatter(share, found, schedules, op)
+            tacos.torch.all_reduce(found, schedules, op)
+            assert (found.tolist(), share.tolist()) == (expected.tolist(), expected[rank].tolist()), (dtype, op)
+
+
+def odd_tensors(rank, ranks, schedules):
+    for start in range(0, 10, 3):
+        whole = torch.arange(12.0) + 100 * rank
+        tacos.torch.all_gather(whole, whole[start : start + 3], schedules)
+        assert whole.tolist() == [100 * other + start + at for other in range(4) for at in range(3)]
+    whole = torch.arange(14) + 100 * rank
+    tacos.torch.all_to_all(whole[2:], whole[:12], schedules)
+    assert whole[2:].tolist() == [100 * other + 3 * rank + at for other in range(4) for at in range(3)]
+    whole = torch.arange(12)
+    tacos.torch.reduce_scatter(whole[1:4], whole, schedules)
+    assert whole[1:4].tolist() == [4 * (3 * rank + at) for at in range(3)]
+
+    table = torch.ones(3, 3)
+    for part in table[:, 0], table[1:2, 1], table[2, 2]:
+        tacos.torch.all_reduce(part, schedules)
+    assert table.tolist() == [[4, 1, 1], [4, 4, 1], [4, 1, 4]]
+    mirrored = torch.full((5,), 1 + 2j).conj()
+    tacos.torch.all_reduce(mirrored, schedules)
+    assert mirrored.tolist() == [4 - 8j] * 5
+    with torch.inference_mode():
+        frozen = torch.ones(5)
+    tacos.torch.all_reduce(frozen, schedules)
+    assert frozen.tolist() == [4] * 5
+
+    slopes = []
+    for all_reduce in dist.all_reduce, lambda tensor: tacos.torch.all_reduce(tensor, schedules):
+        leaf = torch.zeros(3, requires_grad=True)
+        loss = leaf.exp()
+        all_reduce(loss)
+        slopes.append((loss.tolist(), torch.autograd.grad(loss.sum(), leaf)[0].tolist()))
+    assert slopes[0] == slopes[1]
+
+
+def same_bits(rank, ranks, schedules, own_orders):
+    def assert_same_bits(schedule, op, dtype):
+        odd = torch.tensor([0.0, -0.0, 0.0, -0.0, math.nan, -math.nan, math.inf, -math.inf])
+        data = torch.cat([torch.randn(300), odd[torch.randint(8, (300,))]]).to(dtype)
+        tacos.torch.all_reduce(data, schedule, op)
+        every = [torch.empty_like(data.view(torch.uint8)) for _ in range(ranks)]
+        dist.all_gather(every, data.view(torch.uint8))
+        assert all(torch.equal(each, every[0]) for each in every), (op, dtype)
+
+    for op, dtype in itertools.product([Op.SUM, Op.AVG, Op.PRODUCT, Op.MIN, Op.MAX], [torch.float32, torch.bfloat16]):
+        assert_same_bits(schedules, op, dtype)
+        if op in (Op.MIN, Op.MAX):
+            assert_same_bits(own_orders, op, dtype)
+        else:
+            with pytest.raises(tacos.TacosError, match="synthesize it anew"):
+                assert_same_bits(own_orders, op, dtype)
+    with pytest.raises(tacos.TacosError, match="synthesize it anew"):
+        tacos.torch.enable(DistributedDataParallel(torch.nn.Linear(2, 2)), own_orders)
+    count = torch.tensor([rank])
+    tacos.torch.all_reduce(count, own_orders)
+    assert count.item() == 6
+
+
+def beside_own_messages(rank, ranks, schedules):
+    inbox, gathered = torch.zeros(1), torch.zeros(ranks)
+    pending = dist.irecv(inbox, (rank - 1) % ranks)
+    tacos.torch.all_gather(gathered, torch.tensor([float(rank)]), schedules)
+    dist.send(torch.tensor([50.0 + rank]), (rank + 1) % ranks)
+    pending.wait()
+    assert (gathered.tolist(), inbox.item()) == ([0, 1, 2, 3], 50 + (rank - 1) % ranks)
+
+
+def one_after_another(rank, ranks, works):
+    for work, *arguments in works:
+        work(rank, ranks, *arguments)
+
+
+def test_every_operator_dtype_and_view_is_as_in_the_native_call(spawn, on_four):
+    spawn(4, one_after_another, [(every_pair, on_four), (odd_tensors, on_four)])
+
+
+def test_all_ranks_end_with_the_same_bits(spawn, on_four, own_orders):
+    spawn(4, same_bits, on_four, own_orders)
+
+
+def in_changing_groups(rank, ranks, schedules, of_two, store):
+    halves = [dist.new_group([0, 1]), dist.new_group([2, 3])]
+    if rank < 2:
+        ones = torch.ones(3)
+        tacos.torch.all_reduce(ones, of_two, group=halves[0])
+        assert ones.tolist() == [2] * 3
+    # Such a group is named by how many each process has, so the ranks that ran a schedule must not have more.
+    dist.barrier(dist.new_group(timeout=datetime.timedelta(seconds=20), use_local_synchronization=True))
+    beside_own_messages(rank, ranks, schedules)
+
+    dist.barrier()
+    dist.destroy_process_group()
+    del halves
+    gc.collect()
+    assert not tacos.torch._private._COPIES
+    dist.init_process_group("gloo", f"file://{store}", rank=3 - rank, world_size=ranks)
+    beside_own_messages(3 - rank, ranks, schedules)
+
+
+def test_schedules_travel_on_private_groups(spawn, fabric, on_four, tmp_path):
+    spawn(4, in_changing_groups, on_four, tacos.synth(fabric("full", 2), "all-reduce"), tmp_path / "second")
+
+
+def test_a_back_end_that_is_a_plugin_gets_a_private_group(on_four):
+    dist.init_process_group("fake", rank=1, world_size=4, store=FakeStore())
+    try:
+        gathered = torch.zeros(4)
+        tacos.torch.all_gather(gathered, torch.tensor([7.0]), on_four)
+        assert gathered[1] == 7
+    finally:
+        dist.destroy_process_group()

@@ -5,7 +5,9 @@ from torch import Tensor
 
 from .._schedule import Schedules
 from ._agreement import agree
-from ._call import Call, Op
+from ._call import Call
+from ._private import private
+from ._reduction import Op
 
 Group = dist.ProcessGroup | None
 SUM = dist.ReduceOp.SUM
@@ -34,10 +36,10 @@ def all_to_all(output: Tensor, input: Tensor, schedule: Schedules, group: Group 
 
 
 def _run(name: str, output: Tensor, input: Tensor, schedule: Schedules, op: Op, group: Group, check: bool) -> None:
-    def prepare() -> tuple[Call, str]:
+    def prepare() -> tuple[Call, list[str]]:
         call = Call(name, output, input, schedule, op, group)
-        return call, str(call)
+        return call, [str(call)]
 
     # As in PyTorch, a process outside the group does nothing.
     if dist.get_rank(group) >= 0:
-        (agree(prepare, group) if check else prepare()[0]).run()
+        (agree(prepare, [group]) if check else prepare()[0]).run(private(group))
