@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import threading
 
 import pytest
@@ -115,6 +116,18 @@ def joined(rank, ranks, schedule):
 
 def test_uneven_inputs_under_join_give_the_native_gradients(spawn, fabric):
     spawn(4, joined, tacos.synth(fabric("ring", 4), "all-reduce", size="1KiB"))
+
+
+def searched(rank, ranks, topology):
+    for flags, cost in ({}, 1000), ({"round_cost": "5us"}, 5):
+        model = DistributedDataParallel(torch.nn.Linear(1, 1))
+        tacos.torch.enable(model, topology, effort="quick", chunks=1, **flags)
+        [(_, state)] = model._comm_hooks
+        assert [json.loads(it._file)["collective"]["round_cost_us"] for it in state.schedules] == [cost] * 3
+
+
+def test_the_search_takes_a_round_to_cost_what_it_does_on_gloo(spawn, fabric):
+    spawn(2, searched, fabric("full", 2))
 
 
 def side_by_side(rank, ranks, schedule):

@@ -8,12 +8,15 @@ import torch.distributed as dist
 
 from .._command import Flag, Path, TacosError
 from .._schedule import Schedule, synth
+from ._private import backends
 
 Ranks = tuple[int, ...]
 """Ranks of the default group."""
 
 # From a layer's bias to a large bucket.
 _SIZES = ("64KiB", "2MiB", "32MiB")
+# The default is that of a kernel launch, but on gloo the Python loop waits for each round.
+_GLOO_ROUND_COST = "1ms"
 # The flags of `synth` that would not suit a broadcast.
 _SEARCH_FLAGS = ("for_", "round_cost", "algorithm", "engine", "chunks", "max_time", "min_efficiency", "output")
 
@@ -39,6 +42,8 @@ def synthesize(topology: Path, needs: Sequence[Need], flags: Mapping[str, Flag])
             raise TacosError(f"{topology} has {len(npus)} ranks, but there are {counts}; choose NPUs with ranks=")
         own = [npus[described.index(rank)] for rank in ranks]
         search: dict[str, Any] = {"for_": "torch", **flags, **({} if own == npus else {"ranks": own})}
+        if set(backends(need.group).values()) == {"gloo"}:
+            search.setdefault("round_cost", _GLOO_ROUND_COST)
         every = made.setdefault(ranks, [])
         missing = [name for name in need.collectives if all(it.collective != name for it in every)]
         every += [synth(topology, name, size=size, **search) for name in missing for size in _SIZES]
