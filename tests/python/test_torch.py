@@ -201,13 +201,23 @@ def beside_own_messages(rank, ranks, schedules):
     assert (gathered.tolist(), inbox.item()) == ([0, 1, 2, 3], 50 + (rank - 1) % ranks)
 
 
+def compiled(rank, ranks, schedules):
+    @torch.compile(backend="eager")
+    def total(x):
+        doubled = 2 * x
+        tacos.torch.all_reduce(doubled, schedules)
+        return doubled + 1
+
+    assert total(torch.tensor([float(rank)])).item() == 13
+
+
 def one_after_another(rank, ranks, works):
     for work, *arguments in works:
         work(rank, ranks, *arguments)
 
 
 def test_every_operator_dtype_and_view_is_as_in_the_native_call(spawn, on_four):
-    spawn(4, one_after_another, [(every_pair, on_four), (odd_tensors, on_four)])
+    spawn(4, one_after_another, [(compiled, on_four), (every_pair, on_four), (odd_tensors, on_four)])
 
 
 def test_all_ranks_end_with_the_same_bits(spawn, on_four, own_orders):

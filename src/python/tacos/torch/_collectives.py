@@ -1,5 +1,6 @@
 """The collectives. Each first checks with one small all-reduce that all ranks agree, unless `check` is false."""
 
+import torch
 import torch.distributed as dist
 from torch import Tensor
 
@@ -35,6 +36,8 @@ def all_to_all(output: Tensor, input: Tensor, schedule: Schedules, group: Group 
     _run("all-to-all", output, input, schedule, SUM, group, check)
 
 
+# A compiled graph could not hold the waits between rounds.
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _run(name: str, output: Tensor, input: Tensor, schedule: Schedules, op: Op, group: Group, check: bool) -> None:
     def prepare() -> tuple[Call, list[str]]:
         call = Call(name, output, input, schedule, op, group)
