@@ -3,6 +3,7 @@ import multiprocessing
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -29,7 +30,7 @@ def fabric(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def own_orders():
-    """An all-reduce of four ranks, each of which adds in an order of its own."""
+    """An all-reduce of three ranks, each of which adds in an order of its own."""
     return tacos.Schedule.load(Path(__file__).parents[1] / "fixtures/v1/own-orders.json")
 
 
@@ -48,3 +49,18 @@ def spawn(tmp_path):
     return lambda ranks, work, *arguments: torch.multiprocessing.start_processes(
         on_rank, (ranks, tmp_path / "store", work, arguments), ranks, start_method="forkserver"
     )
+
+
+@pytest.fixture(scope="session")
+def crowded(fabric):
+    """An all-reduce in which a chunk arrives from all peers at once, each rank's input, and the sum in listed order."""
+    schedule = tacos.synth(fabric("full", 4), "all-reduce", size="1MiB", algorithm="direct", chunks=1)
+    inputs = np.random.default_rng(2).normal(size=(4, 4, 50)).astype(np.float32)
+    values = inputs.copy()
+    for messages in schedule._rounds.rounds:
+        sent = values.copy()
+        for message in messages:
+            for index, chunk in enumerate(message.chunks):
+                held = values[message.receiver, chunk] if index >= message.copies else 0
+                values[message.receiver, chunk] = held + sent[message.sender, chunk]
+    return schedule, inputs, values

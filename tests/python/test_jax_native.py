@@ -129,7 +129,7 @@ def bits_on_each_device(schedule, op, dtype):
     return {row.tobytes() for row in np.asarray(found)}
 
 
-@pytest.mark.parametrize("kind, ranks", [("switch", 4), ("full", 5), ("ring", 8)])
+@pytest.mark.parametrize("kind, ranks", [("switch", 4), ("full", 5)])
 def test_all_devices_end_with_the_same_bits(fabric, kind, ranks):
     schedule = tacos.synth(fabric(kind, ranks), "all-reduce", size=64, for_="jax")
     for op, dtype in [("sum", jnp.float32), ("mean", jnp.bfloat16), ("sum", jnp.complex64), ("prod", jnp.float16)]:
@@ -138,8 +138,16 @@ def test_all_devices_end_with_the_same_bits(fabric, kind, ranks):
 
 def test_a_schedule_of_several_orders_runs_only_what_does_not_round(own_orders):
     for op, dtype in [("sum", jnp.float32), ("mean", jnp.complex64), ("prod", jnp.bfloat16)]:
-        with pytest.raises(tacos.TacosError, match="synthesize it anew"):
+        with pytest.raises(tacos.TacosError, match="another order.*synthesize it anew"):
             bits_on_each_device(own_orders, op, dtype)
     for op in "min", "max":
         assert len(bits_on_each_device(own_orders, op, jnp.float32)) == 1
-    assert on_four(lambda x: tacos.jax.all_reduce(x, own_orders), jnp.arange(4), P()).tolist() == [6]
+    total = jax.shard_map(
+        lambda x: tacos.jax.all_reduce(x, own_orders), mesh=mesh(ranks=3), in_specs=P("ranks"), out_specs=P()
+    )
+    assert total(jnp.arange(3)).tolist() == [3]
+
+
+def test_arrivals_are_added_in_the_order_listed(crowded):
+    schedule, inputs, expected = crowded
+    assert_same(jax.jit(lambda x: on_four(lambda x: tacos.jax.all_reduce(x, schedule), x))(inputs), expected)

@@ -169,27 +169,40 @@ def odd_tensors(rank, ranks, schedules):
     assert slopes[0] == slopes[1]
 
 
-def same_bits(rank, ranks, schedules, own_orders):
-    def assert_same_bits(schedule, op, dtype):
-        odd = torch.tensor([0.0, -0.0, 0.0, -0.0, math.nan, -math.nan, math.inf, -math.inf])
-        data = torch.cat([torch.randn(300), odd[torch.randint(8, (300,))]]).to(dtype)
-        tacos.torch.all_reduce(data, schedule, op)
-        every = [torch.empty_like(data.view(torch.uint8)) for _ in range(ranks)]
-        dist.all_gather(every, data.view(torch.uint8))
-        assert all(torch.equal(each, every[0]) for each in every), (op, dtype)
+def assert_same_bits(schedule, op, dtype, group=None):
+    odd = torch.tensor([0.0, -0.0, 0.0, -0.0, math.nan, -math.nan, math.inf, -math.inf])
+    data = torch.cat([torch.randn(300), odd[torch.randint(8, (300,))]]).to(dtype)
+    tacos.torch.all_reduce(data, schedule, op, group)
+    every = [torch.empty_like(data.view(torch.uint8)) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(every, data.view(torch.uint8), group)
+    assert all(torch.equal(each, every[0]) for each in every), (op, dtype)
 
+
+def same_bits(rank, ranks, schedule):
     for op, dtype in itertools.product([Op.SUM, Op.AVG, Op.PRODUCT, Op.MIN, Op.MAX], [torch.float32, torch.bfloat16]):
-        assert_same_bits(schedules, op, dtype)
-        if op in (Op.MIN, Op.MAX):
-            assert_same_bits(own_orders, op, dtype)
-        else:
-            with pytest.raises(tacos.TacosError, match="synthesize it anew"):
-                assert_same_bits(own_orders, op, dtype)
-    with pytest.raises(tacos.TacosError, match="synthesize it anew"):
-        tacos.torch.enable(DistributedDataParallel(torch.nn.Linear(2, 2)), own_orders)
+        assert_same_bits(schedule, op, dtype)
+
+
+def in_own_orders(rank, ranks, schedule):
+    three = dist.new_group([0, 1, 2])
+    if rank == 3:
+        return
+    for op, dtype in (Op.SUM, torch.complex64), (Op.AVG, torch.bfloat16), (Op.PRODUCT, torch.float32):
+        with pytest.raises(tacos.TacosError, match="another order.*synthesize it anew"):
+            assert_same_bits(schedule, op, dtype, three)
+    with pytest.raises(tacos.TacosError, match="another order"):
+        tacos.torch.enable(DistributedDataParallel(torch.nn.Linear(2, 2), process_group=three), schedule)
+    for op in Op.MIN, Op.MAX:
+        assert_same_bits(schedule, op, torch.float32, three)
     count = torch.tensor([rank])
-    tacos.torch.all_reduce(count, own_orders)
-    assert count.item() == 6
+    tacos.torch.all_reduce(count, schedule, group=three)
+    assert count.item() == 3
+
+
+def in_listed_order(rank, ranks, schedule, inputs, expected):
+    found = torch.tensor(inputs[rank])
+    tacos.torch.all_reduce(found, schedule)
+    assert found.tolist() == expected[rank].tolist()
 
 
 def beside_own_messages(rank, ranks, schedules):
@@ -220,8 +233,10 @@ def test_every_operator_dtype_and_view_is_as_in_the_native_call(spawn, on_four):
     spawn(4, one_after_another, [(compiled, on_four), (every_pair, on_four), (odd_tensors, on_four)])
 
 
-def test_all_ranks_end_with_the_same_bits(spawn, on_four, own_orders):
-    spawn(4, same_bits, on_four, own_orders)
+def test_all_ranks_end_with_the_same_bits(spawn, fabric, own_orders, crowded):
+    swaps = tacos.synth(fabric("switch", 4), "all-reduce", size=8, for_="torch")
+    assert swaps._rounds.repeats_sums, "only then do ranks add the same values the other way round"
+    spawn(4, one_after_another, [(same_bits, swaps), (in_own_orders, own_orders), (in_listed_order, *crowded)])
 
 
 def in_changing_groups(rank, ranks, schedules, of_two, store):
