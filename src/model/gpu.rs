@@ -66,6 +66,32 @@ impl Gpu {
         self.vendor == "NVIDIA" && self.links > 0
     }
 
+    /// Whether it is one of the two dies of a package.
+    pub fn is_die(self) -> bool {
+        self.name.starts_with("mi250")
+    }
+
+    /// What its vendor calls its own links.
+    pub fn links_name(self) -> &'static str {
+        match self.vendor {
+            "NVIDIA" => "NVLinks",
+            "AMD" => "xGMI links",
+            "Huawei" => "HCCS links",
+            _ => "links",
+        }
+    }
+
+    /// Its vendor's collective library. Intel and Huawei each have an HCCL.
+    pub fn library(self) -> Option<&'static str> {
+        match self.vendor {
+            "NVIDIA" => Some("NCCL"),
+            "AMD" => Some("RCCL"),
+            "Intel" | "Huawei" => Some("HCCL"),
+            "AWS" => Some("Neuron"),
+            _ => None,
+        }
+    }
+
     /// The model that stands for an `sm` or `gcn` of NCCL's XML. As there, links go by generation.
     pub fn of_arch(arch: &str, linked: bool) -> Option<Self> {
         let generation = match arch.parse::<u32>() {

@@ -154,16 +154,17 @@ fn three_nics() -> String {
 #[test]
 fn a_cluster_has_the_files_nics_where_the_file_puts_them() {
     let text = three_nics();
-    let all = fabric(&text, "--nodes 2 --nic 100Gbps");
+    let all = fabric(&text, "--nodes 2 --nic 100Gbps --nics 3");
     let net = all.nodes() as u32 - 1;
     let ends = all.links().iter().map(|link| [link.from.0, link.to.0]);
     assert_eq!([0, 1].map(|end| ends.clone().filter(|ends| ends[end] == net).count()), [6, 6]);
     let near = fabric(&text, "--nodes 2 --nic 100Gbps --nics 2");
+    assert_eq!(fabric(&text, "--nodes 2 --nic 100Gbps"), near);
     let ends = "node0.pcie0.in=12.5 node0.pcie1.in=12.5 node1.pcie0.in=12.5 node1.pcie1.in=12.5";
     assert_eq!(links(&near, near.nodes() as u32 - 1), ends);
     assert_eq!(links(&near, 6), "node1.nvswitch=300 node1.pcie1.out=31.5");
     // Half of the data enters a server through 37.5 GB/s.
-    assert!((58.0..=65.63).contains(&busbw(&text, "all-gather --nodes 2 --nic 100Gbps")));
+    assert!((58.0..=65.63).contains(&busbw(&text, "all-gather --nodes 2 --nic 100Gbps --nics 3")));
     assert_eq!(fabric(&text, "--nodes 2 --nic 100Gbps --nics 5 --fabric rail").switches().last().unwrap(), "rail4");
     run(&text, "topo - --nodes 2").fails(2, &["--nic 400Gbps"]);
 }
@@ -185,11 +186,11 @@ fn a_dump_gives_the_speed_of_each_port_and_ports_share_their_card() {
         format!(r#"<pci busid="9" class="0x020700" link_speed="16 GT/s" link_width="8"><nic>{ports}</nic></pci>"#)
     };
     let bare = "<pci class=\"0x020700\"/>";
-    let text = switched_dump().replacen(bare, &card(&[100_000, 100_000]), 1).replace(bare, &card(&[40_000]));
+    let text = switched_dump().replacen(bare, &card(&[100_000, 100_000]), 1).replace(bare, &card(&[50_000]));
     let cluster = fabric(&text, "--nodes 2");
     let net = links(&cluster, cluster.nodes() as u32 - 1);
-    assert!(net.starts_with("node0.pcie1.in=12.5 node0.pcie1.in=12.5 node0.pcie2.in=5 node1"), "{net}");
-    assert!((busbw_bound(&text, 8, "--nodes 2") - (15.75 + 5.0) * 7.0 / 4.0).abs() < 0.1);
+    assert!(net.starts_with("node0.pcie1.in=12.5 node0.pcie1.in=12.5 node0.pcie2.in=6.25 node1"), "{net}");
+    assert!((busbw_bound(&text, 8, "--nodes 2") - (15.75 + 6.25) * 7.0 / 4.0).abs() < 0.1);
     run(&text, "topo - --nodes 2 --nic 10Gbps").fails(0, &["--nic is used"]);
 }
 
@@ -253,4 +254,166 @@ fn flags_that_change_nothing_draw_a_note() {
         let noted = notes.lines().filter_map(|line| line.strip_prefix("note: ")?.split_once(" changes nothing: "));
         assert_eq!(noted.map(|note| note.0).collect::<Vec<_>>().join(" "), idle, "{flags}");
     }
+}
+
+/// The GB/s of each NIC of one server, in a cluster of two.
+fn nics(text: &str, flags: &str) -> Vec<f64> {
+    let cluster = fabric(text, &format!("--nodes 2 {flags}"));
+    let down = cluster.links().iter().filter(|link| link.from.index() == cluster.nodes() - 1);
+    let speeds: Vec<_> = down.map(|link| link.bandwidth.bytes_per_second() / 1e9).collect();
+    speeds[..speeds.len() / 2].to_vec()
+}
+
+/// Four GPUs, two to a CPU, and a NIC at each of `places`: 0 to 3 on that GPU's switch, and 4 and 5 at a CPU.
+fn with_nics(link: impl Fn(usize, usize) -> bool, places: &[usize]) -> String {
+    let place = |device: usize| device.checked_sub(4).map_or(device, |nic| places[nic]);
+    let cpu = |device| if place(device) < 4 { place(device) / 2 } else { place(device) - 4 };
+    matrix(4, places.len(), |a, b| match () {
+        () if b < 4 && link(a, b) => "NV18",
+        () if place(a) == place(b) && place(a) < 4 => "PIX",
+        () if cpu(a) == cpu(b) => "NODE",
+        () => "SYS",
+    })
+}
+
+#[test]
+fn only_the_nics_nearest_to_the_gpus_are_in_the_fabric() {
+    for (places, used) in [
+        (&[4, 0, 1, 5, 5, 2, 3][..], 4),
+        // A GPU whose NIC is gone borrows another's, and takes no storage port.
+        (&[0, 1, 2, 4, 5], 3),
+        (&[0, 1, 5], 2),
+        // Spare ports that are as near as the others.
+        (&[0, 0, 0, 1, 2, 3], 4),
+        (&[4, 4, 4, 5, 5, 5], 4),
+        (&[0, 0, 1, 1, 2, 2, 3, 3, 4], 8),
+        (&[4], 1),
+    ] {
+        let text = with_nics(|_, _| true, places);
+        assert_eq!(nics(&text, "--gpu h100 --nic 200Gbps"), vec![25.0; used], "{places:?}");
+    }
+    // Without NVLink, the GPUs of the second CPU cannot borrow.
+    assert_eq!(nics(&with_nics(|_, _| false, &[0, 4, 5]), "--gpu l40s --nic 200Gbps").len(), 2);
+    let spare = with_nics(|_, _| true, &[0, 1, 2, 3, 4, 5]);
+    let job = "predict - all-reduce --gpu h100 --nodes 4 --nic 100Gbps --algorithm ring --size 8GiB --format json";
+    let report = run(&spare, job).fails(0, &["4 of the file's 6 NICs"]).json();
+    assert!((45.0..=50.0).contains(&report["rows"][0]["busbw_gb_per_s"].as_f64().unwrap()), "{report}");
+}
+
+#[test]
+fn a_dumps_storage_and_management_ports_are_left_out() {
+    let port = |speed: u32| format!("<nic><net speed=\"{speed}\"/></nic>");
+    let card = |speed| format!("<pci class=\"0x020700\">{}</pci>", port(speed));
+    let dump = |switches: [String; 2], cpu: String| {
+        let bare = "<pci class=\"0x020700\"/>";
+        let text = switched_dump().replacen(bare, &switches[0], 1).replace(bare, &switches[1]);
+        nics(&text.replacen("</cpu>", &(cpu + "</cpu>"), 1), "")
+    };
+    assert_eq!(dump([card(100_000), card(100_000)], card(200_000)), [12.5; 2]);
+    assert_eq!(dump([card(200_000) + &card(100_000), card(200_000)], port(25_000)), [25.0; 2]);
+    assert_eq!(dump([card(10_000), String::new()], card(200_000)), [25.0]);
+}
+
+#[test]
+fn a_gpu_that_has_lost_links_is_named() {
+    let lost = with_nics(|a, b| a != 2 && b != 2, &[0, 1, 2, 3]);
+    run(&lost, "topo - --gpu h200").fails(0, &["GPU2 has no NVLinks, where others have 18"]);
+    let server = read(&lost, "h200");
+    assert!(links(&server, 0).starts_with("nvswitch=450 ") && links(&server, 2) == "cpu1=63", "{}", links(&server, 2));
+    assert!((62.0..=63.001).contains(&busbw_bound(&lost, 4, "--gpu h200")));
+    assert!((449.0..=450.001).contains(&busbw_bound(&lost, 2, "--gpu h200")));
+    // The buffer enters GPU2 at least once, and an all-reduce of four counts it 1.5 times.
+    assert!((60.0..=94.5).contains(&busbw(&lost, "all-reduce --gpu h200")));
+
+    let fewer = matrix(8, 0, |a, b| if a == 1 || b == 1 { "NV16" } else { "NV18" });
+    run(&fewer, "topo - --gpu h100").fails(0, &["GPU1 has only 16 of the 18 NVLinks"]);
+    run(&switched_dump().replacen("count=\"8\"", "count=\"7\"", 1), "topo -")
+        .fails(0, &["GPU 0 (0000:10:00.0) has only 17"]);
+    assert!(!run(&bridged(), "topo -").stderr.contains("others have"));
+}
+
+#[test]
+fn cells_and_names_that_have_run_together_are_parted() {
+    let (text, flags) = (with_nics(|_, _| true, &[0, 1, 2, 3, 4]), "--gpu h100 --nodes 2 --nic 1Gbps --nics 5");
+    for text in [text.replace("mlx5_", "NIC"), text] {
+        let (clean, text) = (fabric(&text, flags), text.replace(" X ", "X"));
+        for column in 0..10 {
+            let glue = |line: &str| {
+                let mut line = line.to_owned();
+                line.match_indices('\t').nth(column).map(|tab| tab.0).map(|at| line.remove(at));
+                line + "\n"
+            };
+            assert_eq!(fabric(&text.lines().map(glue).collect::<String>(), flags), clean, "{column}");
+        }
+    }
+}
+
+const P2P: &str =
+    " \tGPU0\tGPU1\tGPU2\n GPU0\tX\tOK\tCNS\n GPU1\tOK\tX\tCNS\n GPU2\tCNS\tCNS\tX\n\nLegend:\n X = Self\n";
+
+/// What `topo -mp` prints for four GPUs.
+fn pcie_only() -> String {
+    with_nics(|_, _| false, &[]).replace("NV# = Bonded links", "PIX = One bridge")
+}
+
+#[test]
+fn other_output_may_stand_before_and_after_a_server() {
+    let others = [
+        P2P,
+        "GPU 0: Some GPU (UUID: GPU-12ab)\n\t Link 0: <inactive>\n",
+        "\tNVMe0\tNVMe1\nGPU0\tSYS\tPIX\nGPU1\tSYS\tSYS\n",
+        "$ numactl -H && echo <done>\nthis node is slow\nNCCL_DEBUG=INFO\nGPU0 affinity is 0-15\n",
+    ];
+    let linked = with_nics(|_, _| true, &[]);
+    for server in [&linked, &switched_dump()] {
+        for other in others {
+            assert_eq!(read(&format!("{other}{server}{other}"), "h100"), read(server, "h100"), "{other}");
+        }
+    }
+    let graphs = "<graphs>\n<graph id=\"0\"><gpu dev=\"0\"/></graph>\n</graphs>\n";
+    assert_eq!(read(&format!("{graphs}{}{graphs}", switched_dump()), ""), read(&switched_dump(), ""));
+    for both in [linked.clone() + &pcie_only(), pcie_only() + &linked] {
+        assert_eq!(read(&both, "h100"), read(&linked, "h100"));
+    }
+    run(P2P, "topo - --gpu l4").fails(2, &["topo -p2p", "topo -m"]);
+    run(&switched_dump().repeat(2), "topo -").fails(2, &["second <system>"]);
+}
+
+#[test]
+fn a_matrix_that_hides_nvlink_is_not_taken_for_a_pcie_server() {
+    let (hidden, without) = (pcie_only(), with_nics(|_, _| false, &[]));
+    let bare = without.split("Legend").next().unwrap();
+    for text in [&hidden, bare] {
+        run(text, "topo - --gpu h100").fails(2, &["topo -mp", "--gpu h100-pcie", "--nvlink switch"]);
+        assert_eq!(links(&fabric(text, "--gpu h100 --nvlink switch"), 0), "nvswitch=450");
+        assert_eq!(links(&fabric(text, "--gpu h100 --nvlink none"), 0), "cpu0=63");
+    }
+    run(&hidden, "topo - --gpu h100-pcie").fails(0, &["assuming no bridges"]);
+    assert!(!run(&hidden, "topo - --gpu l40s").fails(0, &[]).stderr.contains("-mp"));
+    for text in [&without, &format!("$ nvidia-smi topo -m\n{bare}")] {
+        run(text, "topo - --gpu h100").fails(0, &["none of the 18 NVLinks"]);
+        assert_eq!(links(&read(text, "h100"), 0), "cpu0=63");
+    }
+}
+
+#[test]
+fn an_imported_nvswitch_reduces_if_the_real_one_does() {
+    let reducing = |text: &str, flags| fabric(text, flags).reducing_switches().len();
+    let (eighteen, eight) = (matrix(8, 0, |_, _| "NV18"), matrix(8, 0, |_, _| "NV8"));
+    for (text, flags, count) in [
+        (&eighteen, "--gpu h100", 1),
+        (&eighteen, "--gpu b200 --nodes 3 --nic 400Gbps", 3),
+        (&eighteen, "--gpu h100 --reducing-switches none", 0),
+        (&eight, "--gpu h800", 1),
+        (&eight, "--gpu a800", 0),
+        (&matrix(8, 0, |_, _| "NV6"), "--gpu v100", 0),
+        (&bridged(), "--gpu h100-nvl", 0),
+        (&switched_dump(), "", 1),
+        (&switched_dump().replace("sm=\"90\"", "sm=\"80\""), "", 0),
+        (&xml(8, |_| String::new()), "--gpu h200", 1),
+        (&xml(4, |_| String::new()), "--gpu gb200", 1),
+    ] {
+        assert_eq!(reducing(text, flags), count, "{flags}");
+    }
+    run(&eight, "topo -").fails(2, &["a800", "h800 (an NVSwitch that reduces"]);
 }

@@ -64,6 +64,51 @@ fn npu_smi_has_meshes_packages_and_switches() {
 }
 
 #[test]
+fn a_link_that_rocm_smi_cannot_read_is_told_by_its_weight_or_refused() {
+    let types = table("=== Link Type between two GPUs ===", "GPU", 4, |a, b| match (a ^ b, a.min(b)) {
+        (0, _) => "0",
+        (1 | 3, 0) => "XXXX",
+        (1, _) => "XGMI",
+        _ => "PCIE",
+    });
+    let weights = table("=== Weight between two GPUs ===", "GPU", 4, |a, b| ["0", "15", "40", "40"][a ^ b]);
+    let fabric = read(&(weights.clone() + &types), "--gpu mi300x --nvlink-only").fails(0, &["XXXX"]).json();
+    assert_eq!([speeds(&fabric, 0), speeds(&fabric, 3)], [[64.0]; 2]);
+    for text in [types.clone(), weights.replace("15", "N/A") + &types] {
+        read(&text, "--gpu mi300x").fails(2, &["from GPU0 to GPU1", "could not read"]);
+    }
+}
+
+#[test]
+fn rocm_smi_and_npu_smi_read_among_other_output_and_with_glued_cells() {
+    let amd = table("=== Link Type between two GPUs ===", "GPU", 3, |a, b| if a == b { "0" } else { "XGMI" });
+    let ascend = table("", "NPU", 3, |a, b| if a == b { "X" } else { "HCCS" });
+    let other =
+        "=== Measured PCIe Bandwidth ===\nGPU[0] : 12\n=== Partition Type ===\nGPU[0] : SPX\n====\nlog of NPU0\nnone\n";
+    for (text, link, flags) in [(amd, "XGMI", "--gpu mi300x"), (ascend, "HCCS", "")] {
+        let clean = read(&text, flags).json();
+        let glued = text.replace(&format!("{link}  {link}"), &link.repeat(2)).replace("U1  ", "U1");
+        let glued = glued.replace("HCCS\n", "HCCS24-47\n");
+        for pasted in [format!("{other}{text}{other}"), text.repeat(2), glued] {
+            assert_eq!(read(&pasted, flags).json(), clean, "{pasted}");
+        }
+        let second = text.replace("XGMI", "PCIE").replace("HCCS", "SYS");
+        read(&(text + &second), flags).fails(2, &["second matrix"]);
+    }
+    read(&table("", "NPU", 2, |a, b| if a == b { "X" } else { "NA" }), "").fails(0, &["does not know"]);
+}
+
+#[test]
+fn rocm_smi_places_gpus_on_their_cpus_in_either_spelling() {
+    let types = table("=== Link Type between two GPUs ===", "GPU", 4, |a, b| if a == b { "0" } else { "PCIE" });
+    for (open, close) in [("[", "]"), (" ", "")] {
+        let numa = (0..4).map(|gpu| format!("GPU{open}{gpu}{close}\t: (Topology) Numa Node: {}\n", gpu / 2));
+        let fabric = read(&(types.clone() + &numa.collect::<String>()), "--gpu mi210").json();
+        assert_eq!(fabric["switches"], json!(["sys0", "cpu0", "cpu1"]));
+    }
+}
+
+#[test]
 fn npus_on_one_pcie_switch_share_its_uplink() {
     let cards = table("", "NPU", 4, |a, b| ["X", "PIX", "PHB", "PHB"][a ^ b]);
     assert_eq!(read(&cards, "").json()["switches"], json!(["cpu0", "pcie0", "pcie1"]));
@@ -99,18 +144,8 @@ fn slurm_gives_the_network_above_any_server() {
 }
 
 #[test]
-fn a_debug_log_is_named_and_an_imported_nvswitch_reduces_on_request() {
+fn a_debug_log_is_named() {
     read("h:1:2 [0] NCCL INFO CPU/0-0 (1/1/2)", "").fails(2, &["NCCL_TOPO_DUMP_FILE"]);
-    let matrix =
-        table("", "GPU", 4, |a, b| if a == b { "X" } else { "NV18" }).replacen("GPU3", "GPU3  CPU Affinity", 1);
-    assert_eq!(
-        read(&matrix, "--gpu h100").fails(0, &["--reducing-switches nvswitch"]).json()["reducing_switches"],
-        Value::Null
-    );
-    assert_eq!(
-        read(&matrix, "--gpu h100 --reducing-switches nvswitch").json()["reducing_switches"],
-        json!(["nvswitch"])
-    );
 }
 
 #[test]

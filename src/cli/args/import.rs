@@ -21,7 +21,7 @@ pub struct ImportArgs {
     /// The PCIe generation of such a server [default: the file's or the GPU's]
     #[arg(long, value_name = "GEN")]
     pcie: Option<Pcie>,
-    /// The links of an XML that shows none: switch, mesh, cube-mesh, pairs or none
+    /// The links of a file that hides them: switch, mesh, cube-mesh, pairs or none
     #[arg(long, value_name = "WIRING")]
     nvlink: Option<Nvlink>,
     /// Leave out PCIe between those GPUs of such a server that NVLink does not join
@@ -119,11 +119,6 @@ impl ImportArgs {
                 let cluster = self.cluster.cluster(Default::default(), hosts.transpose()?)?;
                 let topology = self.cluster.apply_to_server(cluster.as_ref(), &server, source)?;
                 self.note_idle_hints(&server, source, cluster.as_ref().is_some_and(|cluster| cluster.nodes > 1));
-                if server.could_reduce() && self.reducing_switches.is_none() {
-                    output::note(
-                        "this NVSwitch can reduce (NVLS), but is taken to forward only; --reducing-switches nvswitch lets it",
-                    );
-                }
                 let network = self.cluster.network(cluster.as_ref(), Default::default());
                 let machine = Machine { gpu: server.gpu, network, library: None, pcie: server.nic_paths(network.nics) };
                 Ok(Opened { topology, machine, server: cluster.and(alone.ok()) })

@@ -1,8 +1,9 @@
 //! The matrix of Ascend's `npu-smi info -t topo`.
 
 use super::gpu::{Links, Server, ServerHints};
-use super::square::{self, Square};
+use super::square::{self, Line, Square};
 use crate::formats::text::{InputError, Source};
+use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 
 const AGAIN: &str = "npu-smi info -t topo";
@@ -20,27 +21,37 @@ enum Path {
     Beside,
     Near,
     Far,
+    /// `NA`, which is taken as the longest.
+    Unknown,
+}
+
+/// The lines that head a matrix. Other tables name the NPUs too, but have no diagonal.
+fn headers(lines: &[Line]) -> impl Iterator<Item = usize> {
+    let has_diagonal = |line: &Line| line.words.iter().any(|word| word == "X");
+    lines.windows(2).positions(move |pair| !pair[0].devices(DEVICES).is_empty() && has_diagonal(&pair[1]))
 }
 
 pub fn recognises(text: &str) -> bool {
-    let lines = square::lines(text);
-    let has_diagonal = |line: &square::Line| line.words.iter().any(|word| word == "X");
-    lines.windows(2).any(|pair| !pair[0].devices(DEVICES).is_empty() && has_diagonal(&pair[1]))
+    headers(&square::lines(text)).next().is_some()
 }
 
 pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> {
     let lines = square::lines(&source.text);
-    let table = Square::find(source, &lines, DEVICES, AGAIN)?;
+    let table = Square::find(source, &lines, headers(&lines), (DEVICES, AGAIN))?;
     let table = table.ok_or_else(|| source.error(format!("has no matrix; save the whole output of `{AGAIN}`")))?;
     let refuse = |cause: String| source.error_at(table.header.clone(), cause);
     let gpu = square::model(hints, "Huawei", Some("ascend-910b")).map_err(refuse)?;
-    let pairs = table.pairs(source, "a path such as HCCS, HCCS_SW, SIO, PIX or SYS", |cell| match cell {
+    // The list of CPUs may be glued to the last cell.
+    let is_cpus = |c: char| c.is_ascii_digit() || c == '-';
+    let wanted = "a path such as HCCS, HCCS_SW, SIO, PIX or SYS";
+    let pairs = table.pairs(source, wanted, |cell| match cell.trim_end_matches(is_cpus) {
         "HCCS" => Some(Path::Hccs),
         "HCCS_SW" => Some(Path::HccsSwitch),
         "SIO" => Some(Path::Sio),
         "PIX" | "PXB" => Some(Path::Beside),
         "PHB" => Some(Path::Near),
-        "SYS" | "NA" => Some(Path::Far),
+        "SYS" => Some(Path::Far),
+        "NA" => Some(Path::Unknown),
         _ => None,
     })?;
     let joined_by = |paths: &[Path]| {
@@ -68,7 +79,11 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
     }
     let [link, switch, sio] = [1, gpu.links, SIO_LINKS].map(|count| f64::from(count) * gpu.speed() / 1e9);
     let note = format!("assuming the speeds of the 910B and the A3: HCCS {link} GB/s, HCCS_SW {switch} and SIO {sio}");
+    let unknown = pairs.iter().find(|pair| pair.2 == Path::Unknown).map(|(a, b, _)| {
+        format!("npu-smi does not know some paths (NA), as from NPU {a} to {b}; assuming PCIe, and no HCCS")
+    });
+    let notes = [note].into_iter().chain(unknown).collect();
     let same_cpu = [Path::Beside, Path::Near];
     let cpus = joined_by(if pairs.iter().any(|pair| same_cpu.contains(&pair.2)) { &same_cpu } else { &[Path::Hccs] });
-    Ok(table.server((gpu, links), [&cpus, &joined_by(&[Path::Beside])], hints, vec![note]))
+    Ok(table.server((gpu, links), [&cpus, &joined_by(&[Path::Beside])], hints, notes))
 }

@@ -3,10 +3,12 @@
 //! An MI250 reports one hop of XGMI between any two dies, so only the lowest weight marks a direct link.
 
 use super::gpu::{Links, Server, ServerHints};
-use super::square::{self, Line, Square};
+use super::square::{self, Line, Pair, Square};
 use crate::formats::text::{InputError, Source};
+use itertools::Itertools;
 
 const AGAIN: &str = "rocm-smi --showtopo";
+const DEVICES: &[&str] = &["GPU"];
 
 /// Of an MI250: the links between its two dies.
 const WITHIN_PACKAGE: u32 = 4;
@@ -18,13 +20,23 @@ pub fn recognises(text: &str) -> bool {
     text.contains("between two gpus") || text.contains("rocm system management interface")
 }
 
+/// The headers of the tables whose title has this word. Other options of rocm-smi print such titles over no table.
+fn headers(lines: &[Line], word: &str) -> impl Iterator<Item = usize> {
+    let is_header = |line: &Line| !line.devices(DEVICES).is_empty();
+    let is_title =
+        |line: &Line| line.words.iter().any(|it| it.starts_with("==")) || line.words.contains(&"GPUS".into());
+    let titles =
+        lines.iter().positions(move |line| is_title(line) && line.words.iter().any(|it| it.trim_matches('=') == word));
+    titles.filter_map(move |title| {
+        // Complaints about single links may stand between the two.
+        let below = lines[title + 1..].iter().take_while(|line| !is_title(line)).position(is_header)?;
+        Some(title + 1 + below)
+    })
+}
+
 pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> {
     let lines = square::lines(&source.text);
-    let table = |title: &str| {
-        let has = |line: &Line, word: &str| line.words.iter().any(|it| it.trim_matches('=') == word);
-        let start = lines.iter().position(|line| has(line, title) && line.words[0].starts_with(['=', '*']));
-        start.map_or(Ok(None), |start| Square::find(source, &lines[start + 1..], &["GPU"], AGAIN))
-    };
+    let table = |title: &str| Square::find(source, &lines, headers(&lines, title), (DEVICES, AGAIN));
     let types = table("TYPE")?
         .ok_or_else(|| source.error(format!("has no table of link types; save the whole output of `{AGAIN}`")))?;
     let refuse = |cause: String| source.error_at(types.header.clone(), cause);
@@ -35,19 +47,27 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
         }
         table => table.map(|table| table.pairs(source, "a number", read)).transpose(),
     };
+    let stated = types.pairs(source, "XGMI or PCIE", |cell| match cell {
+        "XGMI" => Some(Some(true)),
+        "PCIE" => Some(Some(false)),
+        "XXXX" => Some(None),
+        _ => None,
+    })?;
     let whole = |cell: &str| cell.parse().ok();
-    let (weights, hops) = (numbers("WEIGHT", whole)?, numbers("HOPS", whole)?);
+    let (weights, mut notes) = (numbers("WEIGHT", whole), Vec::new());
+    let is_xgmi = settle(&stated, weights.as_ref().ok().and_then(Option::as_deref), &mut notes).map_err(|pair| {
+        let cause = "rocm-smi could not read this link (XXXX), and no weight tells its type; write XGMI or PCIE in \
+                     both of its cells, or give RCCL's topology XML";
+        types.error(source, pair, cause)
+    })?;
+    let (weights, hops) = (weights?, numbers("HOPS", whole)?);
     // `--shownodesbw` adds the least and the most MB/s of each pair.
     let speeds = numbers("BANDWIDTH", |cell| cell.rsplit('-').next()?.parse().ok())?;
-    let is_xgmi = types.pairs(source, "XGMI or PCIE", |cell| {
-        [("XGMI", true), ("PCIE", false)].iter().find(|it| it.0 == cell).map(|it| it.1)
-    })?;
 
-    let figure = |table: &Option<Vec<(usize, usize, u32)>>, pair: usize| table.as_ref().map(|table| table[pair].2);
+    let figure = |table: &Option<Vec<Pair<u32>>>, pair: usize| table.as_ref().map(|table| table[pair].2);
     let linked =
         || (0..is_xgmi.len()).filter(|&pair| is_xgmi[pair].2 && figure(&hops, pair).is_none_or(|hops| hops == 1));
-    let (least, has_dies) =
-        (linked().map(|pair| figure(&weights, pair)).min().flatten(), gpu.name.starts_with("mi250"));
+    let (least, has_dies) = (linked().map(|pair| figure(&weights, pair)).min().flatten(), gpu.is_die());
     let direct =
         linked().filter(|&pair| figure(&weights, pair) == least && figure(&speeds, pair) != Some(0)).map(|pair| {
             let (a, b, _) = is_xgmi[pair];
@@ -57,30 +77,49 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
                 _ => 1,
             };
             let counted = figure(&speeds, pair)
-                .filter(|_| has_dies)
+                .filter(|_| gpu.arch == "gfx90a")
                 .map(|megabytes| (f64::from(megabytes) * 1e6 / gpu.speed()).round() as u32);
             (a, b, counted.unwrap_or(usual).max(1))
         });
     let links = Links { direct: direct.collect(), switched: Vec::new() };
-    let used =
-        |device| links.direct.iter().filter(|link| [link.0, link.1].contains(&device)).map(|link| link.2).sum::<u32>();
-    if let Some(over) = (0..types.size()).find(|&device| used(device) > gpu.links) {
-        let cause = format!("GPU{over} would have {} xGMI links, but --gpu {} has {}", used(over), gpu.name, gpu.links);
+    if let Some((over, used)) = links.counts(types.size()).into_iter().find_position(|&used| used > gpu.links) {
+        let cause = format!("GPU{over} would have {used} xGMI links, but --gpu {} has {}", gpu.name, gpu.links);
         return Err(refuse(format!("{cause}; check --gpu, and keep the weights, which tell the direct links")));
     }
-    let mut notes = Vec::from_iter(
+    notes.extend(
         (!links.is_empty()).then(|| format!("xGMI is taken as direct links, {} GB/s per link", gpu.speed() / 1e9)),
     );
     if has_dies && speeds.is_none() {
         notes.push(format!("assuming {WITHIN_PACKAGE} links within a package and one elsewhere; add the output of `rocm-smi --shownodesbw` to count them"));
     }
     let numa = |device: usize| {
+        // Older versions write `GPU 0` for `GPU[0]`.
         let is_own = |line: &&Line| {
-            line.words[0].trim_end_matches(':') == format!("GPU[{device}]")
-                && line.words.iter().any(|word| word == "NODE:")
+            let name: String =
+                line.words.iter().take_while(|word| !word.starts_with('(')).map(String::as_str).collect();
+            name.replace(['[', ']', ':'], "").ends_with(&format!("GPU{device}")) && line.words.contains(&"NODE:".into())
         };
         lines.iter().find(is_own).and_then(|line| line.words.last()?.parse().ok()).unwrap_or(0)
     };
     let (cpus, switches) = (Vec::from_iter((0..types.size()).map(numa)), Vec::from_iter(0..types.size()));
     Ok(types.server((gpu, links), [&cpus, &switches], hints, notes))
+}
+
+/// Whether each pair is joined by xGMI. One of no `stated` type has that of the pairs with its weight, or is the error.
+fn settle(
+    stated: &[Pair<Option<bool>>],
+    weights: Option<&[Pair<u32>]>,
+    notes: &mut Vec<String>,
+) -> Result<Vec<Pair<bool>>, (usize, usize)> {
+    let weights = weights.unwrap_or_default();
+    let types =
+        stated.iter().zip(weights).filter_map(|(pair, weight)| Some((weight.2, pair.2?))).unique().into_group_map();
+    let settle = |(pair, &(a, b, is_xgmi)): (usize, &Pair<Option<bool>>)| {
+        let alike = weights.get(pair).and_then(|weight| types.get(&weight.2)?.iter().copied().exactly_one().ok());
+        Ok((a, b, is_xgmi.or(alike).ok_or((a, b))?))
+    };
+    notes.extend(stated.iter().find(|pair| pair.2.is_none()).map(|(a, b, _)| {
+        format!("rocm-smi could not read some links (XXXX), as from GPU{a} to GPU{b}; each gets the type of its weight")
+    }));
+    stated.iter().enumerate().map(settle).collect()
 }

@@ -1,9 +1,14 @@
 //! The square tables that `rocm-smi` and `npu-smi` print, with a row and a column for each device.
 
-use super::gpu::{Gpu, Kind, Links, Part, Pcie, Server, ServerHints};
+use super::gpu::{Gpu, Kind, Links, Part, Pcie, Server, ServerHints, Vocabulary};
 use crate::formats::text::{InputError, Source, Span};
 use anstream::adapter::strip_str;
 use std::collections::BTreeMap;
+
+const WORDS: Vocabulary = Vocabulary {
+    plain: &["XGMI", "PCIE", "XXXX", "X", "HCCS", "HCCS_SW", "SIO", "PIX", "PXB", "PHB", "SYS", "NA", "CPU"],
+    numbered: &["GPU", "NPU", "PHY-ID"],
+};
 
 pub struct Line {
     pub span: Span,
@@ -17,14 +22,18 @@ pub fn lines(text: &str) -> Vec<Line> {
     let line = |line: &str| {
         let start = end;
         end += line.len();
-        let plain = strip_str(line).to_string();
+        let plain = strip_str(line).to_string().to_ascii_uppercase();
         let words = plain
-            .split(|c: char| c.is_whitespace() || "|,`".contains(c))
-            .filter(|word| !word.trim_matches(['-', ':', '>']).is_empty());
-        Line { span: start..start + line.trim_end().len(), words: words.map(str::to_ascii_uppercase).collect() }
+            .split(|c: char| c.is_whitespace() || "|,`*".contains(c))
+            .filter(|word| !word.trim_matches(['-', ':', '>']).is_empty())
+            .flat_map(|word| WORDS.unglue(word));
+        Line { span: start..start + line.trim_end().len(), words: words.map(String::from).collect() }
     };
     text.split_inclusive('\n').map(line).filter(|line| !line.words.is_empty()).collect()
 }
+
+/// Two devices, and what a table says of them.
+pub type Pair<T> = (usize, usize, T);
 
 pub struct Square<'a> {
     pub header: Span,
@@ -45,14 +54,30 @@ impl Line {
 }
 
 impl<'a> Square<'a> {
-    /// The first table in `lines`, if there is one. `again` is the command that prints it.
+    /// The table whose headers are the lines at `headers`, if there are any. `again` is the command that prints it.
     pub fn find(
         source: &Source,
         lines: &'a [Line],
-        families: &[&str],
-        again: &str,
+        headers: impl Iterator<Item = usize>,
+        (families, again): (&[&str], &str),
     ) -> Result<Option<Self>, InputError> {
-        let Some(at) = lines.iter().position(|line| !line.devices(families).is_empty()) else { return Ok(None) };
+        let mut tables = headers.map(|at| Self::read(source, lines, at, (families, again)));
+        let Some(first) = tables.next().transpose()? else { return Ok(None) };
+        for table in tables {
+            let table = table?;
+            if !table.rows.iter().map(|row| row.1).eq(first.rows.iter().map(|row| row.1)) {
+                return Err(source.error_at(table.header, "a second matrix starts here; keep one server to a file"));
+            }
+        }
+        Ok(Some(first))
+    }
+
+    fn read(
+        source: &Source,
+        lines: &'a [Line],
+        at: usize,
+        (families, again): (&[&str], &str),
+    ) -> Result<Self, InputError> {
         let (header, names) = (lines[at].span.clone(), lines[at].devices(families));
         if names.len() > Server::MAX_PARTS / 2 {
             return Err(
@@ -72,11 +97,16 @@ impl<'a> Square<'a> {
             })
         };
         let rows = names.iter().zip(at + 1..).map(row).collect::<Result<_, _>>()?;
-        Ok(Some(Self { header, names, rows }))
+        Ok(Self { header, names, rows })
     }
 
     pub fn size(&self) -> usize {
         self.names.len()
+    }
+
+    /// An error about the pair of `a` and `b`, at the row of `a`.
+    pub fn error(&self, source: &Source, (a, b): (usize, usize), cause: &str) -> InputError {
+        source.error_at(self.rows[a].0.clone(), format!("from {} to {}: {cause}", self.names[a], self.names[b]))
     }
 
     /// Each pair of devices with what `read` makes of its cell, which must be the same both ways.
@@ -85,7 +115,7 @@ impl<'a> Square<'a> {
         source: &Source,
         wanted: &str,
         read: impl Fn(&str) -> Option<T>,
-    ) -> Result<Vec<(usize, usize, T)>, InputError> {
+    ) -> Result<Vec<Pair<T>>, InputError> {
         let cell = |a: usize, b: usize| {
             let (span, cells) = &self.rows[a];
             let cause =
@@ -129,7 +159,7 @@ impl<'a> Square<'a> {
         Server {
             span: self.header.clone(),
             gpu: Some(gpu),
-            gpus: self.size(),
+            names: self.names.to_vec(),
             tree,
             links,
             link_speed: gpu.speed(),
@@ -147,7 +177,7 @@ pub fn model(hints: &ServerHints, vendor: &str, usual: Option<&str>) -> Result<G
     let names = crate::support::names::joined(own().map(|gpu| gpu.name), ", ");
     match hints.gpu.or(own().find(|gpu| Some(gpu.name) == usual)) {
         _ if hints.nvlink.is_some() => {
-            Err("the table shows the links; remove --nvlink, which is for XML without them".into())
+            Err("the table shows the links; remove --nvlink, which is for files without them".into())
         }
         Some(gpu) if gpu.vendor == vendor => Ok(gpu),
         Some(gpu) => {

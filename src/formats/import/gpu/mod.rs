@@ -1,11 +1,16 @@
 //! What the readers of GPU servers share: the user's hints, and the fabric of a server.
 
+mod boards;
+mod glue;
+mod links;
 mod nics;
 mod pcie;
 mod server;
 
+pub(super) use boards::assumed_links;
+pub(super) use glue::Vocabulary;
+pub(super) use links::Links;
 pub(super) use pcie::{Kind, Part, path_up};
-pub(super) use server::Links;
 pub use server::Server;
 
 pub use crate::model::gpu::{Gpu, Reach};
@@ -34,7 +39,7 @@ fn join(fabric: &mut TopologyBuilder, from: NodeId, to: NodeId, speed: f64) -> R
 pub struct ServerHints {
     pub gpu: Option<Gpu>,
     pub pcie: Option<Pcie>,
-    /// For a file without NVLink data.
+    /// For a file that does not show NVLink.
     pub nvlink: Option<Nvlink>,
     /// Leaves out PCIe between GPUs.
     pub nvlink_only: bool,

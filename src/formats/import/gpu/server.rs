@@ -1,49 +1,21 @@
 //! One server as its readers find it, and the fabric that it makes.
 
 use super::pcie::{Part, PcieTree};
-use super::{Gpu, join, nics};
+use super::{Gpu, Links, join, nics};
 use crate::formats::text::Span;
 use crate::model::topology::{Nic, NicPaths, NodeId, PlacedNic, Topology, TopologyBuilder};
 use crate::support::units::Bandwidth;
-use petgraph::unionfind::UnionFind;
+use itertools::Itertools;
 
 const NVSWITCH: &str = "nvswitch";
 const HCCS_SWITCH: &str = "hccs";
-
-/// NVLink or xGMI, with how many links each entry bonds.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Links {
-    /// GPU, GPU, count.
-    pub direct: Vec<(usize, usize, u32)>,
-    /// GPU, NVSwitch, count.
-    pub switched: Vec<(usize, usize, u32)>,
-}
-
-impl Links {
-    pub fn is_empty(&self) -> bool {
-        self.direct.is_empty() && self.switched.is_empty()
-    }
-
-    fn switches(&self) -> usize {
-        self.switched.iter().map(|&(_, switch, _)| switch + 1).max().unwrap_or(0)
-    }
-
-    /// Whether every GPU reaches every other without PCIe.
-    pub fn join_all(&self, gpus: usize) -> bool {
-        let mut sets = UnionFind::new(gpus + self.switches());
-        let switched = self.switched.iter().map(|&(gpu, switch, _)| (gpu, gpus + switch));
-        for (a, b) in self.direct.iter().map(|&(a, b, _)| (a, b)).chain(switched) {
-            sets.union(a, b);
-        }
-        (1..gpus).all(|gpu| sets.equiv(0, gpu))
-    }
-}
 
 pub struct Server {
     /// The place in the file that notes name.
     pub span: Span,
     pub gpu: Option<Gpu>,
-    pub(in crate::formats::import) gpus: usize,
+    /// What the file calls each GPU.
+    pub(in crate::formats::import) names: Vec<String>,
     pub(in crate::formats::import) tree: Vec<Part>,
     pub(in crate::formats::import) links: Links,
     /// Of one NVLink or xGMI link, in bytes per second.
@@ -66,14 +38,14 @@ impl Server {
         !self.links.is_empty()
     }
 
-    /// Whether it has an NVSwitch of a generation that can reduce.
-    pub fn could_reduce(&self) -> bool {
-        !self.links.switched.is_empty() && self.gpu.is_some_and(|gpu| gpu.reduces)
-    }
-
     /// Whether every GPU reaches every other without PCIe.
     pub fn links_join_all(&self) -> bool {
-        self.links.join_all(self.gpus)
+        self.links.join_all(self.names.len())
+    }
+
+    /// Whether a GPU can send through the NIC of any other, as NCCL's PXN does.
+    fn shares_nics(&self) -> bool {
+        self.gpu.is_some_and(Gpu::has_nvlink) && self.links_join_all()
     }
 
     /// The server by itself, and what was assumed.
@@ -95,7 +67,7 @@ impl Server {
         speed: Option<Bandwidth>,
     ) -> Result<(TopologyBuilder, Vec<Nic>, Vec<String>), String> {
         let (mut tree, mut nic_notes) = (self.tree.clone(), Vec::new());
-        let chosen = nics::choose(&mut tree, count, speed, &mut nic_notes)?;
+        let chosen = nics::choose(&mut tree, self.shares_nics(), count, speed, &mut nic_notes)?;
         let (fabric, nics, mut notes) = self.build(&tree, &chosen)?;
         notes.append(&mut nic_notes);
         if let Some(nic) = nics.iter().find(|nic| nic.usable < nic.speed) {
@@ -124,6 +96,7 @@ impl Server {
         nics: &[(usize, Bandwidth)],
     ) -> Result<(TopologyBuilder, Vec<Nic>, Vec<String>), String> {
         let (mut fabric, mut notes) = (self.own_links()?, self.notes.clone());
+        notes.extend(self.missing_links());
         let (tree, own) = (PcieTree::new(parts, nics), fabric.switches.len());
         let between_gpus = !self.nvlink_only && !self.links_join_all();
         let nics = match between_gpus {
@@ -141,7 +114,7 @@ impl Server {
             if !self.peer_to_peer {
                 notes.push("these GPUs have no peer-to-peer over PCIe, so all of that traffic passes a CPU".into());
             }
-        } else if !self.nvlink_only && self.gpus > 1 {
+        } else if !self.nvlink_only && self.names.len() > 1 {
             let pcie = if nics.is_empty() { "is left out" } else { "leads only to the NICs" };
             notes.push(format!("the GPUs' own links join them all, so PCIe {pcie}"));
         }
@@ -154,12 +127,36 @@ impl Server {
         Ok((fabric, nics, notes))
     }
 
+    /// A note for each count of links that is below the best GPU's.
+    fn missing_links(&self) -> Vec<String> {
+        let counts = self.links.counts(self.names.len());
+        let most = counts.iter().copied().max().unwrap_or(0);
+        // The dies of a healthy MI250 board differ in their links.
+        let is_even = !self.gpu.is_some_and(Gpu::is_die);
+        let note = |count| {
+            let names = self.names.iter().zip(&counts).filter(|&(_, &own)| own == count).map(|(name, _)| name);
+            let (names, links) = (names.collect_vec(), self.gpu.map_or("links", Gpu::links_name));
+            let have = if names.len() == 1 { "has" } else { "have" };
+            let names = names.iter().join(", ");
+            match count {
+                0 if self.nvlink_only => format!("{names} {have} no {links}, where others have {most}"),
+                0 => format!("{names} {have} no {links}, where others have {most}; only PCIe is left"),
+                _ => format!("{names} {have} only {count} of the {most} {links} that others have"),
+            }
+        };
+        let fewer = counts.iter().copied().filter(|&count| count < most && (is_even || count == 0));
+        fewer.sorted().dedup().map(note).collect()
+    }
+
     fn own_links(&self) -> Result<TopologyBuilder, String> {
-        let mut fabric = Topology::builder(self.gpus as u32);
+        let mut fabric = Topology::builder(self.names.len() as u32);
         let switches = self.links.switches();
         let family = if self.gpu.is_none_or(Gpu::has_nvlink) { NVSWITCH } else { HCCS_SWITCH };
         let name = |index| if switches == 1 { family.to_owned() } else { format!("{family}{index}") };
         let switches: Vec<_> = (0..switches).map(|index| fabric.switch(name(index))).collect();
+        if self.gpu.is_some_and(|gpu| gpu.reduces) {
+            fabric.reducing_switches.clone_from(&switches);
+        }
         let direct = self.links.direct.iter().map(|&(a, b, count)| (a, NodeId(b as u32), count));
         let switched = self.links.switched.iter().map(|&(gpu, switch, count)| (gpu, switches[switch], count));
         for (gpu, peer, count) in direct.chain(switched) {

@@ -106,30 +106,44 @@ impl Element {
     }
 }
 
-pub fn recognises(text: &str) -> bool {
-    let mut reader = Reader::from_str(text);
-    loop {
-        match reader.read_event() {
-            Ok(Event::Start(tag) | Event::Empty(tag)) => {
-                return ["system", "graphs"].iter().any(|root| tag.name().0.eq_ignore_ascii_case(root));
-            }
-            // A shell prompt may come first, but a TOML comment that names the element is no XML.
-            Ok(Event::Text(text)) if !text.rsplit('\n').next().unwrap_or_default().trim().is_empty() => return false,
-            Ok(Event::Eof) | Err(_) => return false,
-            Ok(_) => {}
+/// Where each element called `name` starts. It opens its line or follows markup, which prose and TOML do not.
+fn starts(text: &str, name: &str) -> impl Iterator<Item = usize> {
+    let mut comment_end = 0;
+    text.match_indices('<').map(|(at, _)| at).filter(move |&at| {
+        let tag = &text[at + 1..];
+        if at >= comment_end && tag.starts_with("!--") {
+            comment_end = tag.find("-->").map_or(text.len(), |end| at + end);
         }
-    }
+        let is_named = tag.split_at_checked(name.len()).is_some_and(|(own, rest)| {
+            own.eq_ignore_ascii_case(name) && rest.starts_with(|c: char| c.is_whitespace() || "/>".contains(c))
+        });
+        let before = || text[..at].trim_end_matches(|c: char| c.is_whitespace() && c != '\n').chars().next_back();
+        is_named && at >= comment_end && matches!(before(), None | Some('\n' | '>'))
+    })
+}
+
+/// Where the topology starts, among whatever was pasted with it.
+fn root(text: &str) -> Option<usize> {
+    starts(text, "system").next().or_else(|| starts(text, "graphs").next())
+}
+
+pub fn recognises(text: &str) -> bool {
+    root(text).is_some()
 }
 
 pub fn parse(source: &Source) -> Result<Vec<Device>, InputError> {
-    let mut reader = Reader::from_str(&source.text);
+    let origin = root(&source.text).ok_or_else(|| source.error(format!("has no <system>; {AGAIN}")))?;
+    if let Some(second) = starts(&source.text, "system").nth(1) {
+        return Err(source.error_at(second..second + 1, "a second <system> starts here; keep one server to a file"));
+    }
+    let mut reader = Reader::from_str(&source.text[origin..]);
     let mut devices = Vec::new();
     // For each open element, the device that it is or lies in.
     let mut open: Vec<usize> = Vec::new();
     loop {
-        let start = reader.buffer_position() as usize;
+        let start = origin + reader.buffer_position() as usize;
         let event = reader.read_event();
-        let span = start..reader.buffer_position() as usize;
+        let span = start..origin + reader.buffer_position() as usize;
         let fail = |cause: String| source.error_at(span.clone(), format!("{cause}; {AGAIN}"));
         let broken = |error| fail(format!("the XML is broken: {error}"));
         match &event.map_err(broken)? {
@@ -139,12 +153,14 @@ pub fn parse(source: &Source) -> Result<Vec<Device>, InputError> {
                 open.extend(matches!(event, Event::Start(_)).then_some(device));
             }
             Event::End(_) => drop(open.pop()),
-            Event::Text(text) if !open.is_empty() && !text.trim().is_empty() => {
+            Event::Text(text) if !text.trim().is_empty() => {
                 return Err(fail("the XML is broken: text stands between the elements".into()));
             }
-            Event::Eof if open.is_empty() => return Ok(devices),
             Event::Eof => return Err(fail("the file is cut short before </system>".into())),
             _ => {}
+        }
+        if open.is_empty() {
+            return Ok(devices);
         }
     }
 }
@@ -153,8 +169,7 @@ pub fn parse(source: &Source) -> Result<Vec<Device>, InputError> {
 fn add(devices: &mut Vec<Device>, element: &Element, parent: Option<usize>, span: Span) -> Result<usize, String> {
     let kind = match (&*element.name, parent) {
         ("graphs", None) => return Err("<graphs> holds the channels that NCCL chose, and is not a topology".into()),
-        ("system", None) if devices.is_empty() => Kind::System,
-        (name, None) => return Err(format!("<{name}> stands outside the one <system> that a file holds")),
+        (_, None) => Kind::System,
         ("cpu", _) => Kind::Cpu,
         ("pci", _) => match element.get("class") {
             class if class.starts_with("0x03") || class.starts_with("0x12") => Kind::Gpu(0),

@@ -1,12 +1,14 @@
 //! The matrix of `nvidia-smi topo -m`. It names neither the GPU nor a switch, so both are inferred from link counts.
 
+mod lines;
 mod matrix;
 
 pub use matrix::recognises;
 
-use super::gpu::{Gpu, Kind, Links, Part, Pcie, Reach, Server, ServerHints};
+use super::gpu::{Gpu, Kind, Links, Nvlink, Part, Pcie, Reach, Server, ServerHints, assumed_links};
 use crate::formats::text::{InputError, Source};
-use matrix::{Cell, Matrix, PATHS};
+use lines::{Cell, PATHS};
+use matrix::Matrix;
 use petgraph::unionfind::UnionFind;
 
 pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> {
@@ -15,8 +17,8 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
 
 fn server(matrix: &Matrix, hints: &ServerHints) -> Result<Server, String> {
     let mut notes = Vec::new();
-    if hints.nvlink.is_some() {
-        return Err("the matrix shows the NVLinks; remove --nvlink, which is for XML without them".into());
+    if hints.nvlink.is_some() && matrix.shows_links == Some(true) {
+        return Err("the matrix shows the NVLinks; remove --nvlink, which is for files without them".into());
     }
     let gpus = matrix.gpus;
     if (0..gpus).any(|gpu| matrix.names[gpu] != format!("GPU{gpu}")) {
@@ -27,10 +29,12 @@ fn server(matrix: &Matrix, hints: &ServerHints) -> Result<Server, String> {
         None if !islands.is_empty() => Some(infer(matrix, &islands, &mut notes)?),
         given => given,
     };
-    let links = gpu.map_or(Ok(Links::default()), |gpu| wire(matrix, &islands, gpu))?;
-    let link_speed = gpu.map_or(0.0, |gpu| gpu.speed());
-    if !links.is_empty() {
-        notes.push(format!("NVLink is taken as {}", describe(&links, link_speed)));
+    let links = match gpu {
+        Some(gpu) if !islands.is_empty() => wire(matrix, &islands, gpu)?,
+        _ => unseen_links(matrix, hints, &mut notes)?,
+    };
+    if let Some(gpu) = gpu.filter(|_| !links.is_empty()) {
+        notes.push(format!("NVLink is taken as {}", describe(&links, gpu)));
     }
     let pcie = hints.pcie.or(gpu.map(|gpu| Pcie(gpu.pcie)));
     if pcie.is_none() && gpus > 1 && !hints.nvlink_only {
@@ -45,16 +49,48 @@ fn server(matrix: &Matrix, hints: &ServerHints) -> Result<Server, String> {
         vec![format!("assuming PCIe {} x16, {} GB/s each way; --pcie sets the generation", pcie.0, speed / 1e9)];
     Ok(Server {
         span: matrix.header.clone(),
-        gpus,
+        names: matrix.names[..gpus].to_vec(),
         tree: tree(matrix, speed, &mut pcie_notes),
         links,
-        link_speed,
+        link_speed: gpu.map_or(0.0, Gpu::speed),
         gpu,
         peer_to_peer: gpu.is_none_or(|gpu| gpu.p2p),
         nvlink_only: hints.nvlink_only,
         notes,
         pcie_notes,
     })
+}
+
+/// The links of a matrix without an `NV` cell, which may have none or hide them.
+fn unseen_links(matrix: &Matrix, hints: &ServerHints, notes: &mut Vec<String>) -> Result<Links, String> {
+    let doubt = match matrix.shows_links {
+        Some(_) => "this looks like the output of `nvidia-smi topo -mp`, which hides NVLink",
+        None => "neither a cell nor a legend names NVLink, so this may be `nvidia-smi topo -mp`, which hides it",
+    };
+    match (hints.gpu, hints.nvlink) {
+        (_, Some(Nvlink::None)) => {}
+        (Some(gpu), wiring @ Some(_)) => return assumed_links(matrix.gpus, gpu, wiring, notes),
+        (None, Some(_)) => return Err("--nvlink needs the speed of the links; name the GPU, such as --gpu h100".into()),
+        (gpu, None) if matrix.gpus == 1 || gpu.is_some_and(|gpu| !gpu.has_nvlink()) => {}
+        // Only a model for a switched board is never sold without its links.
+        (Some(gpu), None) if gpu.reach == Reach::Switch => {
+            let card = format!("{}-pcie", gpu.name);
+            let card = card.parse::<Gpu>().map_or(String::new(), |_| format!("; PCIe cards are --gpu {card}"));
+            let name = gpu.name;
+            if matrix.shows_links != Some(true) {
+                return Err(format!(
+                    "{doubt}, while --gpu {name} has it; give the whole output of `nvidia-smi topo -m`, or the wiring, \
+                     such as --nvlink switch or --nvlink none{card}"
+                ));
+            }
+            notes.push(format!("none of the {} NVLinks of --gpu {name} is up, on any GPU{card}", gpu.links));
+        }
+        _ if matrix.shows_links == Some(false) => {
+            notes.push(format!("{doubt}; assuming no bridges, which `nvidia-smi topo -m` would show"));
+        }
+        _ => {}
+    }
+    Ok(Links::default())
 }
 
 fn count(matrix: &Matrix, a: usize, b: usize) -> u32 {
@@ -116,9 +152,7 @@ fn infer(matrix: &Matrix, islands: &[Vec<usize>], notes: &mut Vec<String>) -> Re
     let models = Gpu::all().iter().filter(|gpu| paired || gpu.reach != Reach::Bridge);
     let possible: Vec<_> = models.filter_map(|&gpu| Some((gpu, wire(matrix, islands, gpu).ok()?))).collect();
     let full = |(gpu, links): &&(Gpu, Links)| {
-        let mut used = vec![0; matrix.gpus];
-        let direct = links.direct.iter().flat_map(|&(a, b, count)| [(a, count), (b, count)]);
-        direct.chain(links.switched.iter().map(|&(a, _, count)| (a, count))).for_each(|(a, count)| used[a] += count);
+        let used = links.counts(matrix.gpus);
         islands.iter().flatten().all(|&a| used[a] == gpu.links)
     };
     let mut likely: Vec<_> = possible.iter().filter(full).collect();
@@ -128,7 +162,7 @@ fn infer(matrix: &Matrix, islands: &[Vec<usize>], notes: &mut Vec<String>) -> Re
     }
     let mut readings: Vec<(String, Vec<&str>)> = Vec::new();
     for (gpu, links) in &likely {
-        let reading = describe(links, gpu.speed());
+        let reading = describe(links, *gpu);
         match readings.iter_mut().find(|known| known.0 == reading) {
             Some(known) => known.1.push(gpu.name),
             None => readings.push((reading, vec![gpu.name])),
@@ -148,10 +182,10 @@ fn infer(matrix: &Matrix, islands: &[Vec<usize>], notes: &mut Vec<String>) -> Re
     }
 }
 
-fn describe(links: &Links, speed: f64) -> String {
-    let gigabytes = speed / 1e9;
+fn describe(links: &Links, gpu: Gpu) -> String {
+    let (gigabytes, switch) = (gpu.speed() / 1e9, if gpu.reduces { "an NVSwitch that reduces" } else { "an NVSwitch" });
     match links.switched.iter().map(|link| link.2).max() {
-        Some(count) => format!("an NVSwitch, {count} links or {} GB/s per GPU in all", f64::from(count) * gigabytes),
+        Some(count) => format!("{switch}, {count} links or {} GB/s per GPU in all", f64::from(count) * gigabytes),
         None => {
             let mut ends: Vec<_> = links.direct.iter().flat_map(|&(a, b, _)| [a, b]).collect();
             ends.sort_unstable();
