@@ -1,6 +1,6 @@
 //! Recognition by content, and the readers of ASTRA-sim YAML, ns-3 link lists and CSV.
 
-use crate::common::import::{CSV, NS3, YAML};
+use crate::common::import::{CSV, NS3, SIMAI, YAML};
 use crate::{Sandbox, tacos};
 
 #[test]
@@ -71,4 +71,19 @@ fn our_own_output_reads_back() {
     assert_eq!(sandbox.topology(&sandbox.read("s.json")), sandbox.topology(CSV));
     assert_eq!(sandbox.topology(&sandbox.run("topo ring --format csv").ok()), sandbox.topology(CSV));
     assert_eq!(sandbox.topology("name = '''\ntopology: [ Ring ]\n'''\nnpus = 2").npus(), 2);
+}
+
+#[test]
+fn the_csv_of_a_fabric_reads_back_with_its_switches() {
+    let sandbox = Sandbox::new();
+    let csv = sandbox.run("topo a100-2x8 --format csv").ok();
+    let (source, copy) = (sandbox.topology(&sandbox.run("topo a100-2x8 --format json").ok()), sandbox.topology(&csv));
+    assert_eq!((copy.npus(), copy.nodes(), copy.links()), (16, source.nodes(), source.links()));
+    sandbox.run_with_stdin("topo -", csv.replacen(",16\n", ",15\n", 1)).fails(2, &[":3:", "same count"]);
+}
+
+#[test]
+fn simais_nvswitch_reduces_if_that_of_its_gpu_does() {
+    let reducing = |gpu| Sandbox::new().topology(&SIMAI.replace("H800", gpu)).reducing_switches().to_vec();
+    assert_eq!(["H800", "A100"].map(reducing), [vec![tacos::NodeId(2)], vec![]]);
 }

@@ -20,7 +20,7 @@ fn topo_converts() {
     sandbox.run("topo a100-2x8 --slow-link 0-sw0=0.3 -o slow.toml").ok();
     let json = sandbox.run_with_stdin("topo - --format json", sandbox.read("slow.toml")).json();
     assert_eq!((json["npus"].as_u64(), json["links"][0]["bytes_per_second"].as_f64()), (Some(16), Some(90e9)));
-    assert_eq!(sandbox.run("topo slow.toml --format csv").ok().lines().nth(1), Some("0,0,16,90000000000,0.35"));
+    assert_eq!(sandbox.run("topo slow.toml --format csv").ok().lines().nth(1), Some("0,0,16,90000000000,0.35,16"));
     sandbox.run("topo slow.toml -o slow.toml").fails(2, &["overwrite"]);
     sandbox
         .write("odd.toml", "npus = 1\nswitches = ['a\"];\\']\nlink = [{from = 0, to = 1, bandwidth = 1, latency = 1}]");

@@ -207,8 +207,9 @@ fn spread(range: RangeInclusive<usize>) -> String {
 
 /// Ends are numbers, as in the schedule file, so no cell holds a user's text.
 fn write_links(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
-    writeln!(out, "link,from,to,bytes_per_second,latency_us")?;
+    writeln!(out, "link,from,to,bytes_per_second,latency_us,npus")?;
     topology.links().iter().enumerate().try_for_each(|(id, link)| {
-        writeln!(out, "{id},{},{},{},{}", link.from, link.to, link.bandwidth.bytes_per_second(), link.latency.micros())
+        let (speed, latency) = (link.bandwidth.bytes_per_second(), link.latency.micros());
+        writeln!(out, "{id},{},{},{speed},{latency},{}", link.from, link.to, topology.npus())
     })
 }

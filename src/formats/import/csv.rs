@@ -18,6 +18,8 @@ const COLUMNS: [&[&str]; 4] = [
     &["Bandwidth", "bw", "rate", "speed", "bytes per second"],
 ];
 const EXAMPLE: &str = "Src,Dest,Latency (ns),Bandwidth (GB/s)";
+/// A column with the count of NPUs. The nodes after those are switches.
+const NPUS: &str = "npus";
 /// How many lines of titles may stand above the header.
 const PREAMBLE: usize = 100;
 
@@ -100,7 +102,10 @@ pub fn read(source: &Source) -> Reading {
     if pairs.is_empty() {
         return Err(source.error_at(header.span, "no links follow the header; add a row for each directed link"));
     }
-    parts.npus = count.unwrap_or(parts.npus);
+    let nodes = count.unwrap_or(parts.npus);
+    let npus = npus_column(source, &header, links(), nodes)?;
+    parts.npus = npus.unwrap_or(nodes);
+    parts.switches = (parts.npus..nodes).map(|switch| format!("sw{switch}")).collect();
     let topology = parts.build().map_err(|error| source.error(error))?;
     let unlinked = |&npu: &NodeId| topology.outgoing(npu).is_empty() && topology.incoming(npu).is_empty();
     if let Some(npu) = topology.healthy_npus().find(unlinked) {
@@ -111,8 +116,10 @@ pub fn read(source: &Source) -> Reading {
     }
 
     let mut note = |message: &str| notes.push(source.note_at(header.span.clone(), message));
-    if count.is_none() {
-        note(&format!("all {} nodes are read as NPUs; a CSV file cannot mark switches", topology.npus()));
+    if count.or(npus).is_none() {
+        note(&format!(
+            "all {nodes} nodes are read as NPUs; if the last ones are switches, count the others in a column `{NPUS}`"
+        ));
     }
     if bandwidth.1.is_some_and(|unit| unit == "GB/s") {
         note("GB/s is read as 10^9 bytes per second; write GiB/s for 2^30");
@@ -144,6 +151,27 @@ fn declared_count(source: &Source, rows: impl Iterator<Item = Row>) -> Result<Op
     Ok(count)
 }
 
+/// The one count in the column [`NPUS`], if there is that column.
+fn npus_column(
+    source: &Source,
+    header: &Row,
+    rows: impl Iterator<Item = Row>,
+    nodes: u32,
+) -> Result<Option<u32>, InputError> {
+    let Some(column) = header.cells.iter().position(|cell| names::same(cell, NPUS)) else { return Ok(None) };
+    let mut npus = None;
+    for row in rows {
+        let field = row.field(source, column);
+        let own = field.whole("a count of NPUs")?;
+        if own > nodes || own != *npus.get_or_insert(own) {
+            return Err(
+                field.error(format!("`{NPUS}` is {own} here; give every row the same count, of at most {nodes}"))
+            );
+        }
+    }
+    Ok(npus)
+}
+
 /// A position in the row, and the unit of its bare numbers.
 type Column = (usize, Option<String>);
 
@@ -156,7 +184,7 @@ fn columns(source: &Source, header: &Row, notes: &mut Vec<Note>) -> Result<[Colu
                 return Err(error(format!("two columns give {}; keep one of the two", COLUMNS[role][0])));
             }
             Some((role, unit)) => found[role] = Some((position, unit)),
-            None if !cell.is_empty() && cell != "link" => ignored.push(cell),
+            None if !cell.is_empty() && cell != "link" && !names::same(cell, NPUS) => ignored.push(cell),
             _ => {}
         }
     }

@@ -3,6 +3,7 @@
 use super::Reading;
 use super::fields::{self, Field};
 use crate::formats::text::{InputError, Source};
+use crate::model::gpu::Gpu;
 use crate::model::topology::{NodeId, Topology, TopologyBuilder};
 
 const HEADERS: &str = "`nodes switches links`, or SimAI's `nodes gpus_per_server nvswitches switches links gpu_type`";
@@ -22,6 +23,8 @@ struct Header {
     /// NVSwitches included.
     switches: u64,
     links: u32,
+    /// Whether the NVSwitches of SimAI's `gpu_type` reduce.
+    reduces: bool,
 }
 
 impl Header {
@@ -37,7 +40,8 @@ impl Header {
         };
         let nodes = count(0)?;
         Topology::check_size(nodes.into(), 2 * u64::from(links)).map_err(|error| line.error(error))?;
-        Ok(Self { nodes, nvswitches, switches: u64::from(nvswitches) + u64::from(switches), links })
+        let reduces = words.get(5).and_then(|word| word.text.parse::<Gpu>().ok()).is_some_and(|gpu| gpu.reduces);
+        Ok(Self { nodes, nvswitches, switches: u64::from(nvswitches) + u64::from(switches), links, reduces })
     }
 }
 
@@ -114,6 +118,9 @@ fn number_nodes(header: &Header, switches: &[NodeId], is_switch: &[bool]) -> (To
     for (position, switch) in (0..).zip(switches) {
         let kind = if position < header.nvswitches { "nv" } else { "sw" };
         ids[switch.index()] = parts.switch(format!("{kind}{switch}"));
+        if header.reduces && position < header.nvswitches {
+            parts.reducing_switches.push(ids[switch.index()]);
+        }
     }
     (parts, ids)
 }
