@@ -2,6 +2,7 @@
 
 use crate::{Sandbox, tacos};
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 const SERVER: &str = "kind = 'switch'\nnpus = 8\nbandwidth = '300 GB/s'\nlatency = '0.35 us'\n[cluster]\nnodes = 2\n";
 
@@ -128,4 +129,47 @@ fn compare_gives_the_schedule_the_costs_of_the_library() {
         (report["library"][0]["speedup_at_library_costs"].as_f64().unwrap() - time("predicted-nccl") / derated).abs()
             < 1e-9
     );
+}
+
+#[test]
+fn a_collective_file_gives_the_size_unless_a_flag_does() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .write("sized.toml", "kind = 'all-reduce'\nsize = '3 MiB'\nchunks = 2")
+        .write("open.toml", "kind = 'reduce'");
+    let sizes = |line: &str| {
+        let run = sandbox.run(&format!("{line} --format json"));
+        assert!(!run.stderr.contains("gives no size"), "{line}");
+        let rows = run.json()["rows"].as_array().unwrap().clone();
+        Vec::from_iter(BTreeSet::from_iter(rows.iter().map(|row| row["size_bytes"].as_u64().unwrap())))
+    };
+    for command in ["predict dgx-h100", "compare ring-8 --effort quick"] {
+        assert_eq!(sizes(&format!("{command} sized.toml")), [3 << 20]);
+        assert_eq!(sizes(&format!("{command} sized.toml --size 2KiB")), [2048]);
+        assert_eq!(sizes(&format!("{command} sized.toml --sizes 1KiB,2KiB")), [1024, 2048]);
+    }
+    assert_eq!(sizes("predict dgx-h100 open.toml").len(), 24);
+    sandbox
+        .run("predict dgx-h100 sized.toml --factor 4")
+        .fails(0, &["`chunks` changes nothing", "--factor changes nothing"]);
+}
+
+#[test]
+fn a_prediction_names_the_vendors_library_or_none() {
+    let sandbox = Sandbox::new();
+    sandbox.write("step.toml", "axes = 'dp=-1'\n[[traffic]]\naxis = 'dp'\nkind = 'all-gather'\nsize = '1 MiB'");
+    for (machine, library) in [
+        ("dgx-a100", Some("NCCL")),
+        ("mi300x", Some("RCCL")),
+        ("gaudi3", Some("HCCL")),
+        ("ascend-910b", Some("HCCL")),
+        ("trainium2", Some("Neuron")),
+        ("ring-8", None),
+    ] {
+        let name = library.map(|name| format!("{name} ")).unwrap_or_default();
+        let report = sandbox.run(&format!("predict {machine} --size 1MiB")).ok();
+        assert!(report.starts_with(&format!("Predicted {name}all-gather")), "{report}");
+        let step = sandbox.run(&format!("step {machine} step.toml --effort quick --format json")).json();
+        assert_eq!(step["library"].as_str(), library);
+    }
 }

@@ -9,9 +9,14 @@ use clap::{ArgMatches, Command, FromArgMatches};
 pub struct Given(pub ArgMatches);
 
 impl Given {
-    /// Says that a flag changes nothing, if it was typed. `id` is the name of its field.
+    /// `id` is the name of the flag's field.
+    pub fn is_typed(&self, id: &str) -> bool {
+        self.0.value_source(id) == Some(ValueSource::CommandLine)
+    }
+
+    /// Says that a flag changes nothing, if it was typed.
     pub fn note_idle(&self, id: &str, reason: &str) {
-        if self.0.value_source(id) == Some(ValueSource::CommandLine) {
+        if self.is_typed(id) {
             crate::cli::output::note(format_args!("--{} changes nothing: {reason}", id.replace('_', "-")));
         }
     }
@@ -19,9 +24,7 @@ impl Given {
     /// The flags of the group `A` that were typed.
     pub fn flags<A: clap::Args>(&self) -> Vec<String> {
         let group = A::augment_args(Command::new("group"));
-        let typed = group
-            .get_arguments()
-            .filter(|arg| self.0.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
+        let typed = group.get_arguments().filter(|arg| self.is_typed(arg.get_id().as_str()));
         typed.filter_map(|arg| Some(format!("--{}", arg.get_long()?))).collect()
     }
 }

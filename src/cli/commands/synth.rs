@@ -60,7 +60,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     options.algorithm = args.algorithm.or(engines::chosen_algorithm(&options));
     engines::chosen(&options).context("--engine")?;
     let topology = args.faults.apply(args.import.load(&args.topology)?)?;
-    let (collective, hot_rank) = args.matrix.load(&args.collective, &topology)?;
+    let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
+    let collective = loaded.at_one_size();
     let healthy = import::healthy(&topology, &collective);
     let topology = import::narrow(topology, &collective);
     [&args.topology]

@@ -18,7 +18,7 @@ const BOTTOM: f64 = 440.0;
 const TICK_ROOM: f64 = 70.0;
 
 struct Series {
-    name: &'static str,
+    name: String,
     colour: &'static str,
     pen: &'static str,
     /// GB/s at each size.
@@ -52,9 +52,9 @@ pub fn write_comparison(topology: &Topology, kind: Kind, points: &[Point], out: 
 }
 
 fn series(points: &[&Point]) -> Vec<Series> {
-    let line = |name, colour, pen, busbw: &dyn Fn(&Point) -> Option<f64>| {
+    let line = |name: &str, colour, pen, busbw: &dyn Fn(&Point) -> Option<f64>| {
         let values = points.iter().map(|point| Some(busbw(point)? / GIGA)).collect();
-        Series { name, colour, pen, values }
+        Series { name: name.to_owned(), colour, pen, values }
     };
     let mut all = vec![
         line(
@@ -72,9 +72,9 @@ fn series(points: &[&Point]) -> Vec<Series> {
             Some(point.textbook.iter().find(|(other, _)| other == algorithm)?.1.ok()?.busbw)
         }));
     }
-    let is_rccl = points.iter().flat_map(|point| &point.library).any(|library| library.name == "RCCL");
-    let name = if is_rccl { "RCCL, predicted" } else { "NCCL, predicted" };
-    all.push(line(name, "#566070", "stroke-width='3' stroke-dasharray='2 4'", &|point| {
+    let library = points.iter().flat_map(|point| &point.library).next();
+    let name = library.map(|library| format!("{}, predicted", library.name)).unwrap_or_default();
+    all.push(line(&name, "#566070", "stroke-width='3' stroke-dasharray='2 4'", &|point| {
         Some(point.library.as_ref()?.busbw)
     }));
     all.retain(|series| series.values.iter().any(Option::is_some));

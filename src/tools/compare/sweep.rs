@@ -51,7 +51,7 @@ pub struct Point {
     pub library: Option<LibraryPoint>,
 }
 
-/// What NCCL or RCCL is predicted to take.
+/// What the vendor's library is predicted to take.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LibraryPoint {
     pub name: &'static str,

@@ -19,7 +19,7 @@ use crate::support::units::{Bandwidth, Bytes, Picos};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PredictError {
-    #[error("NCCL has no model of {0}; choose all-reduce, all-gather, reduce-scatter, all-to-all, broadcast or reduce")]
+    #[error("there is no model of {0}; choose all-reduce, all-gather, reduce-scatter, all-to-all, broadcast or reduce")]
     Kind(Kind),
     #[error("a prediction is for one communicator, and this job has {0} groups; choose one with --ranks")]
     Groups(usize),
@@ -55,9 +55,9 @@ pub fn constants_of(machine: &Machine) -> Option<Constants> {
     machine.library.or_else(|| machine.gpu?.generation.map(Constants::of))
 }
 
-/// "NCCL" or "RCCL".
-pub fn library_name(machine: &Machine) -> &'static str {
-    if machine.gpu.is_some_and(|gpu| gpu.vendor == "AMD") { "RCCL" } else { "NCCL" }
+/// The collective library of the machine's vendor, if its GPU is known.
+pub fn library_name(machine: &Machine) -> Option<&'static str> {
+    machine.gpu?.library()
 }
 
 impl Workload {

@@ -1,12 +1,14 @@
 //! The COLLECTIVE argument, and the flags that override it.
 
 use super::{find, not_found};
+use crate::cli::args::Given;
 use crate::cli::output;
 use crate::formats::collective::CollectiveFile;
 use crate::model::collective::{Chunking, Collective, Job, JobError, Kind};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::ranges;
 use crate::support::units::Bytes;
+use crate::tools::compare::Sizes;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use std::path::Path;
 
@@ -40,23 +42,54 @@ fn rank(text: &str) -> Result<u32, &'static str> {
     text.trim().parse().map_err(|_| "a rank is a whole number from 0 up")
 }
 
+/// A collective, and where its size comes from.
+pub struct Loaded {
+    pub collective: Collective,
+    pub size: SizeFrom,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum SizeFrom {
+    /// The file, a flag, or the chunks of a custom collective.
+    User,
+    Default,
+    /// The default, for a file that has none.
+    DefaultForFile,
+}
+
+impl Loaded {
+    /// For a command that runs at one size.
+    pub fn at_one_size(self) -> Collective {
+        if self.size == SizeFrom::DefaultForFile {
+            let size = self.collective.size;
+            output::note(format_args!("the collective gives no size, so it is {size}; set `size` or --size"));
+        }
+        self.collective
+    }
+
+    /// The sizes of a sweep: those of `--sizes` if it is typed, else none if the collective has its own.
+    pub fn sweep<'a>(&self, given: &Given, sizes: &'a Sizes) -> Option<&'a Sizes> {
+        (given.is_typed("sizes") || self.size != SizeFrom::User).then_some(sizes)
+    }
+}
+
 impl CollectiveArgs {
     /// The collective that the file and the flags ask for, checked against `topology`.
-    pub fn load(&self, topology: &Topology) -> Result<Collective> {
+    pub fn load(&self, topology: &Topology) -> Result<Loaded> {
         let (mut collective, file) = self.base()?;
         self.override_in(&mut collective)?;
-        if !collective.kind.is_custom() && self.size.is_none() && file.as_ref().is_some_and(|file| !file.has_size) {
-            output::note(format_args!(
-                "the collective gives no size, so it is {}; set `size` or --size",
-                collective.size
-            ));
-        }
+        let size = match &file {
+            _ if collective.kind.is_custom() || self.size.is_some() => SizeFrom::User,
+            Some(file) if file.has_size => SizeFrom::User,
+            Some(_) => SizeFrom::DefaultForFile,
+            None => SizeFrom::Default,
+        };
         match Job::new(&collective, topology) {
             Ok(job) => {
                 if self.no_relay && job.groups.iter().all(|ranks| ranks.len() == topology.healthy_npus().count()) {
                     output::note("--no-relay changes nothing: every healthy NPU is a rank");
                 }
-                Ok(collective)
+                Ok(Loaded { collective, size })
             }
             Err(error) => Err(match (self.flag_behind(&error), file) {
                 (Some(flag), _) => anyhow!("{flag}: {error}"),

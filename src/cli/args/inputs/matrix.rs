@@ -1,6 +1,8 @@
 //! `--matrix`: a skewed all-to-all in place of the collective.
 
 use super::CollectiveArgs;
+use super::collective::{Loaded, SizeFrom};
+use crate::cli::output;
 use crate::cli::output::hot_rank::Hot;
 use crate::formats::matrix;
 use crate::model::collective::{Collective, Job, Kind};
@@ -16,14 +18,18 @@ pub struct MatrixArgs {
 
 impl MatrixArgs {
     /// The collective of `flags`, with the matrix in each of its groups if there is one.
-    pub fn load(&self, flags: &CollectiveArgs, topology: &Topology) -> Result<(Collective, Option<Hot>)> {
-        let given = flags.load(topology)?;
-        let Some(path) = &self.matrix else { return Ok((given, None)) };
+    pub fn load(&self, flags: &CollectiveArgs, topology: &Topology) -> Result<(Loaded, Option<Hot>)> {
+        let loaded = flags.load(topology)?;
+        let Some(path) = &self.matrix else { return Ok((loaded, None)) };
+        let given = loaded.collective;
         ensure!(
             given.kind == Kind::AllToAll || !flags.names_kind(),
             "--matrix is an all-to-all, not {}; leave the collective out",
             given.kind
         );
+        if loaded.size == SizeFrom::User {
+            output::note("the collective's `size` changes nothing: the matrix gives the sizes");
+        }
         let (matrix, groups) = (matrix::read(&super::read(path)?)?, Job::new(&given, topology)?.groups);
         for ranks in groups.iter().map(Vec::len) {
             let rows = matrix.ranks();
@@ -33,6 +39,8 @@ impl MatrixArgs {
             );
         }
         let (hot, sends) = (Hot::of(&matrix, &groups[0]), Vec::from_iter(matrix.sends()));
-        Ok((Collective { chunks: given.chunks, relay: given.relay, ..Collective::of_sends(groups, &sends) }, Some(hot)))
+        let collective =
+            Collective { chunks: given.chunks, relay: given.relay, ..Collective::of_sends(groups, &sends) };
+        Ok((Loaded { collective, size: SizeFrom::User }, Some(hot)))
     }
 }

@@ -154,7 +154,9 @@ pub fn run(args: &Args) -> Result<()> {
                 .map_err(with_exit_status)?,
         };
         let mut report = report::Report::new(&given, links.as_ref(), &sweeps, &predicted, &failures);
-        library.iter().for_each(|_| report.set_library(predict::library_name(&machine), constants, &sweeps));
+        library.iter().for_each(|_| {
+            report.set_library(predict::library_name(&machine).unwrap_or("the library"), constants, &sweeps)
+        });
         usual.iter().for_each(|usual| report.set_health(&sweeps, usual));
         report.print(args.format)?;
     }

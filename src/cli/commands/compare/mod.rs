@@ -15,7 +15,6 @@ use crate::synth::Effort;
 use crate::tools::compare::{self, Sizes};
 use crate::tools::predict;
 use anyhow::{Result, ensure};
-use clap::builder::ArgPredicate;
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -33,10 +32,10 @@ pub struct Args {
     given: Given,
     /// A topology file, `-` for standard input, or a preset that `tacos topo` lists
     topology: String,
-    /// Sizes and ranges, such as 1KiB..1GiB or 4MB,25MB; --size gives just one
+    /// Sizes and ranges, such as 1KiB..1GiB or 4MB,25MB; --size or a collective file's size gives just one
     #[arg(long, value_name = "SIZES", allow_hyphen_values = true, conflicts_with = "size")]
-    #[arg(default_value = USUAL_SIZES, default_value_if("size", ArgPredicate::IsPresent, None))]
-    sizes: Option<Sizes>,
+    #[arg(default_value = USUAL_SIZES)]
+    sizes: Sizes,
     /// The step from one size of a range to the next
     #[arg(long, value_name = "N", default_value_t = 16.0, allow_negative_numbers = true, conflicts_with = "size")]
     factor: f64,
@@ -68,12 +67,13 @@ pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(if args.each_link_failure { Effort::Quick } else { Effort::Normal })?;
     let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
-    let (collective, hot_rank) = args.matrix.load(&args.collective, &topology)?;
+    let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     if args.each_link_failure {
-        return failures::run(&topology, &collective, args.cables_at.as_deref(), &options, args.format);
+        return failures::run(&topology, &loaded.at_one_size(), args.cables_at.as_deref(), &options, args.format);
     }
+    let (sweep, collective) = (loaded.sweep(&args.given, &args.sizes), loaded.collective);
     let topology = import::narrow(topology, &collective);
-    let sizes = match &args.sizes {
+    let sizes = match sweep {
         Some(sizes) if collective.kind.is_custom() => {
             ensure!(
                 *sizes == USUAL_SIZES.parse()?,
@@ -85,7 +85,7 @@ pub fn run(args: &Args) -> Result<()> {
         Some(sizes) => sizes.list(args.factor)?,
         None => vec![collective.size],
     };
-    if collective.kind.is_custom() || !args.sizes.as_ref().is_some_and(Sizes::has_range) {
+    if collective.kind.is_custom() || !sweep.is_some_and(Sizes::has_range) {
         args.given.note_idle("factor", "there is no range of sizes to step through");
     }
     for input in [&args.topology].into_iter().chain(&args.collective.file).chain(&args.matrix.matrix) {
@@ -96,7 +96,8 @@ pub fn run(args: &Args) -> Result<()> {
     let points = with_bar("Comparing", |done| compare::sweep(&topology, &collective, &sizes, &options, done));
     let mut points = points.map_err(with_exit_status)?;
     if let Some(constants) = predict::constants_of(&machine) {
-        let (job, library) = ((&topology, &collective), (predict::library_name(&machine), &constants));
+        let (job, library) =
+            ((&topology, &collective), (predict::library_name(&machine).unwrap_or("library"), &constants));
         with_bar("Predicting", |done| compare::add_library(job, library, &options, &mut points, done))
             .map_err(with_exit_status)?;
     }

@@ -14,7 +14,7 @@ use std::io::{self, Write};
 #[derive(Serialize)]
 struct Row {
     size_bytes: u64,
-    algorithm: &'static str,
+    algorithm: String,
     time_us: f64,
     lower_bound_us: f64,
     algbw_gb_per_s: f64,
@@ -71,7 +71,7 @@ fn rows(point: &Point) -> impl Iterator<Item = Row> {
     [("synthesized", point.engine, point.synthesized)].into_iter().chain(textbook).map(|(algorithm, engine, speed)| {
         Row {
             size_bytes: point.size.0,
-            algorithm,
+            algorithm: algorithm.to_owned(),
             time_us: speed.time.micros(),
             lower_bound_us: point.bound.time.micros(),
             algbw_gb_per_s: speed.algbw / 1e9,
@@ -87,7 +87,7 @@ fn library_row(point: &Point) -> Option<Row> {
     let library = point.library.as_ref()?;
     Some(Row {
         size_bytes: point.size.0,
-        algorithm: if library.name == "RCCL" { "predicted-rccl" } else { "predicted-nccl" },
+        algorithm: format!("predicted-{}", library.name.to_lowercase()),
         time_us: library.predicted.time.micros(),
         lower_bound_us: point.bound.time.micros(),
         algbw_gb_per_s: library.algbw / 1e9,
@@ -127,7 +127,7 @@ fn library_table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
     )?;
     writeln!(
         out,
-        "\nHere the synthesized schedule is simulated with {name}'s link efficiency and cost for each message."
+        "\nHere the synthesized schedule is simulated with the library's link efficiency and cost for each message."
     )
 }
 

@@ -7,12 +7,11 @@ use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs};
 use crate::cli::args::{Given, ImportArgs, Opened};
 use crate::cli::output::{self, Align, Format, print_csv, write_table};
-use crate::model::collective::Job;
+use crate::model::collective::{Chunking, Job};
 use crate::support::units::Bytes;
 use crate::tools::compare::Sizes;
 use crate::tools::predict::{self, Algorithms, Cut, Workload};
 use anyhow::{Context, Result};
-use clap::builder::ArgPredicate;
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -22,6 +21,8 @@ Examples:
   tacos predict dgx-h100 all-reduce --nodes 128 --sizes 1MiB..8GiB --format csv
   tacos predict dgx-b200 all-reduce --ranks 0-3 --algorithm ring";
 
+const OWN_CHUNKS: &str = "the library cuts its buffers itself";
+
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -29,10 +30,10 @@ pub struct Args {
     given: Given,
     /// A topology file, `-` for standard input, or a preset that `tacos topo` lists
     topology: String,
-    /// Sizes and ranges, such as 1KiB..1GiB or 4MB,25MB; --size gives just one
+    /// Sizes and ranges, such as 1KiB..1GiB or 4MB,25MB; --size or a collective file's size gives just one
     #[arg(long, value_name = "SIZES", allow_hyphen_values = true, conflicts_with = "size")]
-    #[arg(default_value = "1KiB..8GiB", default_value_if("size", ArgPredicate::IsPresent, None))]
-    sizes: Option<Sizes>,
+    #[arg(default_value = "1KiB..8GiB")]
+    sizes: Sizes,
     /// The step from one size of a range to the next
     #[arg(long, value_name = "N", default_value_t = 2.0, allow_negative_numbers = true, conflicts_with = "size")]
     factor: f64,
@@ -54,7 +55,7 @@ pub struct Args {
 struct Report {
     topology: String,
     collective: &'static str,
-    library: &'static str,
+    library: Option<&'static str>,
     /// A generation, `fitted` or `plain`.
     model: &'static str,
     ranks: usize,
@@ -80,13 +81,17 @@ struct Row {
 pub fn run(args: &Args) -> Result<()> {
     let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
-    let collective = args.collective.load(&topology)?;
+    let loaded = args.collective.load(&topology)?;
+    let (sweep, collective) = (loaded.sweep(&args.given, &args.sizes), loaded.collective);
     let topology = import::narrow(topology, &collective);
-    let sizes = args.sizes.as_ref().map_or(Ok(vec![collective.size]), |sizes| sizes.list(args.factor))?;
-    if !args.sizes.as_ref().is_some_and(Sizes::has_range) {
+    let sizes = sweep.map_or(Ok(vec![collective.size]), |sizes| sizes.list(args.factor))?;
+    if !sweep.is_some_and(Sizes::has_range) {
         args.given.note_idle("factor", "there is no range of sizes to step through");
     }
-    args.given.note_idle("chunks", "the library cuts its buffers itself");
+    args.given.note_idle("chunks", OWN_CHUNKS);
+    if collective.chunks != Chunking::Auto && !args.given.is_typed("chunks") {
+        output::note(format_args!("the collective's `chunks` changes nothing: {OWN_CHUNKS}"));
+    }
 
     let job = Job { size: sizes.iter().copied().fold(Bytes(1), Bytes::max), ..Job::new(&collective, &topology)? };
     let workload = Workload::new(&topology, &job)?;
@@ -143,7 +148,8 @@ impl Report {
         let name =
             if self.topology.is_empty() { String::new() } else { format!(" on {}", output::printable(&self.topology)) };
         let nodes = output::count(self.nodes, "node");
-        writeln!(out, "Predicted {library} {collective}{name}: {ranks} ranks in {nodes}, by the {model} model\n")?;
+        let library = library.map(|name| format!("{name} ")).unwrap_or_default();
+        writeln!(out, "Predicted {library}{collective}{name}: {ranks} ranks in {nodes}, by the {model} model\n")?;
         let heading = [
             "size\n",
             "time\n(us)",

@@ -30,7 +30,7 @@ impl Published {
                     .unwrap();
             let opened = args.import.open(&args.topology).unwrap();
             let (topology, generation) = (&opened.topology, opened.machine.gpu.unwrap().generation);
-            let job = Job::new(&args.collective.load(topology).unwrap(), topology).unwrap();
+            let job = Job::new(&args.collective.load(topology).unwrap().collective, topology).unwrap();
             let pairs = times.split(' ').filter_map(|pair| pair.split_once(':'));
             let times: Vec<_> = pairs
                 .map(|(size, time)| (Bytes(size.parse().unwrap()), Picos::from_micros(time.parse().unwrap())))

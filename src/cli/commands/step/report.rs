@@ -25,7 +25,7 @@ pub struct Report<'a> {
     fabric: &'a Topology,
     topology: &'a str,
     ranks: usize,
-    library: &'static str,
+    library: Option<&'static str>,
     model: Option<Derived>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     splits: Vec<SplitRow>,
@@ -237,7 +237,7 @@ impl<'a> Report<'a> {
                 printable(&row.bottleneck),
             ]
         };
-        let predicted = format!("Predicted {}", self.library);
+        let predicted = self.library.map_or("Predicted".into(), |name| format!("Predicted {name}"));
         let heading = ["Axis", "Traffic", "Size", "Count", "Simulated", &predicted, "Lower bound", "Bottleneck"];
         writeln!(out)?;
         write_table(heading, self.rows.iter().map(row), Align::Left, out)?;
