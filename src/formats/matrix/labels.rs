@@ -70,5 +70,6 @@ pub fn are_numbered<'a>(labels: impl IntoIterator<Item = &'a String>) -> bool {
 /// Whether the labels are the numbers from 0 or 1 up, in any order.
 pub fn are_ranks<'a>(labels: impl IntoIterator<Item = &'a String>) -> bool {
     let numbers = labels.into_iter().map(|label| whole(label)).sorted().collect_vec();
-    matches!(numbers.first(), Some(&Some(first @ (0 | 1))) if numbers.iter().zip(first..).all(|(&own, due)| own == Some(due)))
+    let count_from = |first| numbers.iter().zip(first..).all(|(&own, due)| own == Some(due));
+    !numbers.is_empty() && (count_from(0) || count_from(1))
 }

@@ -114,7 +114,8 @@ mod tests {
             let row = |&from: &usize| format!("{stem}{from},{}", columns.iter().map(|&to| bytes[from][to]).join(","));
             let text = format!("{corner},{heading}\n{}", rows.iter().map(row).join("\n"));
             let expected = TrafficMatrix(bytes.iter().map(|row| row.map(Bytes).to_vec()).collect());
-            assert_eq!(read(&Source::new("m", text)).ok(), Some(&expected).filter(|it| it.sends().count() > 0).cloned());
+            let expected = Some(expected).filter(|matrix| matrix.sends().count() > 0);
+            assert_eq!(read(&Source::new("m", text)).ok(), expected);
         }
     }
 }

@@ -115,7 +115,9 @@ fn by_diagonal(table: &Table, alike: Ranks, alone: Ranks) -> Result<Ranks, Strin
 /// Whether the file is headed like `src,dst,bytes`. Three such rows would pass for a matrix.
 fn is_list_of_pairs(table: &Table) -> bool {
     let is_end = |label: &String, role| roles(label) == [role] && Name::of(label).numbers.is_empty();
-    let heads = |labels: Vec<&String>| matches!(labels[..], [from, to, _] if is_end(from, Role::Sender) && is_end(to, Role::Receiver));
+    let heads = |labels: Vec<&String>| {
+        labels.len() == 3 && is_end(labels[0], Role::Sender) && is_end(labels[1], Role::Receiver)
+    };
     let corner = Some(&table.corner).filter(|corner| !corner.is_empty());
     table.heading.iter().any(|heading| heads(corner.into_iter().chain(&heading.cells).collect()))
         || table.titles.iter().any(|title| heads(title.cells.iter().collect()))
