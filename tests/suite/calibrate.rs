@@ -46,10 +46,10 @@ fn a_class_that_the_logs_do_not_constrain_stays() {
 #[test]
 fn in_switch_reduction_is_explained_and_not_fitted() {
     let gather = measured(Kind::AllGather, 8, 30.0, 360.0);
-    let fitted = |text: &str| with_log(text).run("calibrate h100-1x8 a.log -o -").ok();
+    let fitted = |text: &str| with_log(text).run("calibrate h100-1x8 --reducing-switches none a.log -o -").ok();
     let reduce = measured(Kind::AllReduce, 8, 0.0, 481.0);
     assert_eq!(fitted(&(reduce.clone() + &gather)), fitted(&gather));
-    let report = with_log(&reduce).run("calibrate h100-1x8 a.log --effort quick").ok();
+    let report = with_log(&reduce).run("calibrate h100-1x8 --reducing-switches none a.log --effort quick").ok();
     for phrase in ["481 GB/s", "bound of 450", "in-switch reduction", "Nothing was fitted"] {
         assert!(report.contains(phrase), "{report}");
     }
@@ -122,8 +122,11 @@ fn a_failed_run_fails_the_gate() {
 #[test]
 fn the_gate_may_lie_above_the_bound() {
     let sandbox = with_log(&measured(Kind::AllReduce, 8, 0.0, 477.0));
-    let run =
-        |least| sandbox.run(&format!("calibrate h100-1x8 a.log --no-fit --effort quick --min-efficiency {least}"));
+    let run = |least| {
+        sandbox.run(&format!(
+            "calibrate h100-1x8 --reducing-switches none a.log --no-fit --effort quick --min-efficiency {least}"
+        ))
+    };
     run("1.04").ok();
     run("110%").fails(1, &["measures 1.059"]);
 }

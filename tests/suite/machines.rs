@@ -150,24 +150,24 @@ fn a_debug_log_is_named() {
 
 #[test]
 fn json_logs_and_the_table_of_hccl_test_are_read() {
-    let nccl = r#"{"args": ["./all_gather_perf"], "results": [{"size": 8000000, "redop": "none",
-        "out_of_place": {"time": 100, "alg_bw": 80, "bus_bw": 70, "nwrong": WRONG}}]}"#;
+    let nccl = r#"{"args": ["./all_gather_perf"], "results": [{"size": 80000000, "redop": "none",
+        "out_of_place": {"time": 1000, "alg_bw": 80, "bus_bw": 70, "nwrong": WRONG}}], "out_of_bounds": {"count": 0}}"#;
     let line = |place, time| {
         format!(
-            r#"{{"name": "AllGather", "gpus": 8, "size": 8000000, "inPlace": {place}, "time": {time}, "algBw": 80, "busBw": 70, "wrong": "WRONG"}}"#
+            r#"{{"name": "AllGather", "gpus": 8, "size": 80000000, "inPlace": {place}, "time": {time}, "algBw": 80, "busBw": 70, "wrong": "WRONG"}}"#
         )
     };
     let hccl = "mpirun -n 8 bin/all_gather_test\ndata_size(Bytes): | aveg_time(us): | alg_bandwidth(GB/s): | check_result:\n\
-                8000000 | 100.0 | 80.0 | RESULT\n";
+                80000000 | 1000.0 | 80.0 | RESULT\n";
     let wider = "all_gather_test\ndata_size(Bytes): | count | avg_time(us): | alg_bandwidth(GB/s): | check_result:\n\
-                 8000000 | 2000000 | 100.0 | 80.0 | \x1b[31mRESULT\x1b[0m\n";
-    for log in [nccl.to_owned(), line(0, 100) + "\n" + &line(1, 90), hccl.to_owned(), wider.to_owned()] {
+                 80000000 | 2000000 | 1000.0 | 80.0 | \x1b[31mRESULT\x1b[0m\n";
+    for log in [nccl.to_owned(), line(0, 1000) + "\n" + &line(1, 900), hccl.to_owned(), wider.to_owned()] {
         let run = |wrong, result| {
             let text = log.replace("WRONG", wrong).replace("RESULT", result);
             Sandbox::new().write("log", text).run("calibrate dgx-h100 log --no-fit --min-efficiency 0.01 --format json")
         };
         let rows = run("0", "success").json()["rows"].clone();
-        assert_eq!((rows.as_array().map(Vec::len), &rows[0]["measured_us"]), (Some(1), &json!(100.0)), "{log}");
+        assert_eq!((rows.as_array().map(Vec::len), &rows[0]["measured_us"]), (Some(1), &json!(1000.0)), "{log}");
         run("3", "failed").fails(1, &["wrong values"]);
     }
 }

@@ -18,6 +18,7 @@ mod export;
 mod export_msccl;
 mod faults;
 mod flags;
+mod gate;
 mod grids;
 mod groups;
 mod halo;

@@ -92,7 +92,7 @@ fn a_fit_to_small_clusters_carries_over_to_a_larger_one() {
     for nodes in [1, 2, 6] {
         sandbox.write(&format!("{nodes}.log"), log(nodes, "NVIDIA H100 80GB HBM3", 1.4));
     }
-    let fit = sandbox.run("calibrate dgx-h100 1.log 2.log -o fitted.toml");
+    let fit = sandbox.run("calibrate dgx-h100 1.log 2.log --fit-slow -o fitted.toml");
     assert!(!fit.stderr.contains("changes nothing"), "{}", fit.stderr);
     fit.ok();
     assert!(sandbox.read("fitted.toml").lines().count() < 50);

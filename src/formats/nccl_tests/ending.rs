@@ -20,7 +20,14 @@ const CRASHES: &[&str] = &[
     "bad termination",
     "mpi_abort was invoked",
     "cancelled at",
+    "job step aborted",
+    "oom-kill event",
+    "oom_kill event",
+    "childfailederror",
+    "invalid number of gpus",
 ];
+
+pub(super) const UNDER_MINIMUM: &str = "the test failed its own NCCL_TESTS_MIN_BW";
 
 /// Where the report of a crash starts in a line in lower case.
 pub(super) fn crash(line: &str) -> Option<usize> {
@@ -30,7 +37,10 @@ pub(super) fn crash(line: &str) -> Option<usize> {
     let library = line.match_indices("test ").map(|(at, _)| at).find(names_library);
     let is_signal = |word: &str| ["killed", "aborted", "terminated"].iter().any(|signal| word.ends_with(signal));
     let signal = line.split_whitespace().last().filter(|word| is_signal(word)).and_then(|word| line.rfind(word));
-    library.or(phrase).or(signal)
+    // Bash puts the command after the signal: `job.sh: line 4: 811 Killed ./all_reduce_perf`.
+    let is_report = |words: &[&str]| words[0] == "line" && number(words[2]).is_some() && is_signal(words[3]);
+    let shell = Vec::from_iter(line.split_whitespace()).windows(4).any(is_report).then(|| line.find("line ")).flatten();
+    library.or(phrase).or(signal).or(shell)
 }
 
 /// The sizes that a run's banner announces.

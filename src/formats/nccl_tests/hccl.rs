@@ -1,32 +1,29 @@
 //! The table of Ascend's hccl_test, which has no bus bandwidth and names neither its ranks nor its reduction.
 
 use super::row::{Row, number};
+use super::tags::{self, Line};
 use super::{Table, ending, kind_of};
 use crate::formats::text::{InputError, Note, Source};
-use anstream::adapter::strip_str;
 
 pub fn recognises(text: &str) -> bool {
     text.contains("aveg_time") || text.contains("data_size(Bytes)")
 }
 
 pub fn read(source: &Source, tables: &mut Vec<Table>, failures: &mut Vec<Note>) -> Result<(), InputError> {
-    let (mut end, mut kind, mut columns) = (0, None, [0; 3]);
-    for line in source.text.split_inclusive('\n') {
-        let span = end..end + line.len();
-        end = span.end;
-        let lower = strip_str(line).to_string().to_ascii_lowercase();
-        let cells: Vec<_> = super::split_tag(&lower)
-            .1
-            .split(|c: char| c.is_whitespace() || c == '|')
-            .filter(|cell| !cell.is_empty())
-            .collect();
+    let (mut kind, mut columns) = (None, [0; 3]);
+    for Line { text, span, .. } in tags::lines(&source.text) {
+        let lower = text.to_ascii_lowercase();
+        let cells: Vec<_> =
+            lower.split(|c: char| c.is_whitespace() || c == '|').filter(|cell| !cell.is_empty()).collect();
         // The command line, such as `mpirun -n 8 ./bin/all_reduce_test`.
         kind = cells.iter().find_map(|word| kind_of(word.rsplit('/').next()?.strip_suffix("_test")?)).or(kind);
         if let Some(header) = find_columns(&cells) {
             columns = header;
-            tables.push(Table { span, kind: kind.take(), ranks: None, devices: Vec::new(), rows: Vec::new() });
+            tables.push(Table { span, kind: kind.take(), ..Table::default() });
         } else if ending::crash(&lower).is_some() || lower.contains("hccl interface return err") {
             failures.push(source.note_at(span, "the run crashed"));
+            // A command line since the last table began another run.
+            tables.last_mut().filter(|_| kind.is_none()).into_iter().for_each(|table| table.has_failed = true);
         } else if let (Some(table), Some(Ok(size))) =
             (tables.last_mut(), cells.get(columns[0]).map(|cell| cell.parse::<u64>()))
         {

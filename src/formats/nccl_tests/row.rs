@@ -42,7 +42,11 @@ impl Row {
 }
 
 pub enum ParsedRow {
-    Whole(Row),
+    Whole {
+        row: Row,
+        /// The in-place result comes last, and may be missing.
+        has_all_results: bool,
+    },
     /// A size that was rounded down to nothing.
     Empty,
     Unfinished,
@@ -57,6 +61,23 @@ pub struct Columns {
 
 pub fn number(word: &str) -> Option<f64> {
     word.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite())
+}
+
+/// A test that checks nothing prints `N/A`.
+pub(super) fn counts_wrong_values(cell: &str) -> bool {
+    cell.replace(',', ".").parse::<f64>().is_ok_and(|count| count != 0.0)
+}
+
+/// Time and bandwidth must agree. If they do not, the columns are shifted or in other units.
+pub(super) fn check_algbw(size: Bytes, micros: f64, algbw: f64) -> Result<(), String> {
+    let expected = size.0 as f64 / micros / 1e3;
+    if (algbw - expected).abs() > 0.011 + expected * (0.02 + 0.01 / micros) {
+        return Err(format!(
+            "{} bytes in {micros} us are {expected:.2} GB/s, but algbw is {algbw}; mend or remove this row",
+            size.0
+        ));
+    }
+    Ok(())
 }
 
 /// Half the last digit of a number such as `1.1e+07`, which is how nccl-tests prints times from 10 s up.
@@ -120,15 +141,8 @@ impl Columns {
         if time == Picos::ZERO || time > Picos::LIMIT {
             return Err(damaged("a time above 0 and under 11 days", &cells[first]));
         }
-        // Time and bandwidth must agree. If they do not, the columns are shifted or in other units.
-        let expected = size.0 as f64 / micros / 1e3;
-        if (algbw - expected).abs() > 0.011 + expected * (0.02 + 0.01 / micros) {
-            return Err(format!(
-                "{} bytes in {micros} us are {expected:.2} GB/s, but algbw is {algbw}; mend or remove this row",
-                size.0
-            ));
-        }
-        Ok(ParsedRow::Whole(Row {
+        check_algbw(size, micros, algbw)?;
+        let row = Row {
             size,
             time,
             root: if self.root { cells[first - 1].parse().unwrap_or(0) } else { 0 },
@@ -137,9 +151,11 @@ impl Columns {
             reduces: self.redop.then(|| redop.is_some_and(|redop| REDUCTIONS.contains(&redop.as_str()))),
             // Old versions print the largest error instead of a count, and rccl-tests stars one that is too large.
             wrong: self.results.iter().zip(&cells[first..]).any(|(name, cell)| match name.as_str() {
-                "#wrong" => number(cell).is_some_and(|count| count > 0.0),
+                "#wrong" => counts_wrong_values(cell),
                 name => name == "error" && cell.ends_with('*'),
             }),
-        }))
+        };
+        let last_busbw = self.results.iter().rposition(|column| column == "busbw").unwrap_or(0);
+        Ok(ParsedRow::Whole { row, has_all_results: cells.len() > first + last_busbw })
     }
 }

@@ -12,7 +12,7 @@ const LONG: f64 = 500.0;
 /// Repeated runs differ by about this share.
 const NOISE: f64 = 0.02;
 
-/// What can be fitted from the sweeps that are no faster than the links allow.
+/// What can be fitted from some sweeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Evidence {
     pub smallest: Bytes,
@@ -23,8 +23,8 @@ pub struct Evidence {
 }
 
 impl Evidence {
-    /// `None` if there is no such sweep.
-    pub fn of(sweeps: &[Sweep]) -> Option<Self> {
+    /// `None` if there are none.
+    pub fn of(sweeps: &[&Sweep]) -> Option<Self> {
         let jobs = rows_by_job(sweeps);
         let rows = || jobs.iter().flatten().map(|(row, _)| row);
         Some(Self {
@@ -37,9 +37,8 @@ impl Evidence {
 }
 
 /// For each collective and set of NPUs, the median row of each size, from the smallest up.
-pub(super) fn rows_by_job(sweeps: &[Sweep]) -> Vec<Vec<(&Row, &Sweep)>> {
-    let usable = sweeps.iter().filter(|sweep| sweep.excess.is_none());
-    let mut all: Vec<_> = usable.flat_map(|sweep| sweep.rows.iter().map(move |row| (row, sweep))).collect();
+pub(super) fn rows_by_job<'a>(sweeps: &[&'a Sweep]) -> Vec<Vec<(&'a Row, &'a Sweep)>> {
+    let mut all: Vec<_> = sweeps.iter().flat_map(|&sweep| sweep.rows.iter().map(move |row| (row, sweep))).collect();
     all.sort_by_key(|&(row, sweep)| (sweep.kind as u8, &sweep.npus, row.size, row.time));
     let jobs = all.chunk_by(|a, b| a.1.kind == b.1.kind && a.1.npus == b.1.npus);
     jobs.map(|job| job.chunk_by(|a, b| a.0.size == b.0.size).map(|same| same[same.len() / 2]).collect()).collect()

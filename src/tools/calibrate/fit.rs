@@ -69,10 +69,10 @@ struct FitProblem<'a> {
     evidence: Evidence,
 }
 
-/// Fits `topology` to the sweeps that its links can explain. `None` if they determine no figure.
+/// Fits `topology` to the sweeps. `None` if they determine no figure.
 pub fn fit(
     topology: &Topology,
-    sweeps: &[Sweep],
+    sweeps: &[&Sweep],
     seed: u64,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Option<Calibration>, SynthError> {
@@ -100,7 +100,7 @@ pub fn fit(
 }
 
 /// Evenly spaced sizes of each collective, each with the median of its measurements.
-fn samples(sweeps: &[Sweep]) -> Vec<Sample> {
+fn samples(sweeps: &[&Sweep]) -> Vec<Sample> {
     let jobs = evidence::rows_by_job(sweeps);
     let most = (SAMPLES.0 / jobs.len().max(1)).max(SAMPLES.1);
     let picked = jobs.iter().flat_map(|rows| {

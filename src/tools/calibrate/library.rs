@@ -10,7 +10,8 @@ use rayon::prelude::*;
 
 /// From each size up, healthy machines lie within this factor of the prediction, either way. Launching costs decide
 /// small sizes, and differ most. Set by hand around the published runs.
-const BANDS: [(Bytes, f64); 3] = [(LARGE, 1.2), (Bytes(1 << 20), 1.7), (Bytes(0), 2.5)];
+const BANDS: [(Bytes, f64); 3] = [(LARGE, 1.2), (Bytes(1 << 20), MEDIUM_BAND), (Bytes(0), 2.5)];
+pub(super) const MEDIUM_BAND: f64 = 1.7;
 
 /// How a result compares with those of healthy machines of its kind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -34,36 +35,38 @@ impl Health {
 }
 
 /// The sweeps as the library sees them. It has no model of a gather or a scatter.
-pub struct Library<'a>(Vec<(&'a Sweep, Workload)>);
+pub struct Library<'a>(Vec<(&'a Sweep, Option<Workload>)>);
 
 impl<'a> Library<'a> {
-    pub fn new(topology: &Topology, sweeps: &'a [Sweep]) -> Option<Self> {
-        let workload = |sweep: &'a Sweep| {
+    pub fn new(topology: &Topology, sweeps: &'a [Sweep]) -> Self {
+        let workload = |sweep: &Sweep| {
             let job = Job::new(&sweep.collective(sweep.rows.iter().max_by_key(|row| row.size)?), topology).ok()?;
-            Some((sweep, Workload::new(topology, &job).ok()?))
+            Workload::new(topology, &job).ok()
         };
-        sweeps.par_iter().map(workload).collect::<Option<_>>().map(Self)
+        Self(sweeps.par_iter().map(|sweep| (sweep, workload(sweep))).collect())
     }
 
-    /// For each row of each sweep.
-    pub fn predict(&self, constants: &Constants) -> Vec<Vec<Picos>> {
-        let times = |(sweep, workload): &(&Sweep, Workload)| {
-            let lines = workload.lines(constants);
-            sweep
-                .rows
-                .iter()
-                .zip(&sweep.bounds)
-                .map(|(row, &bound)| workload.predict(&lines, row.size, bound).time)
-                .collect()
+    pub fn models_all(&self) -> bool {
+        self.0.iter().all(|(_, workload)| workload.is_some())
+    }
+
+    /// For each row of each sweep that it has a model of.
+    pub fn predict(&self, constants: &Constants) -> Vec<Option<Vec<Picos>>> {
+        let times = |(sweep, workload): &(&Sweep, Option<Workload>)| {
+            let workload = workload.as_ref()?;
+            let (lines, rows) = (workload.lines(constants), sweep.rows.iter().zip(&sweep.bounds));
+            Some(rows.map(|(row, &bound)| workload.predict(&lines, row.size, bound).time).collect())
         };
         self.0.iter().map(times).collect()
     }
 
-    /// To the sweeps that the links can explain, if there are any.
-    pub fn fit(&self, start: Constants) -> Option<Constants> {
-        let usable = self.0.iter().filter(|(sweep, _)| sweep.excess.is_none());
-        let times = |sweep: &Sweep| sweep.rows.iter().map(|row| (row.size, row.time)).collect();
-        let series: Vec<_> = usable.map(|(sweep, workload)| Series { set: 0, workload, times: times(sweep) }).collect();
+    /// To the sweeps that are `chosen`, if there are any.
+    pub fn fit(&self, start: Constants, chosen: &[bool]) -> Option<Constants> {
+        let series = self.0.iter().zip(chosen).filter(|it| *it.1).filter_map(|((sweep, workload), _)| {
+            let times = sweep.rows.iter().map(|row| (row.size, row.time)).collect();
+            Some(Series { set: 0, workload: workload.as_ref()?, times })
+        });
+        let series: Vec<_> = series.collect();
         (!series.is_empty()).then(|| predict::fit(&[start], &series)[0])
     }
 }

@@ -5,12 +5,15 @@ mod fit;
 mod library;
 mod ranks;
 mod sweep;
+mod verdict;
 
 pub use crate::formats::nccl_tests::row::Row;
 pub use evidence::Evidence;
 pub use fit::{Calibration, ClassFit, fit};
 pub use library::{Health, Library};
+pub use ranks::Shortfall;
 pub use sweep::{Excess, LARGE, Sweep};
+pub use verdict::{Criteria, Flaw, GATED};
 
 use crate::model::topology::Topology;
 use crate::support::parallel::in_parallel;

@@ -1,8 +1,10 @@
 //! Which NPUs a log's ranks ran on.
 
 use crate::formats::nccl_tests::Table;
-use crate::model::topology::{Link, NodeId, Topology};
-use std::collections::BTreeSet;
+use crate::model::topology::{NodeId, Servers, Topology};
+use itertools::Itertools;
+use petgraph::unionfind::UnionFind;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Each rank's NPU. Hosts take the topology's servers in order, and a device is a position in its server.
 pub(super) fn npus(table: &Table, topology: &Topology) -> Result<Vec<NodeId>, String> {
@@ -16,61 +18,72 @@ pub(super) fn npus(table: &Table, topology: &Topology) -> Result<Vec<NodeId>, St
     if table.devices.len() != logged as usize {
         return Err(unclear("some Rank lines are missing"));
     }
-    let hosts = table.hosts();
-    let size = if hosts.len() == 1 { Some(topology.npus()) } else { server_size(topology) };
-    let size = size.filter(|&size| hosts.len() <= (topology.npus() / size) as usize);
-    let size = size.ok_or_else(|| unclear(&format!("it shows no {} servers for the log's hosts", hosts.len())))?;
-    let mut npus = Vec::new();
-    for device in &table.devices {
-        let host = hosts.iter().take_while(|&&host| host != device.host).count() as u32;
-        let npu = (device.index < size).then(|| NodeId(host * size + device.index)).filter(|npu| all.contains(npu));
-        npus.push(npu.ok_or_else(|| unclear(&format!("device {} is none of them", device.index)))?);
+    let (hosts, servers) = (table.hosts(), servers(topology));
+    if hosts.len() > servers.len() {
+        return Err(unclear(&format!("it shows no {} servers for the log's hosts", hosts.len())));
     }
-    if BTreeSet::from_iter(&npus).len() < npus.len() {
-        return Err(unclear("ranks on one host share a device number"));
+    let by_host = table.devices.iter().enumerate().into_group_map_by(|(_, device)| device.host.as_str());
+    let mut npus = vec![NodeId(0); table.devices.len()];
+    for (host, server) in hosts.iter().zip(&servers) {
+        let ranks = &by_host[host];
+        // A launcher that shows each process only its own GPUs makes them all start at device 0.
+        let is_renumbered = !ranks.iter().map(|(_, device)| device.index).all_unique();
+        let working = working(server, topology);
+        if is_renumbered && ranks.len() != working.len() {
+            return Err(unclear(&format!("the ranks on {host} share a device number and do not fill one server")));
+        }
+        for (order, &(rank, device)) in ranks.iter().enumerate() {
+            // One host alone may be the whole fabric.
+            let numbered =
+                if hosts.len() == 1 { Some(&NodeId(device.index)) } else { server.get(device.index as usize) };
+            let npu = if is_renumbered { working.get(order) } else { numbered };
+            let npu = npu.filter(|npu| all.binary_search(npu).is_ok());
+            npus[rank] = *npu.ok_or_else(|| unclear(&format!("device {} is none of them", device.index)))?;
+        }
     }
     Ok(npus)
+}
+
+/// A server with fewer ranks than it should have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    /// Its first rank.
+    pub rank: usize,
+    pub ranks: usize,
+    pub npus: usize,
+}
+
+/// A test of some GPUs takes the same even share of every server, such as 1 or 4 of 8. Any other count means that a
+/// launcher found fewer GPUs than there should be.
+pub(super) fn shortfall(npus: &[NodeId], topology: &Topology) -> Option<Shortfall> {
+    let rank_of: BTreeMap<_, _> = npus.iter().zip(0..).collect();
+    let used = |server: &Vec<NodeId>| {
+        let ranks: Vec<_> = server.iter().filter_map(|npu| rank_of.get(npu).copied()).collect();
+        Some(Shortfall { rank: *ranks.iter().min()?, ranks: ranks.len(), npus: working(server, topology).len() })
+    };
+    let used: Vec<_> = servers(topology).iter().filter_map(used).collect();
+    let most = used.iter().map(|server| server.ranks).max()?;
+    used.into_iter().find(|it| it.ranks < it.npus && (it.ranks < most || !it.npus.is_multiple_of(it.ranks)))
+}
+
+/// The NPUs of each server. A fabric that shows none is one.
+fn servers(topology: &Topology) -> Vec<Vec<NodeId>> {
+    let servers = Servers::find(topology);
+    let server_of = |&npu: &NodeId| servers.as_ref().and_then(|servers| servers.of(npu));
+    (0..topology.npus()).map(NodeId).into_group_map_by(server_of).into_values().sorted().collect()
+}
+
+fn working(server: &[NodeId], topology: &Topology) -> Vec<NodeId> {
+    server.iter().copied().filter(|&npu| !topology.is_failed(npu)).collect()
 }
 
 /// Whether the ranks reach each other without the other NPUs.
 pub(super) fn are_joined(npus: &[NodeId], topology: &Topology) -> bool {
     let ranks = BTreeSet::from_iter(npus);
     let usable = |node| !topology.is_npu(node) || ranks.contains(&node);
-    let islands = islands(topology, |link| usable(link.from) && usable(link.to));
-    npus.iter().all(|npu| islands[npu.index()] == islands[npus[0].index()])
-}
-
-/// The NPUs in a server. Servers are the equal runs of NPUs that remain without the network, whose links have the
-/// longest latency or else the least bandwidth.
-fn server_size(topology: &Topology) -> Option<u32> {
-    let costs: [fn(&Link) -> f64; 2] = [|link| link.latency.micros(), |link| -link.bandwidth.bytes_per_second()];
-    costs.into_iter().find_map(|cost| {
-        let mut limits: Vec<_> = topology.links().iter().map(cost).collect();
-        limits.sort_by(|a, b| b.total_cmp(a));
-        limits.dedup();
-        limits.into_iter().find_map(|limit| {
-            let islands = islands(topology, |link| cost(link) < limit);
-            let npus = &islands[..topology.npus() as usize];
-            let size = npus.iter().take_while(|&&island| island == 0).count();
-            let equal = npus.len() % size == 0 && (0..npus.len()).all(|npu| npus[npu] == npu - npu % size);
-            (equal && 1 < size && size < npus.len()).then_some(size as u32)
-        })
-    })
-}
-
-/// For each node, the lowest node that the kept links join it to.
-fn islands(topology: &Topology, keep: impl Fn(&Link) -> bool) -> Vec<usize> {
-    let mut lowest: Vec<_> = (0..topology.nodes()).collect();
-    let root = |lowest: &mut [usize], mut node: usize| {
-        while lowest[node] != node {
-            lowest[node] = lowest[lowest[node]];
-            node = lowest[node];
-        }
-        node
-    };
-    for link in topology.links().iter().filter(|link| keep(link)) {
-        let (a, b) = (root(&mut lowest, link.from.index()), root(&mut lowest, link.to.index()));
-        lowest[a.max(b)] = a.min(b);
+    let mut islands = UnionFind::new(topology.nodes());
+    for link in topology.links().iter().filter(|link| usable(link.from) && usable(link.to)) {
+        islands.union(link.from.0, link.to.0);
     }
-    (0..lowest.len()).map(|node| root(&mut lowest, node)).collect()
+    npus.iter().all(|npu| islands.equiv(npu.0, npus[0].0))
 }

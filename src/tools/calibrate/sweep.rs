@@ -1,12 +1,13 @@
 //! One table of a log, checked against a fabric, with the lower bound for each row.
 
-use super::{Row, ranks};
+use super::{Row, Shortfall, ranks};
 use crate::formats::nccl_tests::Table;
 use crate::formats::text::{InputError, Source};
 use crate::judge::bound::lower_bound;
 use crate::model::collective::{Collective, Job, Kind, Role};
-use crate::model::topology::{Link, NodeId, Topology};
-use crate::support::units::{Bandwidth, Bytes, Picos};
+use crate::model::gpu::Gpu;
+use crate::model::topology::{NodeId, Servers, Topology};
+use crate::support::units::{Bytes, Picos};
 use crate::tools::predict::Cut;
 
 /// From this size up, bandwidth decides the time.
@@ -25,12 +26,18 @@ pub struct Sweep {
     pub kind: Kind,
     /// In rank order.
     pub npus: Vec<NodeId>,
+    /// Each rank's host and the model of GPU, as far as the log names them.
+    pub hosts: Vec<String>,
+    pub gpu: Option<Gpu>,
+    pub has_failed: bool,
+    /// Set if the log's hosts show that GPUs are missing.
+    pub shortfall: Option<Shortfall>,
     /// A library sends through its own ranks only, so other NPUs relay only where nothing else joins them.
     relay: bool,
     pub rows: Vec<Row>,
     /// Each row's lower bound on the fabric as given.
     pub bounds: Vec<Picos>,
-    /// Set if a row is faster than the links allow. The whole sweep is then left out of the fit.
+    /// Set if a row is faster than the links allow.
     pub excess: Option<Excess>,
 }
 
@@ -40,22 +47,23 @@ pub struct Excess {
     pub row: Row,
     /// The least time that the links' bandwidth allows.
     pub bound: Picos,
-    /// Whether in-switch reduction would explain it. That at most halves the traffic of an all-reduce.
+    /// Whether reduction would explain it, in a switch that can reduce and is not stated to.
     pub in_switch_reduction: bool,
 }
 
 impl Sweep {
-    /// Takes `table` as a run of `kind` on `topology`, unless the log itself says otherwise. `npus` overrides the
-    /// log's hosts and devices.
+    /// Takes `table` as a run of `kind` on `topology`, unless the log itself says otherwise. `listed` overrides the
+    /// log's hosts and devices, and `named` is the topology's GPU.
     pub fn new(
         source: &Source,
         table: Table,
         kind: Kind,
         topology: &Topology,
-        npus: Option<&[NodeId]>,
+        named: Option<Gpu>,
+        listed: Option<&[NodeId]>,
     ) -> Result<Self, InputError> {
         let refuse = |cause: String| source.error_at(table.span.clone(), cause);
-        let npus = npus.map_or_else(|| ranks::npus(&table, topology), |npus| Ok(npus.to_vec())).map_err(refuse)?;
+        let npus = listed.map_or_else(|| ranks::npus(&table, topology), |npus| Ok(npus.to_vec())).map_err(refuse)?;
         let ranks = npus.len();
         if let Some(logged) = table.ranks.filter(|&logged| logged as usize != ranks) {
             return Err(refuse(format!(
@@ -72,9 +80,20 @@ impl Sweep {
         wires.links.iter_mut().for_each(|link| link.latency = Picos::ZERO);
         let wires = wires.build().map_err(|error| refuse(error.to_string()))?;
         let relay = ranks == topology.healthy_npus().count() || !ranks::are_joined(&npus, topology);
-        let on_one_host = table.hosts().len() == 1;
-        let mut sweep =
-            Self { log: source.name.clone(), kind, npus, relay, rows: table.rows, bounds: vec![], excess: None };
+        let (gpu, spans_hosts) = (table.devices.iter().find_map(|device| device.gpu), table.hosts().len() > 1);
+        let mut sweep = Self {
+            log: source.name.clone(),
+            kind,
+            shortfall: listed.is_none().then(|| ranks::shortfall(&npus, topology)).flatten(),
+            npus,
+            hosts: table.devices.into_iter().map(|device| device.host).collect(),
+            gpu,
+            has_failed: table.has_failed,
+            relay,
+            rows: table.rows,
+            bounds: vec![],
+            excess: None,
+        };
         let jobs = sweep.rows.iter().map(|row| Job::new(&sweep.collective(row), topology));
         let jobs = jobs.collect::<Result<Vec<_>, _>>().map_err(|error| refuse(error.to_string()))?;
         let sizes: Vec<_> = sweep.rows.iter().map(|row| row.size).collect();
@@ -87,14 +106,12 @@ impl Sweep {
         let fast = rows.filter(|((row, bound), _)| ratio(**bound, row) > ROUNDING);
         let fast = fast.map(|((row, _), job)| (lower_bound(&wires, job).time, row, job));
         let fastest = fast.max_by(|a, b| ratio(a.0, a.1).total_cmp(&ratio(b.0, b.1)));
-        sweep.excess =
-            fastest.filter(|&(bound, row, _)| ratio(bound, row) > ROUNDING).map(|(bound, &row, job)| Excess {
-                row,
-                bound,
-                in_switch_reduction: kind.reduces_and_spreads()
-                    && ratio(lower_bound(&with_reduction(&wires, kind.bus_factor(ranks), on_one_host), job).time, &row)
-                        <= ROUNDING,
-            });
+        let reducing = || wires.with_reducing(&able_to_reduce(topology, gpu.or(named), spans_hosts));
+        sweep.excess = fastest.filter(|&(bound, row, _)| ratio(bound, row) > ROUNDING).map(|(bound, &row, job)| {
+            let is_explained =
+                kind.reduces_and_spreads() && ratio(lower_bound(&reducing(), job).time, &row) <= ROUNDING;
+            Excess { row, bound, in_switch_reduction: is_explained }
+        });
         Ok(sweep)
     }
 
@@ -122,21 +139,19 @@ impl Sweep {
     }
 }
 
-/// The fabric with `gain` times the bandwidth at the switches that may reduce: NVSwitches, and the network between hosts.
-fn with_reduction(topology: &Topology, gain: f64, on_one_host: bool) -> Topology {
-    let may_add = |link: &Link| {
-        let switches = [link.from, link.to].into_iter().filter(|&end| !topology.is_npu(end));
-        let names: Vec<_> = switches.map(|switch| topology.label(switch).to_lowercase()).collect();
-        // In a cluster the server's name comes first, as in `node0.pcie1`.
-        let named = |kind: &str| names.iter().any(|name| name.rsplit('.').next().is_some_and(|own| own.contains(kind)));
-        let is_nvlink = named("nv") || link.bandwidth.bytes_per_second() >= ABOVE_PCIE;
-        !names.is_empty() && !["pci", "host", "cpu"].into_iter().any(named) && (is_nvlink || !on_one_host)
+/// The switches that may reduce in the real machine: those stated to, the network's (SHARP), and the NVSwitch of a GPU
+/// that has NVLS or is of no known model.
+fn able_to_reduce(topology: &Topology, gpu: Option<Gpu>, spans_hosts: bool) -> Vec<NodeId> {
+    let servers = Servers::find(topology);
+    let is_fast = |switch| {
+        let links = topology.incoming(switch).iter().map(|&id| topology.link(id));
+        links.filter(|link| topology.is_npu(link.from)).any(|link| link.bandwidth.bytes_per_second() >= ABOVE_PCIE)
     };
-    let mut parts = topology.to_builder();
-    for link in parts.links.iter_mut().filter(|link| may_add(link)) {
-        link.bandwidth = Bandwidth::new(link.bandwidth.bytes_per_second() * gain).unwrap_or(link.bandwidth);
-    }
-    parts.build().expect("only speeds have changed")
+    let is_able = |&switch: &NodeId| {
+        let is_network = servers.as_ref().map_or(spans_hosts && !is_fast(switch), |it| it.of(switch).is_none());
+        topology.reduces(switch) || is_network || (is_fast(switch) && gpu.is_none_or(|gpu| gpu.reduces))
+    };
+    (topology.npus()..topology.nodes() as u32).map(NodeId).filter(is_able).collect()
 }
 
 /// The ratio of the two bandwidths and the reduction column both reveal a wrongly named collective.

@@ -4,7 +4,7 @@ use crate::cli::output::{self, Align, Format, HEADING, print_csv, write_table};
 use crate::model::library::{Constants, SPECS};
 use crate::model::topology::Topology;
 use crate::support::units::{Bytes, Picos};
-use crate::tools::calibrate::{Calibration, ClassFit, Excess, Health, Sweep};
+use crate::tools::calibrate::{Calibration, ClassFit, Excess, Flaw, Health, Sweep};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -43,6 +43,7 @@ struct Table<'a> {
     ranks: usize,
     npus: Vec<u32>,
     fitted: bool,
+    flaws: Vec<&'static str>,
     large_from_bytes: u64,
     efficiency: f64,
     worst_large_error: f64,
@@ -113,7 +114,8 @@ impl<'a> Report<'a> {
                 collective,
                 ranks: sweep.npus.len(),
                 npus: sweep.npus.iter().map(|npu| npu.0).collect(),
-                fitted: fit.is_some() && sweep.excess.is_none(),
+                fitted: false,
+                flaws: Vec::new(),
                 large_from_bytes,
                 efficiency: sweep.efficiency(),
                 worst_large_error: large.map(|row| row.error.abs()).fold(0.0, f64::max),
@@ -144,20 +146,30 @@ impl<'a> Report<'a> {
         }
     }
 
-    pub fn set_library(&mut self, name: &'static str, fitted: Option<Constants>, sweeps: &[Sweep]) {
+    pub fn set_library(&mut self, name: &'static str, fitted: Option<Constants>) {
         (self.library, self.fitted) = (Some(name), fitted.is_some());
         self.constants = fitted.map(|constants| SPECS.iter().map(|spec| spec.name).zip(constants.0).collect());
-        for (table, sweep) in self.tables.iter_mut().zip(sweeps) {
-            table.fitted = self.fitted && sweep.excess.is_none();
-            table.error_is_telling = !table.fitted || sweep.rows.len() > 1;
+    }
+
+    /// `chosen` are the tables that a fit took, if there was one.
+    pub fn set_verdicts(&mut self, flaws: &[Vec<Flaw>], chosen: &[bool]) {
+        for (index, table) in self.tables.iter_mut().enumerate() {
+            table.flaws = flaws[index].iter().map(|flaw| flaw.name()).collect();
+            table.fitted = self.fitted && chosen[index];
+            if self.library.is_some() {
+                table.error_is_telling = !table.fitted || self.rows.iter().filter(|row| row.table == index).count() > 1;
+            }
         }
     }
 
-    /// `usual` has the times of a healthy machine.
-    pub fn set_health(&mut self, sweeps: &[Sweep], usual: &[Vec<Picos>]) {
-        let measured = sweeps.iter().flat_map(|sweep| &sweep.rows).zip(usual.iter().flatten());
-        for (row, (measured, &usual)) in self.rows.iter_mut().zip(measured) {
-            (row.healthy_us, row.health) = (Some(usual.micros()), Some(Health::of(measured, usual)));
+    /// `usual` has the times of a healthy machine, where they are known.
+    pub fn set_health(&mut self, sweeps: &[Sweep], usual: &[Option<Vec<Picos>>]) {
+        let mut rows = self.rows.iter_mut();
+        for (sweep, usual) in sweeps.iter().zip(usual) {
+            for ((index, measured), row) in sweep.rows.iter().enumerate().zip(&mut rows) {
+                let usual = usual.as_ref().map(|times| times[index]);
+                (row.healthy_us, row.health) = (usual.map(Picos::micros), usual.map(|it| Health::of(measured, it)));
+            }
         }
     }
 
@@ -211,6 +223,9 @@ impl<'a> Report<'a> {
             }
             writeln!(out, ".")?;
             self.write_health(index, out)?;
+            if self.fitted && !table.fitted && table.explanation.is_none() {
+                writeln!(out, "This table is left out of the fit.")?;
+            }
             table.explanation.iter().try_for_each(|text| writeln!(out, "{text}"))?;
             writeln!(out)?;
         }
@@ -252,7 +267,7 @@ impl<'a> Report<'a> {
 
 fn explain(sweep: &Sweep, Excess { row, bound, in_switch_reduction }: Excess) -> String {
     let cause = if in_switch_reduction {
-        "That points to in-switch reduction (NVLS or SHARP), which this topology lacks; add --reducing-switches, or measure with NCCL_NVLS_ENABLE=0."
+        "That points to in-switch reduction (NVLS or SHARP), in a switch that only forwards in this topology; name it in --reducing-switches."
     } else {
         "The topology understates the machine, which has more or faster links. Check its bandwidths, unless they are fitted."
     };

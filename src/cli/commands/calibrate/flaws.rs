@@ -1,0 +1,58 @@
+//! The flaws of the tables, in words.
+
+use crate::cli::output;
+use crate::tools::calibrate::{Criteria, Excess, Flaw, GATED, Shortfall, Sweep};
+
+/// Why the gate fails, besides the runs that failed, which name their own lines.
+pub fn against_gate(criteria: &Criteria, sweeps: &[Sweep], flaws: &[Vec<Flaw>]) -> Vec<String> {
+    let failing = each(sweeps, flaws).filter(|&(_, flaw)| flaw != Flaw::Failed && criteria.fails_gate(flaw));
+    failing.map(|(sweep, flaw)| sentence(sweep, flaw)).collect()
+}
+
+/// What is left out of a fit, and why.
+pub fn against_fit(criteria: &Criteria, sweeps: &[Sweep], flaws: &[Vec<Flaw>]) -> Vec<String> {
+    let say = |(sweep, flaw): (_, Flaw)| {
+        let fix = if flaw.is_slowness() { "; if that is this machine's normal speed, add --fit-slow" } else { "" };
+        format!("not fitted: {}{fix}", sentence(sweep, flaw))
+    };
+    each(sweeps, flaws).filter(|&(_, flaw)| criteria.bars_fit(flaw)).map(say).collect()
+}
+
+/// The flaws that make a comparison misleading, and that no table of the report shows.
+pub fn against_comparison(sweeps: &[Sweep], flaws: &[Vec<Flaw>]) -> Vec<String> {
+    let hidden = each(sweeps, flaws).filter(|(_, flaw)| matches!(flaw, Flaw::OtherGpu { .. }));
+    hidden.take(1).map(|(sweep, flaw)| sentence(sweep, flaw)).collect()
+}
+
+fn each<'a>(sweeps: &'a [Sweep], flaws: &'a [Vec<Flaw>]) -> impl Iterator<Item = (&'a Sweep, Flaw)> {
+    sweeps.iter().zip(flaws).flat_map(|(sweep, flaws)| flaws.iter().map(move |&flaw| (sweep, flaw)))
+}
+
+fn sentence(sweep: &Sweep, flaw: Flaw) -> String {
+    let what = match flaw {
+        Flaw::Failed => "comes from a run that failed".into(),
+        Flaw::OtherGpu { logged, named } => {
+            format!("ran on {}, but the topology's GPU is {}; give that machine's topology", logged.name, named.name)
+        }
+        Flaw::Impossible(Excess { row, bound, .. }) => format!(
+            "takes {} at {}, but the links need at least {bound}; check that the topology is the machine's",
+            row.time, row.size
+        ),
+        Flaw::Slow { row, usual } => {
+            format!("takes {} at {}, where a healthy machine is predicted to take {usual}", row.time, row.size)
+        }
+        Flaw::Inefficient { least } => {
+            // Rounded down, so that a near miss does not read as a tie.
+            let efficiency = (sweep.efficiency() * 1e3).floor() / 1e3;
+            format!("measures {efficiency} of its bound from {} up, under --min-efficiency {least}", sweep.large_from())
+        }
+        Flaw::MissingGpus(Shortfall { rank, ranks, npus }) => format!(
+            "has only {ranks} of the {npus} GPUs of {}; if that is intended, list the NPUs with --ranks",
+            sweep.hosts.get(rank).map_or("a server", String::as_str)
+        ),
+        Flaw::TooSmall => {
+            format!("ends at {}, too small to judge the links by; measure up to {GATED} or more", sweep.large_from())
+        }
+    };
+    output::printable(&format!("{} in {} {what}", sweep.kind, sweep.log))
+}
