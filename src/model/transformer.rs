@@ -30,6 +30,10 @@ pub struct Mixture {
 }
 
 impl Transformer {
+    pub fn parameters(&self) -> f64 {
+        self.dense_parameters() + self.expert_parameters()
+    }
+
     /// The parameters that every data-parallel rank has.
     pub fn dense_parameters(&self) -> f64 {
         let (mixed, shared) = self.mixture.map_or((0, 0), |mixture| (mixture.layers, mixture.shared));

@@ -31,6 +31,7 @@ mod interrupts;
 mod limits;
 mod machines;
 mod matrix;
+mod model_config;
 mod place_mesh;
 mod place_tpu;
 mod place_vnpu;
