@@ -79,6 +79,8 @@ fn extreme_flags_are_refused() {
         "topo ring.toml --nodes 4 --nics 4294967295 --nic 400Gbps",
         "topo ring.toml --nodes 4 --nic 1e-300Gbps",
         "place --version v6e --topology 2x2 --bandwidth 1B/s",
+        "place --pod-type v5p-8192 --size 1PiB --bandwidth 1KB/s",
+        "place --pod-type v5p-8192 --mesh a=64,b=64 --size 1PiB --bandwidth 1KB/s",
         "place --version v5p --topology 100000x100000x100000",
         "place --pod-type v6e-4 --mesh a=4294967295,b=4294967295,c=4294967295",
         "halo ring.toml --grid 4294967295x4294967295x4294967295",
@@ -91,6 +93,8 @@ fn extreme_flags_are_refused() {
     ] {
         refused(&sandbox, line, &[]);
     }
+    sandbox.write("late.toml", fabric("ring", "[16]", "'1GB/s'").replace("1us", "900000s"));
+    refused(&sandbox, "predict late.toml all-reduce", &["11 days"]);
     sandbox.run("synth ring.toml --size 1TB --algorithm ring -o large.json").ok();
     refused(&sandbox, "run large.json", &["smaller size"]);
 }

@@ -198,3 +198,36 @@ fn auto_ranks_the_splits_that_fit() {
     sandbox.run(&format!("{line} --memory 16GB")).fails(1, &["no split fits", "--recompute"]);
     sandbox.run(line).fails(2, &["--memory"]);
 }
+
+#[test]
+fn a_step_too_long_to_count_is_refused() {
+    let sandbox = Sandbox::new();
+    sandbox.write("switch.toml", SWITCH);
+    // A shift of 1 GB takes a second.
+    let run = |rest: &str, flags: &str| {
+        sandbox.write("s.toml", format!("axes = 'a=4'\n{}", line("a", "shift", "1 GB", rest)));
+        sandbox.run(&format!("step switch.toml s.toml --effort quick --format json {flags}"))
+    };
+    assert_eq!(run("count = 900000", "").json()["communication_us"], 9e11);
+    run("count = 3000000000", "").fails(2, &["11 days", "counts"]);
+    run("count = 3000000000\noverlap = true", "").fails(2, &["11 days"]);
+    run("count = 900000", "--compute 900000s").fails(2, &["11 days"]);
+
+    let huge = "step dgx1 --model config.json --micro-batch 100000 --seq-len 100000 --memory 80GB --parallel";
+    for split in ["dp=8", "auto"] {
+        with_model("llama3-405b").run(&format!("{huge} {split}")).fails(2, &["1 PiB of memory"]);
+    }
+}
+
+#[test]
+fn flags_that_a_split_does_not_use_draw_a_note() {
+    let run = |flags| with_model("llama3-70b").run(&format!("step dgx1 --model config.json -o - --parallel {flags}"));
+    let plain = run("dp=8").ok();
+    let idle = run("dp=8 --virtual-stages 7 --uneven-stages --no-sequence-parallel");
+    let notes =
+        ["--virtual-stages changes nothing", "--uneven-stages changes nothing", "--no-sequence-parallel changes"];
+    assert_eq!(idle.fails(0, &notes).stdout, plain);
+    run("tp=8 --sharding fsdp").fails(0, &["--sharding changes nothing"]);
+    let used = run("tp=2,pp=2 --virtual-stages 7 --uneven-stages --no-sequence-parallel --sharding fsdp");
+    assert!(!used.fails(0, &[]).stderr.contains("changes nothing"));
+}

@@ -1,6 +1,7 @@
 //! A collective's time within a small allowance of work: simulated where that fits, and otherwise bounded.
 
 use crate::judge::bound::{Bound, quick_bound};
+use crate::judge::sim::SimError;
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
@@ -41,6 +42,9 @@ pub fn estimate(
         }
         found => found?,
     };
+    if bound.time > Picos::LIMIT {
+        return Err(SimError::TooLong.into());
+    }
     let time = best.map(|(timed, _)| timed.verified_time()).transpose()?;
     Ok(Estimate { time: time.unwrap_or(bound.time), simulated: time.is_some(), bound, solution: None })
 }

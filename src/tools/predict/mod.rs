@@ -26,7 +26,8 @@ pub enum PredictError {
     #[error("a single rank uses no link; choose two or more")]
     OneRank,
     #[error(
-        "the ranks do not reach each other without other NPUs, which a library does not use; check the faults and --ranks"
+        "the ranks do not reach each other without other NPUs, which a library does not use; check the faults, --ranks \
+         and the units of the bandwidths"
     )]
     Apart,
     #[error("{0}; choose another algorithm, or leave --algorithm out")]

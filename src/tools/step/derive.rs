@@ -57,6 +57,8 @@ pub enum SplitError {
     NoExperts,
     #[error("the {0} would be more than 1 PiB or 4 billion messages; lower the batch or the sequence")]
     TooLarge(&'static str),
+    #[error("an NPU would need more than 1 PiB of memory; lower the micro-batch or the sequence")]
+    TooMuchMemory,
 }
 
 /// The axes of [`AXES`] that are in use, the fastest first. Its `dp` leaves out `ep`, so that they multiply to the ranks.
@@ -102,10 +104,20 @@ impl Split {
         let [_, _, ep, dp, _] = self.sizes();
         ep * dp
     }
+
+    /// The ranks that have the same dense weights.
+    pub fn shards(&self) -> u64 {
+        self.sizes()[1] * self.replicas()
+    }
 }
 
 fn divides(split: String, parts: u64, count: u64, what: &'static str, fix: &'static str) -> Result<(), SplitError> {
     if count.is_multiple_of(parts) { Ok(()) } else { Err(SplitError::Indivisible { split, count, what, fix }) }
+}
+
+/// The embedding and the output may each take a layer's place in a pipeline, as in Llama 3.
+fn places(model: &Transformer) -> u64 {
+    model.layers + model.extra_layers + 2
 }
 
 /// A model that a split divides.
@@ -119,15 +131,19 @@ pub struct Parallel<'a> {
 impl<'a> Parallel<'a> {
     pub fn new(model: &'a Transformer, training: Training, split: Split) -> Result<Self, SplitError> {
         let ([tp, cp, ep, _, pp], other) = (split.sizes(), "choose a size that does");
+        let training = Training {
+            virtual_stages: if pp > 1 { training.virtual_stages } else { 1 },
+            sharding: if split.shards() > 1 { training.sharding } else { Sharding::None },
+            ..training
+        };
         divides(format!("tp={tp}"), tp, model.heads, "attention heads", other)?;
         divides(format!("tp={tp}"), tp, model.kv_heads, "key-value heads", other)?;
         let experts = model.mixture.map(|mixture| mixture.experts).or((ep == 1).then_some(1));
         divides(format!("ep={ep}"), ep, experts.ok_or(SplitError::NoExperts)?, "experts", other)?;
         divides(format!("cp={cp}"), cp, training.sequence, "tokens of a sequence", other)?;
-        // The embedding and the output may each take a layer's place, as in Llama 3.
-        let (stages, places) = (pp * training.virtual_stages, model.layers + model.extra_layers + 2);
+        let stages = pp * training.virtual_stages;
         let may_be_uneven = training.uneven_stages && stages <= model.layers;
-        if !places.is_multiple_of(stages) && !may_be_uneven {
+        if !places(model).is_multiple_of(stages) && !may_be_uneven {
             let split =
                 if stages == pp { format!("pp={pp}") } else { format!("pp={pp} times {} virtual stages", stages / pp) };
             divides(split, stages, model.layers, "layers", "choose a size that does, or add --uneven-stages")?;
@@ -141,6 +157,11 @@ impl<'a> Parallel<'a> {
             "change --batch",
         )?;
         Ok(Self { model, training, split })
+    }
+
+    pub fn has_even_stages(&self) -> bool {
+        let stages = self.split.sizes()[4] * self.training.virtual_stages;
+        [self.model.layers, places(self.model)].iter().any(|count| count.is_multiple_of(stages))
     }
 
     pub fn micro_batches(&self) -> u64 {
@@ -187,6 +208,11 @@ impl<'a> Parallel<'a> {
             (state + if training.recompute { layer + in_flight * HALF * input / shared } else { in_flight * layer })
                 as u64,
         )
+    }
+
+    /// Refuses a split whose memory is too much to count.
+    pub fn checked(&self) -> Result<&Self, SplitError> {
+        if self.memory() > Bytes::LIMIT { Err(SplitError::TooMuchMemory) } else { Ok(self) }
     }
 
     pub fn step(&self) -> Result<Step, SplitError> {

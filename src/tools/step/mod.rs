@@ -10,7 +10,7 @@ pub mod tiers;
 mod total;
 
 pub use clock::{Clock, Placed};
-pub use total::Total;
+pub use total::{TooLong, Total};
 
 use crate::synth::SynthError;
 

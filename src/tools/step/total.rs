@@ -17,6 +17,10 @@ pub struct Total {
     pub is_simulated: bool,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("the step would take more than 11 days; check its sizes and counts, and the units of the bandwidths")]
+pub struct TooLong;
+
 impl Total {
     /// Each of `lines` is the time of one run, and how long that holds each link if it has a schedule.
     pub fn of<'a>(step: &Step, lines: impl IntoIterator<Item = (Picos, Option<&'a [Picos]>)>) -> Self {
@@ -33,6 +37,12 @@ impl Total {
         let longest = streams.values().chain(&links).copied().max().unwrap_or_default();
         let communication = blocking.max(longest - step.compute.unwrap_or_default().min(longest));
         Self { communication, blocking, overlapped: streams.into_values().sum(), is_simulated }
+    }
+
+    /// Sums saturate, so only a total that passes this may be reported.
+    pub fn checked(self, step: &Step) -> Result<Self, TooLong> {
+        let all = self.blocking + self.overlapped + step.compute.unwrap_or_default();
+        if all.max(self.communication) > Picos::LIMIT { Err(TooLong) } else { Ok(self) }
     }
 
     pub fn basis(&self) -> &'static str {

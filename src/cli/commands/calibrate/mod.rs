@@ -174,7 +174,9 @@ pub fn run(args: &Args) -> Result<()> {
         };
         ensure!(predicted.iter().flatten().all(|&time| time <= Picos::LIMIT), SimError::TooLong);
         let mut report = report::Report::new(&given, links.as_ref(), &sweeps, &predicted, &failures);
-        library.iter().for_each(|_| report.set_library(predict::library_name(&machine).unwrap_or("the library"), constants));
+        library
+            .iter()
+            .for_each(|_| report.set_library(predict::library_name(&machine).unwrap_or("the library"), constants));
         report.set_health(&sweeps, &usual);
         report.set_verdicts(&flaws, &chosen);
         report.print(args.format)?;

@@ -7,11 +7,12 @@ use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs};
 use crate::cli::args::{Given, ImportArgs, Opened};
 use crate::cli::output::{self, Align, Format, print_csv, write_table};
+use crate::judge::sim::SimError;
 use crate::model::collective::{Chunking, Job};
-use crate::support::units::Bytes;
+use crate::support::units::{Bytes, Picos};
 use crate::tools::compare::Sizes;
 use crate::tools::predict::{self, Algorithms, Cut, Workload};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -110,6 +111,8 @@ pub fn run(args: &Args) -> Result<()> {
     let has_relays = job.relay && job.ranks() < topology.healthy_npus().count();
     let relayed = has_relays.then(|| Cut::of(&topology, &job, job.size));
     let bounds = relayed.as_ref().unwrap_or(&workload.cut).bounds(&topology, &job, &sizes);
+    let longest = workload.predict(&lines, job.size, bounds.iter().copied().max().unwrap_or_default()).time;
+    ensure!(longest <= Picos::LIMIT, SimError::TooLong);
     let rows = sizes.iter().zip(bounds).map(|(&size, bound)| {
         let predict::Prediction { time, line, limit } = workload.predict(&lines, size, bound);
         let algbw = size.0 as f64 / time.seconds() / 1e9;

@@ -105,7 +105,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
         None => {
             let file = args.output.as_deref().map(OutputFile::open).transpose()?;
-            let (step, derived) = args.model.derive(&mut clock, &ranks, &adjusted)?;
+            let (step, derived) = args.model.derive(&args.given, &mut clock, &ranks, &adjusted)?;
             (step, Some(derived), file)
         }
     };
@@ -127,13 +127,13 @@ pub fn run(args: &Args) -> Result<()> {
 
     let written = clock.place(&step, &ranks, |_| true);
     with_bar("Synthesizing", |done| clock.simulate(&[&written], done)).map_err(line_failure)?;
+    let (total, bound) = (clock.total(&written).checked(&step)?, clock.total_bound(&written));
     let orders = match args.format {
         Format::Csv => Vec::new(),
         _ => with_bar("Ranking", |done| orders::rank(&mut clock, &step, &ranks, done)).map_err(line_failure)?,
     };
-    let report = Report::new((&clock, &machine), (&written, &ranks), &orders, derived);
+    let report = Report::new((&clock, &machine), (&written, &ranks), &orders, derived)?;
     report.print(args.format)?;
-    let (total, bound) = (clock.total(&written), clock.total_bound(&written));
     if !total.is_simulated {
         output::note("a line that is too large to synthesize counts with its lower bound");
     }

@@ -1,16 +1,16 @@
 //! `tacos step --model`: the step of a model, for one split or the best.
 
 use crate::cli::CheckFailed;
-use crate::cli::args::inputs;
 use crate::cli::args::search::line_failure;
+use crate::cli::args::{Given, inputs};
 use crate::cli::output::{self, progress::with_bar};
 use crate::formats::model_config;
 use crate::model::step::{Step, axes};
 use crate::model::topology::NodeId;
 use crate::model::transformer::Transformer;
-use crate::support::units::Bytes;
+use crate::support::units::{Bytes, Picos};
 use crate::tools::step::derive::{Parallel, Sharding, Split, SplitError, Training};
-use crate::tools::step::{Clock, splits};
+use crate::tools::step::{Clock, TooLong, splits};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 use serde::Serialize;
@@ -83,7 +83,13 @@ pub struct SplitRow {
 type Adjust<'a> = &'a dyn Fn(Step) -> Step;
 
 impl ModelArgs {
-    pub fn derive(&self, clock: &mut Clock<'_>, ranks: &[NodeId], adjusted: Adjust<'_>) -> Result<(Step, Derived)> {
+    pub fn derive(
+        &self,
+        given: &Given,
+        clock: &mut Clock<'_>,
+        ranks: &[NodeId],
+        adjusted: Adjust<'_>,
+    ) -> Result<(Step, Derived)> {
         let (path, text) =
             self.model.as_ref().zip(self.parallel.as_ref()).context("give a step file, or --model and --parallel")?;
         let (model, count) = (model_config::read(&inputs::read(path)?)?, ranks.len() as u32);
@@ -92,8 +98,12 @@ impl ModelArgs {
         let training =
             self.training(&model, split.as_ref().map_or(count.into(), |split| split.replicas() * split.sizes()[4]));
         let (parallel, splits) = match split {
-            Some(split) => (Parallel::new(&model, training, split).context("--parallel")?, Vec::new()),
-            None => self.best(splits::all(&model, training, count), clock, ranks, adjusted)?,
+            Some(split) => {
+                let parallel = Parallel::new(&model, training, split).context("--parallel")?;
+                note_idle(given, std::slice::from_ref(parallel.checked()?));
+                (parallel, Vec::new())
+            }
+            None => self.best(given, splits::all(&model, training, count), clock, ranks, adjusted)?,
         };
         if let Some(memory) = self.memory.filter(|&memory| parallel.memory() > memory) {
             bail!(CheckFailed(format!(
@@ -104,7 +114,7 @@ impl ModelArgs {
         let step = adjusted(parallel.step()?);
         ensure!(!step.traffic.is_empty(), "a single rank communicates with none; give a topology of two NPUs or more");
         let derived = Derived {
-            parameters: (model.dense_parameters() + model.expert_parameters()) as u64,
+            parameters: model.parameters() as u64,
             parameters_per_npu: parallel.parameters().iter().sum::<f64>() as u64,
             batch: training.batch,
             sequence_length: training.sequence,
@@ -140,6 +150,7 @@ impl ModelArgs {
 
     fn best<'a>(
         &self,
+        given: &Given,
         all: Vec<Parallel<'a>>,
         clock: &mut Clock<'_>,
         ranks: &[NodeId],
@@ -154,16 +165,20 @@ impl ModelArgs {
                 ranks.len()
             )
         })?;
-        if least.memory() > memory {
+        if least.checked()?.memory() > memory {
             let (split, needed) = (axes::spelled(&least.split.0), least.memory());
             bail!(CheckFailed(format!(
                 "no split fits --memory {memory}: the smallest, {split}, needs about {needed}; {LESS_MEMORY}"
             )));
         }
+        note_idle(given, &all);
         let fitting = all.into_iter().filter(|parallel| parallel.memory() <= memory);
         let steps =
             fitting.map(|parallel| Ok((parallel.clone(), adjusted(parallel.step()?)))).collect::<Result<_>>()?;
         let mut ranked = with_bar("Splitting", |done| splits::rank(clock, steps, ranks, done)).map_err(line_failure)?;
+        for it in &ranked {
+            ensure!(it.total.checked(&it.step).is_ok() && it.overhead <= Picos::LIMIT, TooLong);
+        }
         if ranked[0].step.compute.is_none() {
             output::note("without --compute, the ranking leaves out the computation that a deep pipeline idles");
         }
@@ -178,6 +193,19 @@ impl ModelArgs {
         let rows = rows.collect();
         Ok((ranked.swap_remove(0).parallel, rows))
     }
+}
+
+/// Names the flags that change none of the splits in question.
+fn note_idle(given: &Given, splits: &[Parallel<'_>]) {
+    let note = |id, reason, is_idle: fn(&Parallel<'_>) -> bool| {
+        if splits.iter().all(is_idle) {
+            given.note_idle(id, reason);
+        }
+    };
+    note("virtual_stages", "pp is 1, so there is no pipeline", |it| it.split.sizes()[4] == 1);
+    note("uneven_stages", "pp divides the layers evenly", |it| it.has_even_stages());
+    note("no_sequence_parallel", "tp is 1, so no activation is split", |it| it.split.sizes()[0] == 1);
+    note("sharding", "no two ranks have the same weights", |it| it.split.shards() == 1);
 }
 
 const LESS_MEMORY: &str = "try --recompute, --sharding fsdp or more NPUs";

@@ -11,7 +11,7 @@ use crate::support::units::{Bytes, Picos};
 use crate::tools::predict;
 use crate::tools::step::orders::Order;
 use crate::tools::step::tiers::Tiers;
-use crate::tools::step::{Clock, Placed, Total, library};
+use crate::tools::step::{Clock, Placed, TooLong, Total, library};
 use rayon::prelude::*;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -91,7 +91,7 @@ impl<'a> Report<'a> {
         (placed, ranks): (&Placed, &[NodeId]),
         orders: &[Order],
         mut model: Option<Derived>,
-    ) -> Self {
+    ) -> Result<Self, TooLong> {
         let (topology, step, constants) = (clock.topology, &*placed.step, predict::constants_of(machine));
         if constants.is_none() {
             output::note(
@@ -135,10 +135,12 @@ impl<'a> Report<'a> {
         };
         // The library is taken to load the links as the schedules do.
         let in_library = |times: Vec<Picos>| {
-            Total::of(step, times.into_iter().zip(timings).map(|(time, it)| (time, it.busy.as_deref())))
+            Total::of(step, times.into_iter().zip(timings).map(|(time, it)| (time, it.busy.as_deref()))).checked(step)
         };
+        let in_library = predicted.iter().copied().collect::<Option<_>>().map(in_library).transpose()?;
+        orders.iter().try_for_each(|order| order.total.checked(step).map(drop))?;
         let Step { compute, .. } = *step;
-        Self {
+        Ok(Self {
             fabric: topology,
             topology: topology.name(),
             ranks: ranks.len(),
@@ -152,16 +154,13 @@ impl<'a> Report<'a> {
             overlapped_us: total.overlapped.micros(),
             communication_us: total.communication.micros(),
             lower_bound_us: clock.total_bound(placed).micros(),
-            predicted_us: predicted
-                .into_iter()
-                .collect::<Option<_>>()
-                .map(|times| in_library(times).communication.micros()),
+            predicted_us: in_library.map(|total| total.communication.micros()),
             compute_us: compute.map(Picos::micros),
             step_us: compute.map(|compute| (compute + total.communication).micros()),
             basis: total.basis(),
             orders: orders.iter().map(order_row).collect(),
             best: orders.first().map(|order| Layout::of(&in_order(order))),
-        }
+        })
     }
 
     pub fn print(&self, format: Format) -> anyhow::Result<()> {

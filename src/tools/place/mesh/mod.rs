@@ -16,7 +16,7 @@ use crate::model::topology::{NodeId, Topology};
 use crate::support::divisors::factorings;
 use crate::support::units::Picos;
 use crate::synth::{Effort, Options};
-use crate::tools::step::{Clock, LineError};
+use crate::tools::step::{Clock, LineError, TooLong};
 use itertools::Itertools;
 use model::Cost;
 use petgraph::unionfind::UnionFind;
@@ -39,6 +39,8 @@ pub enum MeshError {
     Pins(u32),
     #[error(transparent)]
     Line(#[from] LineError),
+    #[error(transparent)]
+    TooLong(#[from] TooLong),
 }
 
 pub struct Request<'a> {
@@ -126,6 +128,9 @@ pub fn plan(request: &Request<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Me
         Some(times) => (times, Basis::Simulated(orders.iter().unique().count())),
         None => (costs.map(modelled).collect(), Basis::Modelled),
     };
+    if times.iter().any(|&time| time > Picos::LIMIT) {
+        return Err(TooLong.into());
+    }
     let gains = |&index: &usize| (times[index].0 as f64) < times[0].0 as f64 * (1.0 - LEAST_GAIN);
     let (best, jax_order) =
         ((1..finalists.len()).filter(gains).min_by_key(|&index| times[index]).unwrap_or(0), finalists[0].order.clone());
