@@ -22,6 +22,8 @@ pub struct Gpu {
     pub p2p: bool,
     pub arch: &'static str,
     pub generation: Option<&'static str>,
+    /// How many share a tray, if their NVLink leaves it for the switches of a rack.
+    pub tray: Option<u32>,
 }
 
 /// The richest wiring that a model is sold with.
@@ -55,11 +57,6 @@ impl Gpu {
     /// Bytes per second of one link, each way.
     pub fn speed(self) -> f64 {
         self.link_gb_per_s * 1e9
-    }
-
-    /// Whether a host with so many of them is a tray, whose NVLink goes to the switches of its rack.
-    pub fn fits_tray(self, gpus: u32) -> bool {
-        self.name.starts_with("gb") && gpus <= 4
     }
 
     pub fn has_nvlink(self) -> bool {

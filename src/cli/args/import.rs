@@ -165,7 +165,7 @@ impl ImportArgs {
 
 /// The network, with blocks only if `server` is a tray. NVLink leaves no other, so there they only guide Slurm.
 fn with_trays(mut hosts: HostNetwork, server: &Topology, gpu: Option<Gpu>, source: &Source) -> Result<HostNetwork> {
-    if !hosts.has_blocks() || gpu.is_some_and(|gpu| gpu.fits_tray(server.npus())) {
+    if !hosts.has_blocks() || gpu.and_then(|gpu| gpu.tray).is_some_and(|tray| server.npus() <= tray) {
         return Ok(hosts);
     }
     if gpu.is_none() && server.switches().len() > server.fallback_switches().len() {

@@ -1,7 +1,7 @@
 //! Which NPUs a log's ranks ran on.
 
 use crate::formats::nccl_tests::Table;
-use crate::model::topology::{NodeId, Servers, Topology};
+use crate::model::topology::{NodeId, Topology};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use std::collections::{BTreeMap, BTreeSet};
@@ -66,11 +66,12 @@ pub(super) fn shortfall(npus: &[NodeId], topology: &Topology) -> Option<Shortfal
     used.into_iter().find(|it| it.ranks < it.npus && (it.ranks < most || !it.npus.is_multiple_of(it.ranks)))
 }
 
-/// The NPUs of each server. A fabric that shows none is one.
+/// The NPUs of each host. A fabric that shows none is one.
 fn servers(topology: &Topology) -> Vec<Vec<NodeId>> {
-    let servers = Servers::find(topology);
-    let server_of = |&npu: &NodeId| servers.as_ref().and_then(|servers| servers.of(npu));
-    (0..topology.npus()).map(NodeId).into_group_map_by(server_of).into_values().sorted().collect()
+    match &topology.hosts()[..] {
+        [] => vec![(0..topology.npus()).map(NodeId).collect()],
+        hosts => hosts.iter().map(|host| host.npus.clone()).collect(),
+    }
 }
 
 fn working(server: &[NodeId], topology: &Topology) -> Vec<NodeId> {

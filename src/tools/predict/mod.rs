@@ -61,6 +61,13 @@ pub fn library_name(machine: &Machine) -> Option<&'static str> {
     machine.gpu?.library()
 }
 
+/// Where the constants come from: a generation, `fitted` or `plain`.
+pub fn model_name(machine: &Machine) -> &'static str {
+    let generation = machine.gpu.and_then(|gpu| gpu.generation);
+    let is_fitted = machine.library.is_some_and(|own| generation.is_none_or(|name| own.0 != Constants::of(name).0));
+    if is_fitted { "fitted" } else { generation.unwrap_or("plain") }
+}
+
 impl Workload {
     /// For sizes up to the job's.
     pub fn new(topology: &Topology, job: &Job) -> Result<Self, PredictError> {

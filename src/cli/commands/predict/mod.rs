@@ -132,7 +132,7 @@ pub fn run(args: &Args) -> Result<()> {
         topology: topology.name().to_owned(),
         collective: job.kind.name(),
         library: predict::library_name(&machine),
-        model: machine.library.map(|_| "fitted").or(machine.gpu.and_then(|gpu| gpu.generation)).unwrap_or("plain"),
+        model: predict::model_name(&machine),
         ranks: job.ranks(),
         nodes: workload.shape.nodes,
         rings: workload.shape.inner.rings,
