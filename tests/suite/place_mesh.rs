@@ -45,7 +45,6 @@ fn no_gain_is_claimed_for_the_order_of_jax() {
     {
         let mesh = mesh(flags);
         assert!(mesh["gain_percent"] == 0.0 && mesh["order"] == mesh["baseline_order"], "{flags}");
-        assert!(mesh["row_major_us"].as_f64().unwrap() >= mesh["baseline_us"].as_f64().unwrap());
     }
 }
 

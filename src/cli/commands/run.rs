@@ -31,10 +31,10 @@ pub struct Args {
     #[command(flatten)]
     schedule: ScheduleArg,
     /// The buffers' elements: f32, f64, i32 or i64
-    #[arg(long, alias = "type", value_name = "TYPE", default_value = "f32", value_parser = element)]
+    #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = element)]
     dtype: ElementType,
     /// How values are reduced: sum, min or max
-    #[arg(long, alias = "reduction", default_value = "sum", value_parser = reduction)]
+    #[arg(long, default_value = "sum", value_parser = reduction)]
     op: Reduction,
     /// Timed runs, after one that warms up
     #[arg(long, value_name = "N", default_value_t = 5, allow_hyphen_values = true)]

@@ -65,7 +65,7 @@ struct StencilArgs {
     #[arg(long, value_name = "SIZES", allow_hyphen_values = true)]
     grid: Dims,
     /// The halo's width: how many cells away an update reads
-    #[arg(long, alias = "halo-width", value_name = "CELLS", default_value_t = 1, allow_negative_numbers = true)]
+    #[arg(long, value_name = "CELLS", default_value_t = 1, allow_negative_numbers = true)]
     halo: u32,
     /// Which cells an update reads
     #[arg(long, value_name = "SHAPE", default_value = "star", ignore_case = true)]

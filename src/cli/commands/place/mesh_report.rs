@@ -103,7 +103,6 @@ impl MeshReport {
             "basis": self.basis(),
             "time_us": self.plan.time.micros(),
             "baseline_us": self.plan.baseline.micros(),
-            "row_major_us": self.plan.row_major.micros(),
             "gain_percent": 100.0 * self.plan.gain(),
             "order": located(&self.plan.order),
             "baseline_order": located(&self.plan.jax_order),

@@ -16,7 +16,7 @@ pub struct SliceArgs {
     #[arg(long, value_name = "SHAPE")]
     topology: Option<Shape>,
     /// The TPU generation: v2, v3, v4, v5e, v5p, v6e or v7x, under any of its usual names
-    #[arg(long, value_name = "NAME", alias = "accelerator-version")]
+    #[arg(long, value_name = "NAME")]
     version: Option<Version>,
     /// A pod type such as v6e-16 or v5p-4x4x8, in place of the version and the shape
     #[arg(long, value_name = "TYPE")]

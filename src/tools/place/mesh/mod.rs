@@ -80,8 +80,6 @@ pub struct MeshPlan {
     pub jax_order: Vec<NodeId>,
     pub jax_splits_axes: bool,
     pub baseline: Picos,
-    /// The time with the chips in the order of their numbers.
-    pub row_major: Picos,
     pub basis: Basis,
     /// How many mappings the model ranked.
     pub ranked: usize,
@@ -119,11 +117,9 @@ pub fn plan(request: &Request<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Me
             finalists.push(Finalist { cost, order, slices: mapping.slices(wiring, axes.len()) });
         }
     }
-    // Row-major order is only reported, and comes last.
-    let (row_major, modelled) =
-        (Vec::from_iter((0..chips).map(NodeId)), |cost: Cost| Picos::from_micros(cost.time * 1e6));
-    let orders: Vec<_> = finalists.iter().map(|finalist| &finalist.order[..]).chain([&row_major[..]]).collect();
-    let costs = finalists.iter().map(|finalist| finalist.cost).chain([model::cost(wiring, step, NodeId)]);
+    let modelled = |cost: Cost| Picos::from_micros(cost.time * 1e6);
+    let orders: Vec<_> = finalists.iter().map(|finalist| &finalist.order[..]).collect();
+    let costs = finalists.iter().map(|finalist| finalist.cost);
     let (times, basis) = match request.simulate(&orders, progress)? {
         Some(times) => (times, Basis::Simulated(orders.iter().unique().count())),
         None => (costs.map(modelled).collect(), Basis::Modelled),
@@ -143,7 +139,6 @@ pub fn plan(request: &Request<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Me
         jax_order,
         jax_splits_axes,
         baseline: times[0],
-        row_major: times[times.len() - 1],
         basis,
         ranked: mappings.len(),
     })
