@@ -67,7 +67,7 @@ impl RunError {
         }
     }
 
-    pub(super) fn check_size(size: usize) -> Result<(), Self> {
+    pub(crate) fn check_size(size: usize) -> Result<(), Self> {
         match size {
             1..=MAX_RANKS => Ok(()),
             _ => Err(Self::Usage(format!("a run has 1 to {MAX_RANKS} ranks, not {size}; use a smaller fabric"))),

@@ -81,21 +81,27 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         args.given.note_idle("round_cost", "only --to rounds has rounds");
     }
     protect_input(&args.schedule.name(), Some(&args.output))?;
+    // Chakra's files are known only from the schedule.
+    let file = (args.to != ExportFormat::Chakra).then(|| OutputFile::open(&args.output)).transpose()?;
     let Content::Schedule(schedule) = args.schedule.read()? else {
         bail!("{} is XML, not a schedule; give the file that `tacos synth -o` wrote", args.schedule.name());
     };
     dialect.map_or(Ok(()), |dialect| export_msccl::check_limits(&schedule, dialect))?;
-    let (schedule, file) = (args.schedule.verified(schedule)?, || OutputFile::open(&args.output));
+    if args.to == ExportFormat::Rounds {
+        Rounds::check_limits(&schedule).with_context(|| args.schedule.name())?;
+    }
+    let schedule = args.schedule.verified(schedule)?;
+    let Some(file) = file else { return write_chakra(&schedule, &args.output) };
     match args.to {
-        ExportFormat::Msccl => export_msccl::run(&args.msccl, Dialect::Msccl, &schedule, &file()?),
-        ExportFormat::Rccl => export_msccl::run(&args.msccl, Dialect::Rccl, &schedule, &file()?),
-        ExportFormat::Chakra => write_chakra(&schedule, &args.output),
-        ExportFormat::Html => write_html(&schedule, args.chunk.map(ChunkId), &file()?),
-        ExportFormat::Perfetto => write_perfetto(&schedule, &file()?),
+        ExportFormat::Msccl => export_msccl::run(&args.msccl, Dialect::Msccl, &schedule, &file),
+        ExportFormat::Rccl => export_msccl::run(&args.msccl, Dialect::Rccl, &schedule, &file),
+        ExportFormat::Chakra => unreachable!("it has no one file"),
+        ExportFormat::Html => write_html(&schedule, args.chunk.map(ChunkId), &file),
+        ExportFormat::Perfetto => write_perfetto(&schedule, &file),
         ExportFormat::Rounds => {
             let cost = args.round_cost.or(schedule.layout.job.round_cost).map_or_else(|| ROUND_COST.parse(), Ok)?;
             let rounds = Rounds::of(&schedule, cost).with_context(|| args.schedule.name())?;
-            file()?.write(|out| rounds::write(&schedule.layout, &rounds, out))
+            file.write(|out| rounds::write(&schedule.layout, &rounds, out))
         }
     }
 }

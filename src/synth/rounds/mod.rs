@@ -77,6 +77,17 @@ impl Rounds {
         Self::search(schedule, has_same_bits(schedule).map_err(SynthError::from)?, cost, tuning::STRETCHED_MOVES)
     }
 
+    /// Refuses a schedule that plainly has no rounds. It need not be verified.
+    pub fn check_limits(schedule: &Schedule) -> Result<(), RoundsError> {
+        check_job(&schedule.layout.job)?;
+        match &schedule.body {
+            Body::Listed(list) if list.chunk_entries() > tuning::MOST_MOVES => {
+                Err(RoundsError::TooLarge(tuning::MOST_MOVES))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Tries equal rounds, and then stretches single ones until it has placed `work` moves. The rounds keep the
     /// schedule's `same_bits`.
     fn search(schedule: &Schedule, same_bits: bool, cost: Picos, work: usize) -> Result<Self, RoundsError> {

@@ -10,7 +10,7 @@ use crate::cli::output::expansion::ExpansionArgs;
 use crate::cli::output::{Format, OutputFile, progress};
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::{NodeId, Topology};
-use crate::runtime::Rank;
+use crate::runtime::{Rank, RunError};
 use crate::support::ranges;
 use crate::support::units::Bytes;
 use crate::synth::Effort;
@@ -138,6 +138,9 @@ pub fn run(args: &Args) -> Result<()> {
     let poisson = args.run.problem(stencil)?;
     let topology = &args.faults.apply(args.import.load(&args.topology)?)?;
     let npus = args.parts.npus(topology).context("--ranks")?;
+    if poisson.is_some() {
+        RunError::check_size(npus.len())?;
+    }
     protect_input(&args.topology, args.output.as_deref())?;
     let target = args.output.as_deref().map(OutputFile::open).transpose()?;
 
