@@ -48,13 +48,15 @@ fn hosts_are_found_from_the_links_whatever_the_switches_are_called() {
         // NICs that are faster than the links inside, or slower, or that hang on the hosts' switches.
         (format!("{triangles}, {{from = '0-5', to = 'C', bandwidth = '90 GB/s'}}"), vec![3, 3]),
         (format!("{stars}, {{from = '0-5', to = 'C', bandwidth = '10 GB/s'}}"), vec![3, 3]),
-        (format!("{stars}, {{from = ['A', 'B'], to = 'C', latency = '2 us'}}"), vec![3, 3]),
-        // Leaves under a spine, and the inside of one server.
-        (format!("{stars}, {{from = ['A', 'B'], to = 'C'}}"), vec![1; 6]),
+        (format!("{stars}, {{from = ['A', 'B'], to = 'C', latency = '2 us', bandwidth = '10 GB/s'}}"), vec![3, 3]),
+        // Leaves under a spine, and the insides of two servers.
+        (format!("{stars}, {{from = ['A', 'B'], to = 'C', latency = '2 us'}}"), vec![1; 6]),
+        (format!("{stars}, {{from = ['A', 'B'], to = 'C'}}"), vec![]),
         ("{from = '0-5', to = ['A', 'B']}".into(), vec![]),
     ] {
-        let file =
-            format!("npus = 6\nswitches = ['A', 'B', 'C']\nbandwidth = '40 GB/s'\nlatency = '1 us'\nlink = [{links}]");
+        let file = format!(
+            "npus = 6\nswitches = ['A', 'B', 'C']\nbandwidth = '40 GB/s'\nlatency = '0.5 us'\nlink = [{links}]"
+        );
         for names in [["leaf0", "leaf1", "net"], ["node1.nv", "node0.nv", "node2.nv"]] {
             let named = ["A", "B", "C"]
                 .iter()

@@ -11,6 +11,9 @@ use std::cmp::Reverse;
 /// The most speeds at which a fabric is tried for falling apart.
 const MOST_SPEEDS: usize = 64;
 
+/// The links inside a host, NVLink or PCIe, take less than this. Those of a network mostly take longer.
+const CABLE_LATENCY: Picos = Picos(1_000_000);
+
 /// One machine of a cluster: a server, or a tray of a rack.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -169,7 +172,7 @@ fn find(topology: &Topology) -> Vec<Host> {
     runs.or_else(|| by_speed(topology)).or_else(|| behind_switches(topology)).or(direct).unwrap_or_default()
 }
 
-/// What direct links join, if all switches are a network between those pieces. Lone NPUs on one switch are a server.
+/// What direct links join, if all switches are a network between those pieces.
 fn under_a_network(topology: &Topology) -> Option<Vec<Host>> {
     topology.switches().first()?;
     let hosts = joined_by(topology, |link| topology.is_npu(link.from.max(link.to)))?;
@@ -181,9 +184,18 @@ fn under_a_network(topology: &Topology) -> Option<Vec<Host>> {
     let reached: Vec<_> = hosts.iter().map(switches).filter(|it| !it.is_empty()).collect();
     let by_plane = reached.iter().flat_map(|own| own.iter().map(|switch| planes[switch.index()]).unique()).counts();
     let is_network = by_plane.values().all(|&count| 2 * count > reached.len());
-    let is_server = hosts.iter().all(|host| host.npus.len() == 1)
-        && reached.iter().flatten().counts().into_values().any(|count| count == reached.len());
+    // Lone NPUs that share one switch, or a tree of them as PCIe is, are the inside of a server.
+    let share_a_switch = reached.iter().flatten().counts().into_values().any(|count| count == reached.len());
+    let is_server = hosts.iter().all(|host| host.npus.len() == 1) && (share_a_switch || is_short_tree(topology));
     (reached.len() > 1 && is_network && !is_server).then_some(hosts)
+}
+
+/// Whether one way joins any two switches, and no link is as long as a cable.
+fn is_short_tree(topology: &Topology) -> bool {
+    let links = || topology.working_links().iter().map(|&id| topology.link(id));
+    let pairs =
+        links().map(|link| (link.from.min(link.to), link.from.max(link.to))).filter(|it| !topology.is_npu(it.0));
+    links().all(|link| link.latency < CABLE_LATENCY) && pairs.unique().count() + 1 == topology.switches().len()
 }
 
 /// What stays together without the slowest links at NPUs, and without as few of the next slowest as part them.
@@ -197,13 +209,14 @@ fn by_speed(topology: &Topology) -> Option<Vec<Host>> {
     (!topology.switches().is_empty() || first.len() > 2 && first[1..].iter().copied().all(is_near)).then_some(hosts)
 }
 
-/// Where the NICs hang on the hosts' switches: what stays together without the links of the longest latency, if that is
-/// longer than any at an NPU.
+/// Where the NICs hang on the hosts' switches: what stays together without the cables, if no NPU has one and they are
+/// slower than the NPUs' links. A leaf's uplinks are not.
 fn behind_switches(topology: &Topology) -> Option<Vec<Host>> {
     let links = || topology.working_links().iter().map(|&id| topology.link(id));
-    let longest = links().map(|link| link.latency).max()?;
-    let near = links().filter(|link| topology.is_npu(link.from.min(link.to))).map(|link| link.latency).max()?;
-    (near < longest).then(|| joined_by(topology, |link| link.latency < longest)).flatten()
+    let is_short = |link: &Link| link.latency < CABLE_LATENCY;
+    let at_npus = || links().filter(|link| topology.is_npu(link.from.min(link.to)));
+    let fastest = links().filter(|link| !is_short(link)).map(|link| speed(link).0).max()?;
+    at_npus().all(|link| is_short(link) && speed(link).0 > fastest).then(|| joined_by(topology, is_short)).flatten()
 }
 
 /// A number for each node, which those share that the `inner` links hold together.
