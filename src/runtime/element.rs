@@ -73,11 +73,12 @@ macro_rules! element {
             }
             #[inline]
             fn least(a: Self, b: Self) -> Self {
-                a.min(b)
+                // Partners put the two in opposite orders, and `min` may take either of two zeros.
+                if a == 0 as Self && b == a { -(-a - b) } else { a.min(b) }
             }
             #[inline]
             fn most(a: Self, b: Self) -> Self {
-                a.max(b)
+                if a == 0 as Self && b == a { a + b } else { a.max(b) }
             }
             #[inline]
             fn from_noise(noise: u64) -> Self {
@@ -137,3 +138,15 @@ macro_rules! with_element {
     };
 }
 pub(super) use with_element;
+
+#[cfg(test)]
+mod tests {
+    use super::Number;
+
+    #[test]
+    fn two_zeros_give_the_same_bits_in_either_order() {
+        for (a, b) in [(0.0, -0.0), (-0.0, 0.0)] {
+            assert_eq!([f32::least(a, b), f32::most(a, b)].map(f32::to_bits), [-0.0, 0.0].map(f32::to_bits));
+        }
+    }
+}
