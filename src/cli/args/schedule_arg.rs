@@ -40,8 +40,12 @@ impl ScheduleArg {
     }
 
     pub fn verified(&self, schedule: Schedule) -> anyhow::Result<Schedule> {
-        self.verdict(&schedule)?.map_err(|violation| self.invalid(violation))?;
-        Ok(schedule)
+        self.same_bits(&schedule).map(|_| schedule)
+    }
+
+    /// Whether all ranks get the same bits. It fails with exit status 1 if the schedule breaks the model.
+    pub fn same_bits(&self, schedule: &Schedule) -> anyhow::Result<bool> {
+        Ok(self.verdict(schedule)?.map_err(|violation| self.invalid(violation))?)
     }
 
     /// What the verifier says, if there is memory for it: of a valid schedule, whether all ranks get the same bits.

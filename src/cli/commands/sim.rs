@@ -53,9 +53,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if let (None, Some(flag)) = (&args.topology, args.given.flags::<ImportArgs>().first()) {
         bail!("{flag} says how to read --topology, which is missing; add --topology, or remove {flag}");
     }
-    let written = match args.schedule.read()? {
+    let (same_bits, written) = match args.schedule.read()? {
         Content::Xml(source) => return run_xml(args, &source),
-        Content::Schedule(schedule) => args.schedule.verified(schedule)?,
+        Content::Schedule(schedule) => (args.schedule.same_bits(&schedule)?, schedule),
     };
     if let Some(flag) = args.given.flags::<XmlArgs>().first() {
         bail!("{flag} is for XML, and {} is a schedule; remove it", args.schedule.name());
@@ -69,9 +69,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     results.note_idle_flags(&args.given);
 
     let (written_time, context) = (written.time(), || format!("cannot replay {}", args.schedule.name()));
-    let replayed = with_bar("Simulating", |_| sim::simulate_on(written, Arc::new(topology)));
-    let schedule = replayed.with_context(context)?;
-    let same_bits = args.schedule.verdict(&schedule)?.map_err(|violation| args.schedule.invalid(violation))?;
+    let (same_bits, schedule) = if sim::leaves_alone(&written, &topology) {
+        (same_bits, written)
+    } else {
+        let replayed =
+            with_bar("Simulating", |_| sim::simulate_on(written, Arc::new(topology))).with_context(context)?;
+        (args.schedule.same_bits(&replayed)?, replayed)
+    };
     let origin = Origin::File { written: written_time, same_bits };
     sim::check_report_memory(&schedule, args.critical_path).with_context(context)?;
     let summary = Summary { schedule: &schedule, report: &Report::of(&schedule), origin, loss: None, hot_rank: None };

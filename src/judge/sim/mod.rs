@@ -83,10 +83,7 @@ pub fn simulate(schedule: &Schedule) -> Result<Schedule, SimError> {
 
 /// Replays a verified schedule on `topology`. On another fabric links match by their ends, parallel ones by position.
 pub fn simulate_on(mut schedule: Schedule, topology: Arc<Topology>) -> Result<Schedule, SimError> {
-    if let Body::Listed(list) = &schedule.body
-        && topology == schedule.topology
-        && let Some(time) = tight::time(&topology, &schedule.layout, list)
-    {
+    if let Some(time) = time_without_gaps(&schedule, &topology) {
         return Ok(Schedule { time, ..schedule });
     }
     let links =
@@ -98,6 +95,16 @@ pub fn simulate_on(mut schedule: Schedule, topology: Arc<Topology>) -> Result<Sc
     let (list, time) = earliest(&schedule, list, None, &topology, &links)?;
     memory::check_more(list.sorting_memory()).map_err(SimError::too_large)?;
     Ok(Schedule { topology, body: Body::Listed(list.sorted()), time, ..schedule })
+}
+
+/// Whether a replay of a verified schedule on `topology` would change nothing.
+pub fn leaves_alone(schedule: &Schedule, topology: &Topology) -> bool {
+    time_without_gaps(schedule, topology).is_some()
+}
+
+fn time_without_gaps(schedule: &Schedule, topology: &Topology) -> Option<Picos> {
+    let Body::Listed(list) = &schedule.body else { return None };
+    (*topology == *schedule.topology).then(|| tight::time(topology, &schedule.layout, list))?
 }
 
 /// As [`simulate`]. All the translates of a transfer wait for translates of the same ones, so they start together.
