@@ -49,3 +49,17 @@ fn bad_files_exit_2_with_the_line_and_the_fix() {
     sandbox.write("s.json", "{\"npus\": 3}").run("sim s.json").fails(2, &["not a schedule file"]);
     sandbox.run("verify missing.json").fails(2, &["missing.json"]);
 }
+
+#[test]
+fn a_stored_step_file_and_fitted_library_keep_their_meaning() {
+    let sandbox = Sandbox::new();
+    sandbox.write("step.toml", include_str!("../fixtures/v1/step.toml"));
+    sandbox.write("fitted.toml", include_str!("../fixtures/v1/library.toml"));
+    let step = sandbox.run("step a100-1x8 step.toml --effort quick --format json").json();
+    let line =
+        |row: &serde_json::Value| format!("{} {} {} {}", row["kind"], row["size_bytes"], row["count"], row["overlap"]);
+    let lines: Vec<_> = step["rows"].as_array().unwrap().iter().map(line).collect();
+    assert_eq!(lines, ["\"all-reduce\" 6291456 24 false", "\"reduce-scatter\" 100663296 1 true"]);
+    let predicted = sandbox.run("predict fitted.toml all-gather --nodes 2 --size 1GiB --format json").json();
+    assert_eq!((&predicted["model"], &predicted["rows"][0]["time_us"]), (&"fitted".into(), &3434.67332.into()));
+}
