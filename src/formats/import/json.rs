@@ -22,6 +22,6 @@ pub fn read(source: &Source) -> Result<(Topology, Machine), InputError> {
     let own = keys.iter().filter(|(key, _)| MACHINE_KEYS.contains(&key.as_str()));
     let own = own.map(|(key, value)| Ok((key.clone(), serde_json::from_str(value.get()).map_err(invalid)?)));
     let text = own.collect::<Result<toml::Table, InputError>>()?.to_string();
-    let machine = Machine::read(&Source::new(&format!("{} (as TOML)", source.name), &text), topology.npus())?;
+    let machine = Machine::read(&Source::new(format!("{} (as TOML)", source.name), &text), topology.npus())?;
     Ok((topology, machine))
 }

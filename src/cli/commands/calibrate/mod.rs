@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<()> {
     let logged = logs::gpu(&tables)?;
     // The hosts of a rack are one node, so their number says nothing.
     let hosts = tables.iter().map(|(_, table)| table.hosts().len() as u32).max();
-    let hosts = hosts.filter(|&hosts| hosts > 1 && !logged.is_some_and(|gpu| gpu.tray.is_some()));
+    let hosts = hosts.filter(|&hosts| hosts > 1 && logged.is_none_or(|gpu| gpu.tray.is_none()));
     let import = hosts.map_or_else(|| args.import.clone(), |hosts| args.import.or_nodes(hosts));
     let Opened { topology: given, machine, server } = import.open(&args.topology)?;
     let generation = machine.gpu.and_then(|gpu| gpu.generation);
