@@ -20,7 +20,8 @@ pub fn read(source: &Source) -> Result<(Topology, Machine), InputError> {
     };
     let topology = topology.map_err(|error| error.in_file(&source.name))?;
     let own = keys.iter().filter(|(key, _)| MACHINE_KEYS.contains(&key.as_str()));
-    let own = own.map(|(key, value)| Ok((key.clone(), serde_json::from_str(value.get()).map_err(invalid)?)));
+    let has_null = |key| source.error(format!("`{key}` holds a null, or a number out of range; mend it, or remove it"));
+    let own = own.map(|(key, value)| Ok((key.clone(), serde_json::from_str(value.get()).map_err(|_| has_null(key))?)));
     let text = own.collect::<Result<toml::Table, InputError>>()?.to_string();
     let machine = Machine::read(&Source::new(format!("{} (as TOML)", source.name), &text), topology.npus())?;
     Ok((topology, machine))

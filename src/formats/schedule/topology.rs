@@ -25,7 +25,7 @@ pub(super) struct TopologyEntry {
     #[serde(default)]
     startup_us: Micros,
     #[serde(default)]
-    hosts: Vec<HostEntry>,
+    hosts: Vec<Placed<HostEntry>>,
     #[serde(default)]
     fallback_switches: Vec<Whole<u32>>,
     // What `tacos topo` adds of the machine. No schedule depends on it.
@@ -83,7 +83,8 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
         })?;
         parts.link(NodeId(link.from.0), NodeId(link.to.0), bandwidth, link.latency_us.0);
     }
-    let host = |HostEntry { name, npus, switches }| {
+    let places: FxHashMap<_, _> = entry.hosts.iter().map(|Placed(host, place)| (host.name.clone(), *place)).collect();
+    let host = |Placed(HostEntry { name, npus, switches }, _)| {
         let lists_switches = switches.is_some();
         (Host { name, npus: node_ids(npus), switches: node_ids(switches.unwrap_or_default()) }, lists_switches)
     };
@@ -92,6 +93,7 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
         TopologyError::UnknownNode { link, .. } | TopologyError::SelfLink { link, .. } => {
             error(entry.links[link.index()].1, cause)
         }
+        TopologyError::Host { ref name, .. } => error(places[name], &cause),
         _ => error(position, cause),
     })
 }
