@@ -1,7 +1,6 @@
 //! The models of accelerator, which presets and importers share. The figures stand in `gpus.csv`.
 
-use crate::support::names;
-use csv::StringRecord;
+use crate::support::{names, table};
 use serde::Deserialize;
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -44,13 +43,7 @@ pub struct UnknownGpu(String);
 
 impl Gpu {
     pub fn all() -> &'static [Self] {
-        static RECORDS: LazyLock<Vec<StringRecord>> = LazyLock::new(|| {
-            let text = include_str!("gpus.csv").as_bytes();
-            csv::ReaderBuilder::new().comment(Some(b'#')).from_reader(text).into_records().flatten().collect()
-        });
-        static ALL: LazyLock<Vec<Gpu>> = LazyLock::new(|| {
-            RECORDS.iter().map(|record| record.deserialize(None).expect("the table is built in")).collect()
-        });
+        static ALL: LazyLock<Vec<Gpu>> = LazyLock::new(|| table::built_in(include_str!("gpus.csv")));
         &ALL
     }
 

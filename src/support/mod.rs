@@ -10,4 +10,5 @@ pub mod parallel;
 pub mod prefetch;
 pub mod radix_queue;
 pub mod ranges;
+pub mod table;
 pub mod units;

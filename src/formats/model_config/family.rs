@@ -1,6 +1,6 @@
 //! How the families of model differ. The table is `families.csv`.
 
-use csv::StringRecord;
+use crate::support::table;
 use serde::Deserialize;
 use std::sync::LazyLock;
 
@@ -60,13 +60,7 @@ pub enum Experts {
 
 impl Family {
     pub fn all() -> &'static [Self] {
-        static RECORDS: LazyLock<Vec<StringRecord>> = LazyLock::new(|| {
-            let text = include_str!("families.csv").as_bytes();
-            csv::ReaderBuilder::new().comment(Some(b'#')).from_reader(text).into_records().flatten().collect()
-        });
-        static ALL: LazyLock<Vec<Family>> = LazyLock::new(|| {
-            RECORDS.iter().map(|record| record.deserialize(None).expect("the table is built in")).collect()
-        });
+        static ALL: LazyLock<Vec<Family>> = LazyLock::new(|| table::built_in(include_str!("families.csv")));
         &ALL
     }
 
