@@ -45,7 +45,7 @@ fn the_table_the_flags_and_the_written_file_give_one_fabric() {
     assert_eq!(sandbox.run("topo c.toml --format json").json(), by_flags);
     sandbox.run(&format!("topo {flags} -o short.toml")).ok();
     assert!(
-        sandbox.read("short.toml").lines().filter(|line| !line.contains("{ name")).count() < 32,
+        sandbox.read("short.toml").lines().filter(|line| !line.contains("{ name")).count() < 30,
         "{}",
         sandbox.read("short.toml")
     );
