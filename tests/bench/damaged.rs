@@ -1,10 +1,7 @@
 //! Collectives of 8 GiB on large fabrics with faults or tiers, at default effort.
 
+use crate::inputs::grid;
 use crate::measure;
-
-fn grid(kind: &str, shape: &str) -> String {
-    format!("kind = '{kind}'\nshape = '{shape}'\nbandwidth = '90 GB/s'\nlatency = '1 us'")
-}
 
 pub fn table() -> anyhow::Result<()> {
     let (torus, mesh) = (grid("torus", "8x8x16"), grid("mesh", "32x32"));

@@ -1,25 +1,48 @@
-//! Times the release binary, whole process, and prints the tables of docs/internals/performance.md.
-//!
-//! `cargo bench` runs every table; `cargo bench -- speed` runs those whose name contains the word.
+//! Runs the release binary, whole process, and prints the tables of docs/internals/performance.md.
 
 mod damaged;
 mod files;
+mod inputs;
 mod measure;
 mod quality;
 mod runtime;
 mod speed;
 mod symmetry;
 
+use clap::Parser;
+use quality::Mode;
+
+#[derive(Parser)]
+struct Args {
+    /// Run only the tables whose name contains this word
+    #[arg(default_value = "")]
+    filter: String,
+    /// Check only the quick jobs of the quality table
+    #[arg(long)]
+    quick: bool,
+    /// Record today's results in the quality table
+    #[arg(long, conflicts_with = "quick")]
+    rewrite: bool,
+    /// Cargo passes it to every benchmark.
+    #[arg(long = "bench", hide = true)]
+    _bench: bool,
+}
+
 fn main() -> anyhow::Result<()> {
-    let filter = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let tables: [(_, fn() -> _); 7] = [
-        ("speed", speed::table),
-        ("files", files::table),
-        ("quality", quality::table),
-        ("symmetry", symmetry::table),
-        ("damaged", damaged::table),
-        ("runtime", runtime::table),
-        ("largest", speed::largest),
+    let Args { filter, quick, rewrite, .. } = Args::parse();
+    let mode = match (quick, rewrite) {
+        (true, _) => Mode::CheckQuickPart,
+        (_, true) => Mode::Rewrite,
+        _ => Mode::Check,
+    };
+    let tables: [(_, &dyn Fn() -> _); 7] = [
+        ("speed", &speed::table),
+        ("files", &files::table),
+        ("quality", &|| quality::table(mode)),
+        ("symmetry", &symmetry::table),
+        ("damaged", &damaged::table),
+        ("runtime", &runtime::table),
+        ("largest", &speed::largest),
     ];
     for (name, table) in tables.into_iter().filter(|(name, _)| name.contains(&filter)) {
         println!("## {name}\n");

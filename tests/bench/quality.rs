@@ -1,55 +1,77 @@
-//! Simulated times at default effort, against the lower bound and the best textbook algorithm.
+//! Holds today's simulated times against those recorded in `quality.csv`.
 
-use crate::measure;
-use tacos::Algorithm;
+use crate::{inputs, measure};
+use anyhow::{Context, ensure};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
 
-const MESH: &str = "kind = 'mesh'\nshape = '8x8'\nbandwidth = '50 GB/s'\nlatency = '0.5 us'";
-const BIG: &[&str] = &["all-gather", "all-reduce", "all-to-all"];
+const TABLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/bench/quality.csv");
 
-/// Servers as in the a100 presets.
-pub fn a100_servers(count: u32) -> String {
-    include_str!("../../topologies/a100-4x8.toml").replace("size = 4", &format!("size = {count}"))
+/// A job may take so many times its recorded time, as long as the geometric mean does not rise.
+const MOST_LOSS: f64 = 1.01;
+
+/// The quick part has the jobs of at most so much recorded work.
+const QUICK_WORK: u64 = 1_000_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Check,
+    CheckQuickPart,
+    Rewrite,
 }
 
-pub fn table() -> anyhow::Result<()> {
-    let cluster = a100_servers(32);
-    let cases: [(&str, &str, &[&str], &str); 12] = [
-        ("dgx1", "dgx1", &["all-gather", "all-reduce", "all-to-all", "broadcast"], "1GB"),
-        ("a100-2x8", "a100-2x8", BIG, "1GB"),
-        ("a100-4x8", "a100-4x8", BIG, "1GB"),
-        ("32 A100 servers", &cluster, BIG, "1GB"),
-        ("mi250-1x16", "mi250-1x16", BIG, "1GB"),
-        ("dragonfly-4x5", "dragonfly-4x5", BIG, "1GB"),
-        ("8x8 mesh", MESH, BIG, "1GB"),
-        ("torus-8x8", "torus-8x8", BIG, "1GB"),
-        ("dgx1", "dgx1", &["all-gather"], "64KB"),
-        ("dgx1", "dgx1", &["all-gather"], "1MB"),
-        ("a100-4x8", "a100-4x8", &["all-reduce"], "1KB"),
-        ("a100-4x8", "a100-4x8", &["all-reduce"], "16MB"),
-    ];
-    println!(
-        "| Fabric | Collective | Size | Time, us | Over the bound | Engine | Best textbook, us | Process, s | MiB |"
-    );
-    println!("|---|---|--:|--:|--:|---|--:|--:|--:|");
-    for (name, topology, kinds, size) in cases {
-        for kind in kinds {
-            let flags = format!("--collective {kind} --size {size}");
-            let run = measure::synth(topology, &flags, 1)?;
-            let with =
-                |algorithm| measure::synth(topology, &format!("{flags} --algorithm {algorithm}"), 1)?.number("time_us");
-            // Some algorithms do not apply, and on hundreds of ranks some take minutes to list.
-            let textbook = Algorithm::ALL
-                .iter()
-                .filter(|_| topology != cluster)
-                .filter_map(|algorithm| with(algorithm).ok())
-                .reduce(f64::min);
-            let textbook = textbook.map_or(String::new(), |time| format!("{time:.2}"));
-            let (time, engine) = (run.number("time_us")?, run.summary["search"]["engine"].as_str().unwrap_or_default());
-            let (ratio, seconds, mib) = (time / run.number("lower_bound_us")?, run.wall.as_secs_f64(), run.peak_mib);
-            println!(
-                "| {name} | {kind} | {size} | {time:.2} | {ratio:.3} | {engine} | {textbook} | {seconds:.1} | {mib} |"
-            );
-        }
+#[derive(Deserialize, Serialize)]
+struct Row {
+    /// The arguments of `tacos synth`.
+    job: String,
+    npus: u64,
+    time_us: f64,
+    lower_bound_us: f64,
+    engine: String,
+    work: u64,
+}
+
+pub fn table(mode: Mode) -> anyhow::Result<()> {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("quality");
+    inputs::write(&folder)?;
+    std::env::set_current_dir(folder)?;
+    let mut recorded: Vec<Row> = csv::Reader::from_path(TABLE)?.deserialize().collect::<Result<_, _>>()?;
+    recorded.retain(|row| mode != Mode::CheckQuickPart || row.work <= QUICK_WORK);
+    let today: Vec<_> = recorded.par_iter().with_max_len(1).map(|row| run(&row.job)).collect::<Result<_, _>>()?;
+
+    println!("| Job | Simulated time, us | Over the record | Over the bound | Engine | Work, millions |");
+    println!("|---|--:|--:|--:|---|--:|");
+    let ratios: Vec<_> = today.iter().zip(&recorded).map(|(new, old)| new.time_us / old.time_us).collect();
+    for (Row { job, time_us, lower_bound_us, engine, work, .. }, ratio) in today.iter().zip(&ratios) {
+        let (gap, millions) = (time_us / lower_bound_us, work / 1_000_000);
+        println!("| {job} | {time_us:.2} | {ratio:.4} | {gap:.3} | {engine} | {millions} |");
     }
+    let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
+    println!("\nThe geometric mean of {} jobs is {mean:.4} times the record.", ratios.len());
+
+    if mode == Mode::Rewrite {
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        today.iter().try_for_each(|row| writer.serialize(row))?;
+        return Ok(std::fs::write(TABLE, writer.into_inner()?)?);
+    }
+    let losers: Vec<_> =
+        today.iter().zip(&ratios).filter(|(_, ratio)| **ratio > MOST_LOSS).map(|it| &it.0.job).collect();
+    let advice = "mend the loss or, if it is meant, record it with `cargo bench -- quality --rewrite`";
+    ensure!(losers.is_empty(), "these jobs lose over 1%: {losers:#?}\n{advice}");
+    ensure!(mean <= 1.0, "the geometric mean has risen; {advice}");
     Ok(())
+}
+
+fn run(job: &str) -> anyhow::Result<Row> {
+    let run = measure::tacos(&format!("synth {job} --threads 1"), &[], 1)?;
+    let search = &run.summary["search"];
+    Ok(Row {
+        job: job.to_owned(),
+        npus: run.summary["npus"].as_u64().context("the summary has no NPUs")?,
+        time_us: run.number("time_us")?,
+        lower_bound_us: run.number("lower_bound_us")?,
+        engine: search["engine"].as_str().context("the summary has no engine")?.to_owned(),
+        work: search["work"].as_u64().context("the summary has no work")?,
+    })
 }

@@ -1,11 +1,12 @@
 //! Collectives of 8 GiB on whole tori and clusters, at default effort.
 
-use crate::{measure, quality};
+use crate::measure;
 
 const TORUS: &str = "kind = 'torus'\nshape = '16x16x24'\nbandwidth = '90 GB/s'\nlatency = '1 us'";
 
 pub fn table() -> anyhow::Result<()> {
-    let (cluster, leaves) = (quality::a100_servers(128), "--nic 400Gb/s --fabric leaf-spine --nodes");
+    let cluster = include_str!("../../topologies/a100-4x8.toml").replace("size = 4", "size = 128");
+    let leaves = "--nic 400Gb/s --fabric leaf-spine --nodes";
     let cases: [(&str, &str, String, &[&str]); 5] = [
         ("16x16x24 torus", TORUS, String::new(), &["all-reduce", "all-gather"]),
         ("128 A100 servers, one switch", &cluster, String::new(), &["all-reduce", "all-to-all"]),

@@ -71,7 +71,7 @@ struct LossJson {
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum OriginJson {
-    Search { engine: &'static str, chunks_per_share: u32, candidates: u32, stop: &'static str },
+    Search { engine: &'static str, chunks_per_share: u32, candidates: u32, work: u64, stop: &'static str },
     WrittenTimeUs(f64),
 }
 
@@ -123,6 +123,7 @@ impl<'a> Summary<'a> {
                     engine: search.engine,
                     chunks_per_share: search.chunks,
                     candidates: search.candidates,
+                    work: search.work,
                     stop: search.stop.name(),
                 },
                 Origin::File { written, .. } => OriginJson::WrittenTimeUs(written.micros()),
