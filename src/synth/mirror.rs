@@ -5,20 +5,25 @@ use crate::model::schedule::{Hop, Op, Transfers};
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
 
-/// Turns copies on the transpose of `topology` into reductions on it. The model is symmetric in time:
-/// a hop that ends `t` before the end starts `t` after the start.
-pub fn reductions(topology: &Topology, layout: &Layout, copies: &Transfers) -> Transfers {
-    let end = last_arrival(topology, layout, copies) + topology.startup();
+/// Runs transfers on the transpose of `topology` backwards, on it. The model is symmetric in time: a hop that ends `t`
+/// before the end starts `t` after the start.
+pub fn reversed(topology: &Topology, layout: &Layout, transfers: &Transfers) -> Transfers {
+    let end = last_arrival(topology, layout, transfers) + topology.startup();
     let (mut mirrored, mut hops) = (Transfers::default(), Vec::new());
-    for transfer in copies.iter().rev() {
+    for transfer in transfers.iter().rev() {
         let bytes = layout.bytes(transfer.chunks);
         hops.clear();
         let mirror =
             |&Hop { link, start }| Hop { link, start: end - (start + topology.crossing(link, bytes).flight()) };
         hops.extend(transfer.hops.iter().rev().map(mirror));
-        mirrored.push(Op::Reduce, transfer.chunks, &hops);
+        mirrored.push(opposite(transfer.op), transfer.chunks, &hops);
     }
     mirrored
+}
+
+/// What a transfer does when time runs backwards.
+pub fn opposite(op: Op) -> Op {
+    if op == Op::Copy { Op::Reduce } else { Op::Copy }
 }
 
 /// Runs `second` once all of `first` has arrived. The simulator then closes the gaps.

@@ -7,6 +7,7 @@ pub mod engines;
 mod error;
 mod frontier;
 mod mirror;
+mod pipeline;
 mod plan;
 mod portfolio;
 mod problem;

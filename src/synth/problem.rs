@@ -7,7 +7,7 @@ use super::{Effort, Options, Solution, SynthError};
 use crate::judge::bound::{Bound, brief_bound, lower_bound, quick_bound};
 use crate::model::collective::{Chunking, Job, Kind};
 use crate::model::schedule::Transfers;
-use crate::model::topology::Topology;
+use crate::model::topology::{LinkId, Topology};
 use crate::support::units::Picos;
 use std::sync::{Arc, OnceLock};
 
@@ -128,6 +128,11 @@ impl<'a> Problem<'a> {
     /// The bound, without a search for it that nobody has needed.
     pub fn bound_in_hand(&self) -> Bound {
         self.bound.get().cloned().unwrap_or_else(|| quick_bound(self.topology, self.job))
+    }
+
+    /// The links that set the bound, or all if latency does.
+    pub fn bottleneck(&self) -> &[LinkId] {
+        Some(&self.bound().links[..]).filter(|links| !links.is_empty()).unwrap_or(self.topology.working_links())
     }
 
     pub fn goal(&self) -> Goal {

@@ -101,35 +101,6 @@ pub mod scheduler {
 
     /// Trees are about this deep, in messages. It weighs the pipeline's fill against the latency per message. By hand.
     pub const TYPICAL_DEPTH: f64 = 10.0;
-
-    /// Where the search starts; it varies all but the passes. An all-reduce must start copying early, so its pieces go
-    /// in order, while the other kinds go deepest first. By hand.
-    pub const TAIL_WEIGHTS: (f64, f64) = (6.0, 30.0);
-    pub const RAMP: f64 = 0.5;
-    pub const PASSES: u32 = 12;
-
-    /// How freely a pass may reorder, by the number of passes since the last gain. After these, it gives up. By hand.
-    pub const FREEDOMS: [f64; 6] = [1.0, 1.0, 0.5, 0.2, 1.0, 0.0];
-
-    /// A message may always grow to this many latencies of wire time, and gains nothing past the second figure. By hand.
-    pub const FREE_LATENCIES: f64 = 2.0;
-    pub const MAX_LATENCIES: f64 = 600.0;
-
-    /// Messages grow to this multiple of the length at which their link would just finish in time. By hand.
-    pub const MARGIN: f64 = 3.0;
-
-    /// Work stealing. All by hand, to keep a search short.
-    pub mod steal {
-        /// How many siblings a link tries, and how many of each one's next tasks.
-        pub const VICTIMS: usize = 4;
-        pub const SCAN: usize = 24;
-        /// After each vain search a link sits out one more chance, up to this many.
-        pub const MAX_REST: u32 = 12;
-        /// Links and NPUs with more channels than this have too thin a queue on each to be worth searching.
-        pub const MAX_CHANNELS: usize = 16;
-        /// A thief is idle anyway, so it may also rob a link with only this share of its own work left.
-        pub const NEARLY: f64 = 0.7;
-    }
 }
 
 /// The symmetry engine.
@@ -210,68 +181,6 @@ pub mod matching {
 
     /// With a chunk's wire time below this many latencies, merged messages may beat the round bound. By hand.
     pub const SMALL_CHUNK: f64 = 8.0;
-}
-
-/// The shortest-paths engine.
-pub mod paths {
-    /// The share of the work that may go to finer pieces and more batches. By hand: routing needs the rest.
-    pub const SHARE: f64 = 0.05;
-
-    /// A custom job that is still so many times its bound is tried again, with its large chunks cut finer: first with
-    /// the small ones bundled, and then without. Each try has this share of the work. By hand.
-    pub const RETRY_GAPS: [f64; 2] = [1.01, 1.1];
-    pub const RETRY_SHARE: f64 = 0.25;
-
-    /// A custom job's messages may be this much longer, since pacing keeps the links fed. By hand.
-    pub const PACED_LENGTH: f64 = 2.0;
-
-    /// Custom chunks are not cut finer than so many to a link of the bottleneck. By hand, like the next two.
-    pub const BOTTLENECK_PIECES: f64 = 128.0;
-
-    /// A link with this share of the greatest load on a trip counts as one of its busiest.
-    pub const NEARLY_BUSIEST: f64 = 0.8;
-
-    /// The waiting chunks whose urgency is brought up to date for one message.
-    pub const SECOND_LOOKS: usize = 48;
-
-    /// Shares are cut until a hub has this many chunks. By hand: fewer cannot be spread evenly over its links.
-    pub const HUB_CHUNKS: f64 = 64.0;
-
-    /// The fewest and the most batches of a hub.
-    pub const ROUNDS: (f64, f64) = (12.0, 256.0);
-
-    /// A link's price is its share of the greatest load, squared so many times as the rounds go on. By hand, like the
-    /// next two.
-    pub const SQUARINGS: std::ops::Range<usize> = 3..7;
-
-    /// The price of an idle link's time, which keeps paths short.
-    pub const FLOOR: f64 = 0.25;
-
-    /// Each transfer through switches costs as much as so many typical links, or paths would relay for nothing.
-    pub const LEG_CHARGE: f64 = 2.0;
-
-    /// The longest wire time of a merged message: that at which the latencies of a busy link's messages cost as much
-    /// as one message more. A job of many moves merges further, which spares the judges. By hand.
-    pub fn message_time(bound: f64, overhead: f64, moves: f64) -> f64 {
-        (bound * overhead).sqrt().max(2.0 * overhead).max(if moves > 1e6 { bound / 128.0 } else { 0.0 })
-    }
-
-    /// The chunks whose paths stand for all in the estimates.
-    pub const SAMPLES: usize = 32;
-
-    /// For each hop, the bytes with the judges', and the work of finding it in a search for one chunk. Measured, like
-    /// the next two.
-    pub const HOP_BYTES: f64 = 100.0;
-    pub const ROUTED_HOP_WORK: f64 = 1000.0;
-
-    pub fn search_work(nodes: usize, links: usize) -> f64 {
-        60.0 * nodes as f64 + 6.0 * links as f64
-    }
-
-    /// The work of timing and simulating a chunk that crosses so many direct links, and so many others.
-    pub fn chunk_work(direct: f64, switched: f64) -> f64 {
-        600.0 + 220.0 * direct + 650.0 * switched
-    }
 }
 
 /// The routing engine.
@@ -473,12 +382,6 @@ pub mod overlay {
     pub const OUTPOSTS: usize = 8;
     pub const LOPSIDED: f64 = 1.6;
     pub const CENTRAL: f64 = 0.3;
-
-    /// In messages: how near the end a move is put off, how much sooner it is due than its followers, and how much
-    /// later for each message that is ahead of it at a switch.
-    pub const NEAR_END: f64 = 2.0;
-    pub const SLACK: f32 = 1.5;
-    pub const CROWDING: f32 = 2.0;
 
     /// With fewer pieces than it wants, it ends over so many times the bound.
     pub const COARSE_GAP: f64 = 1.1;

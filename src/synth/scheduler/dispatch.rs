@@ -1,319 +1,407 @@
-//! One pass of list scheduling: whenever a link is free, start the most urgent task that is ready for it,
-//! and add to the message as many more of the same channel as can afford the wait.
+//! One pass of list scheduling: whenever a link is free, it sends its most urgent ready moves as one message.
+//!
+//! With millions of moves nearly all the time goes to waiting for memory, so each record is asked for ahead of its use.
 
-use super::queue::Queue;
-use super::steal::{Moment, Thieves};
-use super::tasks::View;
-use super::timing::{Guide, Message, Theft, Timing};
-use super::workload::{Pace, Workload};
-use crate::model::cost::Crossings;
-use crate::model::topology::{LinkId, Topology};
+use super::merging::{FlowState, Limits, Merging};
+use super::moves::{Followers, Move};
+use super::ready::{Entry, Ready};
+use super::trees::{FlowId, Flows};
+use crate::model::collective::ChunkId;
+use crate::model::cost::{Arrival, Timer};
+use crate::model::schedule::{Hop, Transfers};
+use crate::model::topology::{Link, LinkId, Topology};
+use crate::support::prefetch::prefetch;
+use crate::support::radix_queue::RadixQueue;
 use crate::support::units::{Bytes, Picos};
-use crate::synth::tuning::scheduler::{FREE_LATENCIES, MARGIN, MAX_LATENCIES};
+use smallvec::SmallVec;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
-#[derive(Clone, Copy)]
+/// A free link weighs so many of its most urgent flows.
+const FLOWS_WEIGHED: usize = 16;
+
+/// Moves between two reports of progress.
+const REPORT_EVERY: usize = 1 << 16;
+
+/// Those of one instant are handled in this order.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Event {
-    Arrive(u32),
-    /// A message can start its next hop.
-    Reach(u32),
-    Free(LinkId),
+    /// A message arrives. Its first follower is named, so that both can be fetched at once.
+    Arrives {
+        follower: u32,
+        message: u32,
+    },
+    /// A message reaches a link at which routes meet.
+    Reaches(u32),
+    Frees(LinkId),
 }
 
-impl Event {
-    fn pack(self) -> u32 {
-        match self {
-            Self::Arrive(message) => message << 2,
-            Self::Reach(message) => message << 2 | 1,
-            Self::Free(link) => link.0 << 2 | 2,
-        }
-    }
-
-    fn unpack(packed: u32) -> Self {
-        match packed & 3 {
-            0 => Self::Arrive(packed >> 2),
-            1 => Self::Reach(packed >> 2),
-            _ => Self::Free(LinkId(packed >> 2)),
-        }
-    }
+/// A message on its way.
+#[derive(Default)]
+struct Message {
+    followers: SmallVec<[Followers; 2]>,
+    bytes: Bytes,
+    due: f32,
+    transfer: u32,
+    /// The hops that it has yet to start, among those of all transfers.
+    next_hop: u32,
+    end: u32,
 }
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct LinkState {
-    free_at: Picos,
-    /// When it would be through with the messages that are on their way to it.
+    /// In picoseconds.
+    per_byte: f64,
+    latency: f64,
+    /// The wire time of the moves that have not set out for it.
+    left: f64,
+    /// When it would be through with those that have.
     booked: Picos,
-    /// Whether it will be looked at, now or when it comes free.
-    watched: bool,
-    /// Out of an NPU: the channels with ready tasks, each with its least start.
-    channels: Vec<(Picos, u32)>,
-    /// Out of a switch: the waiting messages.
-    waiting: Queue,
+    /// The messages that have reached it.
+    waiting: BinaryHeap<Reverse<Entry>>,
+    /// Whether it will be looked at when it is free.
+    is_watched: bool,
+    /// Whether messages come to it by several ways, so that it must choose among them.
+    is_junction: bool,
 }
 
-struct Pass<'a> {
-    view: &'a View<'a>,
-    guide: &'a Guide,
-    /// A message's wire time is kept to this share of the time from it to the nearer end of the schedule.
-    /// With `None` nothing is merged.
-    ramp: Option<f64>,
-    crossings: Crossings<'a>,
-    now: Picos,
-    events: Queue,
-    states: Vec<LinkState>,
-    /// By channel: its ready tasks, and its place in its link's list.
-    queues: Vec<(Queue, usize)>,
-    started: Vec<bool>,
-    unfed: Vec<u32>,
-    to_serve: Vec<LinkId>,
-    workload: Workload<'a>,
-    thieves: Option<Thieves<'a>>,
-    /// For thieves: the links that ran dry at this instant, and the values that came ready.
-    dry: Vec<LinkId>,
-    fresh: Vec<u32>,
-    timing: Timing,
+/// What a pass tells of itself, for the next pass and for work stealing.
+#[derive(Default)]
+pub struct Trace {
+    /// The move behind each chunk of each transfer.
+    pub sent: Vec<u32>,
+    /// At this instant: the links that ran dry, and the transfers that arrived.
+    pub idle: Vec<LinkId>,
+    pub arrived: Vec<u32>,
 }
 
-pub fn pass(topology: &Topology, view: &View<'_>, guide: &Guide, ramp: Option<f64>) -> Timing {
-    let mut pass = Pass {
-        view,
-        guide,
-        ramp,
-        crossings: Crossings::new(topology),
-        now: Picos::ZERO,
-        events: Queue::default(),
-        states: vec![LinkState::default(); topology.links().len()],
-        queues: vec![(Queue::default(), 0); view.links.len()],
-        started: vec![false; view.all.tasks.len()],
-        unfed: view.feeders.clone(),
-        to_serve: Vec::new(),
-        workload: Workload::new(topology, view),
-        thieves: Thieves::new(topology, view, guide),
-        dry: Vec::new(),
-        fresh: Vec::new(),
-        timing: Timing::new(view.all, view.spreading),
-    };
-    (0..view.feeders.len()).filter(|&value| view.feeders[value] == 0).for_each(|value| pass.release(value));
-    loop {
-        while let Some(link) = pass.to_serve.pop() {
-            pass.serve(link);
+pub struct Dispatcher<'a> {
+    sizes: &'a [Bytes],
+    flows: &'a Flows,
+    startup: Picos,
+    pub moves: Vec<Move>,
+    pub merging: Merging,
+    pub trace: Option<Trace>,
+    /// In start order, each hop as early as its link's order allows.
+    pub transfers: Transfers,
+    ready: Ready,
+    /// By flow: its part of all the bytes on the link where that part is least.
+    shares: Vec<f32>,
+    links: Vec<LinkState>,
+    timer: Timer<'a>,
+    events: RadixQueue<Event>,
+    messages: Vec<Message>,
+    vacant: Vec<u32>,
+    /// For the message in hand.
+    members: Vec<(ChunkId, u32)>,
+    chunks: Vec<ChunkId>,
+    hops: Vec<Hop>,
+}
+
+impl<'a> Dispatcher<'a> {
+    pub fn new(
+        topology: &'a Topology,
+        sizes: &'a [Bytes],
+        flows: &'a Flows,
+        moves: Vec<Move>,
+        merging: Merging,
+    ) -> Self {
+        let state = |link: &Link| LinkState {
+            per_byte: link.per_byte(),
+            latency: link.latency.0 as f64,
+            ..LinkState::default()
+        };
+        let mut links: Vec<_> = topology.links().iter().map(state).collect();
+        let (mut bytes, mut before) = (vec![0.0; flows.ids().len()], vec![None; links.len()]);
+        moves.iter().for_each(|each| bytes[each.flow.index()] += sizes[each.chunk.index()].0 as f64);
+        for flow in flows.ids() {
+            let mut last = None;
+            for &link in flows.links(flow) {
+                let state = &mut links[link.index()];
+                state.left += state.per_byte * bytes[flow.index()];
+                state.is_junction |= *before[link.index()].get_or_insert(last) != last;
+                last = Some(link);
+            }
         }
-        pass.steal();
-        let Some((now, _)) = pass.events.peek() else { return pass.timing };
-        pass.now = now;
-        while let Some((_, event)) = pass.events.peek().filter(|next| next.0 == now) {
-            pass.events.pop();
-            pass.handle(Event::unpack(event));
+        let share = |flow: FlowId| {
+            let links = flows.links(flow).iter().map(|link| &links[link.index()]);
+            links.map(|link| link.per_byte * bytes[flow.index()] / link.left).fold(1.0, f64::min) as f32
+        };
+        Self {
+            sizes,
+            flows,
+            startup: topology.startup(),
+            ready: Ready::new(links.len(), flows, &moves),
+            shares: flows.ids().map(share).collect(),
+            moves,
+            merging,
+            trace: None,
+            transfers: Transfers::default(),
+            links,
+            timer: Timer::new(topology),
+            events: RadixQueue::default(),
+            messages: Vec::new(),
+            vacant: Vec::new(),
+            members: Vec::new(),
+            chunks: Vec::new(),
+            hops: Vec::new(),
         }
     }
-}
 
-impl Pass<'_> {
-    fn handle(&mut self, event: Event) {
-        match event {
-            Event::Free(link) => self.to_serve.push(link),
-            Event::Reach(index) => {
-                let message = &self.timing.messages[index as usize];
-                let link = self.view.links[message.channel as usize][message.hop as usize];
-                self.states[link.index()].waiting.push(message.urgency, index);
-                self.watch(link);
+    /// Sends every move. If there is a trace, `after` is called once all links have started their work of an instant.
+    pub fn run(&mut self, progress: &dyn Fn(f64), mut after: impl FnMut(&mut Self, Picos)) {
+        self.transfers.grow(1, self.moves.len());
+        for link in (0..self.links.len() as u32).map(LinkId) {
+            if !self.ready.flows(link).is_empty() {
+                self.watch(link, self.startup);
             }
-            Event::Arrive(index) => {
-                self.timing.end = self.now;
-                for member in self.timing.messages[index as usize].tasks.clone() {
-                    let task = self.timing.members[member as usize];
-                    let value = self.view.fed(task);
-                    self.timing.arrivals[task as usize] = self.now;
-                    self.unfed[value] -= 1;
-                    if self.unfed[value] == 0 {
-                        self.release(value);
-                    }
+        }
+        let (mut events, mut reported, share) = (Vec::new(), 0, 1.0 / self.moves.len().max(1) as f64);
+        while let Some(now) = self.next_instant(Picos::NEVER, &mut events) {
+            if self.trace.is_some() {
+                while self.next_instant(now, &mut events).is_some() {}
+                after(self, now);
+            }
+            while self.transfers.chunk_entries() >= reported + REPORT_EVERY {
+                reported += REPORT_EVERY;
+                progress(share * REPORT_EVERY as f64);
+            }
+        }
+        progress(1.0 - share * reported as f64);
+    }
+
+    /// Handles the earliest events, unless they are after `until`.
+    #[inline]
+    fn next_instant(&mut self, until: Picos, events: &mut Vec<Event>) -> Option<Picos> {
+        let now = self.events.pop_expecting(until, events, |&event| match event {
+            Event::Arrives { follower, message } => {
+                prefetch(&self.moves, follower as usize);
+                prefetch(&self.messages, message as usize);
+            }
+            Event::Reaches(message) => prefetch(&self.messages, message as usize),
+            Event::Frees(link) => {
+                self.timer.expect(link);
+                prefetch(&self.links, link.index());
+                self.ready.expect(link, &self.moves);
+            }
+        })?;
+        events.sort_unstable();
+        for &event in &*events {
+            match event {
+                Event::Arrives { message, .. } => self.arrive(message, now),
+                Event::Reaches(message) => self.reach(message, now),
+                Event::Frees(link) => self.serve(link, now),
+            }
+        }
+        Some(now)
+    }
+
+    #[inline]
+    fn arrive(&mut self, index: u32, now: Picos) {
+        let message = &self.messages[index as usize];
+        self.trace.iter_mut().for_each(|trace| trace.arrived.push(message.transfer));
+        message.followers.iter().skip(1).for_each(|followers| prefetch(&self.moves, followers.first as usize));
+        while let Some(followers) = self.messages[index as usize].followers.pop() {
+            for follower in followers.range() {
+                let next = &mut self.moves[follower];
+                next.waits -= 1;
+                if next.waits == 0 {
+                    let link = self.flows.links(next.flow)[0];
+                    self.ready.push(link, next.flow, Entry::new(next.due, follower as u32));
+                    self.watch(link, now);
                 }
             }
         }
+        self.vacant.push(index);
     }
 
-    fn release(&mut self, value: usize) {
-        self.timing.ready[value] = self.now;
-        if self.thieves.is_some() {
-            self.fresh.push(value as u32);
-        }
-        for &task in self.view.takers.get(value) {
-            if self.started[task as usize] {
-                continue;
-            }
-            let (channel, start) = (self.view.task(task).channel, self.guide.starts[task as usize]);
-            let link = self.view.links[channel as usize][0];
-            let ((queue, place), channels) =
-                (&mut self.queues[channel as usize], &mut self.states[link.index()].channels);
-            if queue.is_empty() {
-                *place = channels.len();
-                channels.push((start, channel));
-            }
-            channels[*place].0 = channels[*place].0.min(start);
-            queue.push(start, task);
-            self.watch(link);
-        }
+    #[inline]
+    fn reach(&mut self, index: u32, now: Picos) {
+        let message = &self.messages[index as usize];
+        let link = self.transfers.hops()[message.next_hop as usize].link;
+        self.links[link.index()].waiting.push(Reverse(Entry::new(message.due, index)));
+        self.watch(link, now);
     }
 
-    fn watch(&mut self, link: LinkId) {
-        let state = &mut self.states[link.index()];
-        if std::mem::replace(&mut state.watched, true) {
-            return;
-        }
-        if state.free_at <= self.now {
-            self.to_serve.push(link);
-        } else {
-            self.events.push(state.free_at, Event::Free(link).pack());
+    #[inline]
+    fn watch(&mut self, link: LinkId, now: Picos) {
+        if !std::mem::replace(&mut self.links[link.index()].is_watched, true) {
+            self.events.push(now.max(self.timer.free_at(link)), Event::Frees(link));
         }
     }
 
     /// Starts the next message on a free link.
-    fn serve(&mut self, link: LinkId) {
-        let state = &mut self.states[link.index()];
-        state.watched = false;
-        match state.waiting.pop() {
-            Some(message) => self.start_hop(message),
-            None if state.channels.is_empty() => self.dry.push(link),
-            None => self.compose(self.choose(link)),
+    #[inline]
+    fn serve(&mut self, link: LinkId, now: Picos) {
+        self.links[link.index()].is_watched = false;
+        if let Some(Reverse(waiting)) = self.links[link.index()].waiting.pop() {
+            self.forward(waiting.number(), now);
+        } else if let Some(flow) = self.compose(link, now) {
+            self.send(flow, now);
+        } else if let Some(trace) = &mut self.trace {
+            trace.idle.push(link);
         }
+        if !(self.links[link.index()].waiting.is_empty() && self.ready.flows(link).is_empty()) {
+            self.watch(link, now);
+        }
+    }
+
+    /// Picks the members of the link's next message: a flow's most urgent moves, while it stays short and in time.
+    #[inline]
+    fn compose(&mut self, link: LinkId, now: Picos) -> Option<FlowId> {
+        loop {
+            let flow = self.ready.unlist(link, self.choose(link, now)?);
+            let (limits, mut bytes, mut deadline) = (self.limits(flow, now), Bytes(0), f64::INFINITY);
+            while let Some(index) = self.ready.peek(flow).filter(|_| bytes.0 == 0 || limits.admit(bytes, deadline)) {
+                let Move { chunk, waits, .. } = self.moves[index as usize];
+                // A stolen move stays in its queue until it comes first.
+                if waits == 0 {
+                    bytes += self.sizes[chunk.index()];
+                    if !self.members.is_empty() && !limits.admit(bytes, deadline) {
+                        break;
+                    }
+                    deadline = deadline.min(self.merging.needed_by(index));
+                    self.members.push((chunk, index));
+                }
+                self.ready.pop(flow);
+            }
+            self.ready.list(link, flow);
+            if !self.members.is_empty() {
+                return Some(flow);
+            }
+        }
+    }
+
+    /// The position of the link's most urgent flow. One that would only queue further on is the less urgent for it,
+    /// or two senders would crowd one receiver while another stands idle.
+    #[inline]
+    fn choose(&self, link: LinkId, now: Picos) -> Option<usize> {
+        let flows = self.ready.flows(link);
+        let mut best = (f32::INFINITY, flows.len().checked_sub(1)?);
+        for (position, flow) in flows.iter().enumerate().rev().take(FLOWS_WEIGHED) {
+            if flow.due() >= best.0 || flows.len() == 1 {
+                break;
+            }
+            let due = flow.due() + self.backlog(FlowId(flow.number()), now).0 as f32;
+            best = if due < best.0 { (due, position) } else { best };
+        }
+        Some(best.1)
     }
 
     /// How long a message sent now would stand behind others past the first link.
-    fn backlog(&self, channel: u32) -> Picos {
-        let later = self.view.links[channel as usize][1..].iter();
-        later.map(|link| self.states[link.index()].booked).max().unwrap_or_default() - self.now
+    #[inline]
+    fn backlog(&self, flow: FlowId, now: Picos) -> Picos {
+        self.states(flow).skip(1).map(|link| link.booked).max().unwrap_or_default() - now
     }
 
-    /// A task that would only queue at a busy receiver is that much less urgent.
-    fn choose(&self, link: LinkId) -> u32 {
-        let channels = &self.states[link.index()].channels;
-        let mut best = (Picos::NEVER, channels[0].1);
-        for &(start, channel) in channels {
-            if start < best.0 && channels.len() > 1 {
-                best = best.min((start + self.backlog(channel), channel));
+    #[inline]
+    fn limits(&self, flow: FlowId, now: Picos) -> Limits {
+        let (mut per_byte, mut latency, mut lag, mut left) = (0.0, 0.0, 0.0, 0.0);
+        for link in self.states(flow) {
+            (per_byte, left) = (link.per_byte.max(per_byte), link.left.max(left));
+            (latency, lag) = (link.latency.max(latency), link.latency + lag);
+        }
+        let (elapsed, share) = (self.elapsed(now), self.shares[flow.index()].into());
+        let arrival = elapsed + f64::max(lag, self.backlog(flow, now).0 as f64);
+        self.merging.limits(FlowState { per_byte, latency, share, left, arrival }, elapsed)
+    }
+
+    /// Lists the transfer of the members, and starts it.
+    #[inline]
+    fn send(&mut self, flow: FlowId, now: Picos) {
+        let index = self.vacant.pop().unwrap_or_else(|| {
+            self.messages.push(Message::default());
+            self.messages.len() as u32 - 1
+        });
+        let message = &mut self.messages[index as usize];
+        (message.bytes, message.due) = (Bytes(0), self.moves[self.members[0].1 as usize].due);
+        self.members.sort_unstable();
+        for (chunk, member) in self.members.drain(..) {
+            let each = &mut self.moves[member as usize];
+            each.waits = -1;
+            message.followers.extend(Some(each.followers).filter(|followers| followers.count > 0));
+            message.bytes += self.sizes[chunk.index()];
+            self.chunks.push(chunk);
+            self.trace.iter_mut().for_each(|trace| trace.sent.push(member));
+        }
+        for &link in self.flows.links(flow) {
+            let state = &mut self.links[link.index()];
+            state.left -= state.per_byte * message.bytes.0 as f64;
+            state.booked = state.booked.max(now) + self.timer.crossings.of(link, message.bytes).hold;
+            self.hops.push(Hop { link, start: now });
+        }
+        (message.transfer, message.next_hop) = (self.transfers.len() as u32, self.transfers.hops().len() as u32);
+        self.transfers.push(self.flows.op(flow), &self.chunks, &self.hops);
+        message.end = self.transfers.hops().len() as u32;
+        self.chunks.clear();
+        self.hops.clear();
+        self.forward(index, now);
+        if self.trace.is_some() {
+            self.watch(self.flows.links(flow)[0], now);
+        }
+    }
+
+    /// Starts a message's next hop now, and those after it up to a junction.
+    #[inline]
+    fn forward(&mut self, index: u32, now: Picos) {
+        let (message, hops) = (&mut self.messages[index as usize], self.transfers.hops_mut());
+        let (first, mut arrival) = (message.next_hop as usize, Arrival::whole(now));
+        for hop in first..message.end as usize {
+            let link = hops[hop].link;
+            if hop > first && self.links[link.index()].is_junction {
+                message.next_hop = hop as u32;
+                let ready = arrival.ready_for(self.timer.crossings.of(link, message.bytes));
+                return self.events.push(ready, Event::Reaches(index));
+            }
+            (hops[hop], arrival) = self.timer.book(link, message.bytes, arrival);
+        }
+        match message.followers.first() {
+            None if self.trace.is_none() => self.vacant.push(index),
+            next => self
+                .events
+                .push(arrival.tail, Event::Arrives { follower: next.map_or(0, |it| it.first), message: index }),
+        }
+    }
+
+    #[inline]
+    fn states(&self, flow: FlowId) -> impl Iterator<Item = &LinkState> {
+        self.flows.links(flow).iter().map(|link| &self.links[link.index()])
+    }
+
+    #[inline]
+    pub fn elapsed(&self, now: Picos) -> f64 {
+        (now - self.startup).0 as f64
+    }
+
+    /// The wire time of `bytes` on the flow's slowest link.
+    #[inline]
+    pub fn wire(&self, flow: FlowId, bytes: Bytes) -> f64 {
+        self.states(flow).map(|link| link.per_byte).fold(0.0, f64::max) * bytes.0 as f64
+    }
+
+    /// The wire time left on the flow's busiest link, were it to carry `more`.
+    #[inline]
+    pub fn left(&self, flow: FlowId, more: Bytes) -> f64 {
+        self.states(flow).map(|link| link.left + link.per_byte * more.0 as f64).fold(0.0, f64::max)
+    }
+
+    /// Whether none of the flow's links is held or awaits a message.
+    #[inline]
+    pub fn is_idle(&self, flow: FlowId, now: Picos) -> bool {
+        let is_idle = |&link: &LinkId| self.timer.free_at(link).max(self.links[link.index()].booked) <= now;
+        self.flows.links(flow).iter().all(is_idle)
+    }
+
+    /// Sends a move at once on an idle flow that is not its own.
+    pub fn divert(&mut self, index: u32, flow: FlowId, now: Picos) {
+        let each = &mut self.moves[index as usize];
+        for (flow, sign) in [(std::mem::replace(&mut each.flow, flow), -1.0), (flow, 1.0)] {
+            for link in self.flows.links(flow) {
+                let state = &mut self.links[link.index()];
+                state.left += sign * state.per_byte * self.sizes[each.chunk.index()].0 as f64;
             }
         }
-        best.1
-    }
-
-    /// Sends the channel's most urgent task, with the next ones while the message stays short and in time.
-    fn compose(&mut self, channel: u32) {
-        let Pace { per_byte, lag, .. } = self.workload.pace(channel);
-        let (free, cap) = self.ramp.map_or((0.0, 0.0), |ramp| self.wire_limits(channel, ramp));
-        let departure = self.now + self.backlog(channel).max(Picos(lag as u64));
-        let (first, mut bytes, mut due) = (self.timing.members.len(), Bytes(0), Picos::NEVER);
-        while let Some((_, task)) = self.queues[channel as usize].0.peek() {
-            let more = bytes + self.view.task(task).bytes;
-            let wire = more.0 as f64 * per_byte;
-            if bytes > Bytes(0) && (wire > cap || wire > free && departure + Picos(wire as u64) > due) {
-                break;
-            }
-            (bytes, due) = (more, due.min(self.guide.due(self.view.fed(task))));
-            self.take(task);
-        }
-        self.send(channel, first, bytes);
-    }
-
-    /// The wire time that a message may reach whatever is due, and the most that it may reach.
-    fn wire_limits(&self, channel: u32, ramp: f64) -> (f64, f64) {
-        let Pace { latency, share, .. } = self.workload.pace(channel);
-        let (now, end, left) = (self.now.0 as f64, self.guide.end.0 as f64, self.workload.left(channel, Bytes(0)));
-        // Channels take turns on a link, so each gets its share of the ramp.
-        let ramped = ramp * share * now.min((end - now) / (1.0 + ramp));
-        let needed = latency * left / (end - now - left).max(1.0);
-        let free = latency * FREE_LATENCIES;
-        (free, ramped.min(needed * MARGIN).min(latency * MAX_LATENCIES).max(free))
-    }
-
-    /// Puts a task into the message being made, and out of its channel's queue.
-    fn take(&mut self, task: u32) {
-        let channel = self.view.task(task).channel;
-        self.started[task as usize] = true;
-        self.timing.members.push(task);
-        self.workload.shift(channel, self.view.task(task).bytes, -1.0);
-        let (queue, place) = &mut self.queues[channel as usize];
-        if queue.is_empty() {
-            return;
-        }
-        // A stolen task stays in the queue until it comes to the top.
-        while queue.peek().is_some_and(|top| self.started[top.1 as usize]) {
-            queue.pop();
-        }
-        let (channels, place) = (&mut self.states[self.view.links[channel as usize][0].index()].channels, *place);
-        if let Some((start, _)) = queue.peek() {
-            channels[place].0 = start;
-        } else {
-            channels.swap_remove(place);
-            channels.get(place).into_iter().for_each(|moved| self.queues[moved.1 as usize].1 = place);
-        }
-    }
-
-    /// Starts a message of the members from `first` on.
-    fn send(&mut self, channel: u32, first: usize, bytes: Bytes) {
-        let links = &self.view.links[channel as usize];
-        for &id in &links[1..] {
-            let state = &mut self.states[id.index()];
-            state.booked = state.booked.max(self.now) + self.crossings.of(id, bytes).hold;
-        }
-        let (tasks, starts) = (first as u32..self.timing.members.len() as u32, self.timing.starts.len());
-        let urgency = self.guide.starts[self.timing.members[first] as usize];
-        self.timing.starts.resize(starts + links.len(), Picos::ZERO);
-        self.timing.messages.push(Message { channel, tasks, bytes, urgency, starts: starts as u32, hop: 0 });
-        self.start_hop(self.timing.messages.len() as u32 - 1);
-    }
-
-    fn start_hop(&mut self, index: u32) {
-        let message = &mut self.timing.messages[index as usize];
-        let ahead = &self.view.links[message.channel as usize][message.hop as usize..];
-        let crossing = self.crossings.of(ahead[0], message.bytes);
-        self.timing.starts[(message.starts + message.hop) as usize] = self.now;
-        let (at, event) = match (crossing.arrival(self.now), ahead.get(1)) {
-            (arrival, Some(&next)) => (arrival.ready_for(self.crossings.of(next, message.bytes)), Event::Reach(index)),
-            (arrival, None) => (arrival.tail, Event::Arrive(index)),
-        };
-        self.events.push(at, event.pack());
-        let state = &mut self.states[ahead[0].index()];
-        state.free_at = self.now + crossing.hold;
-        let may_steal = message.hop == 0 && self.thieves.is_some();
-        message.hop += 1;
-        if may_steal || !(state.waiting.is_empty() && state.channels.is_empty()) {
-            self.watch(ahead[0]);
-        }
-    }
-
-    /// Once every link with work of its own has started it, lets the idle ones look for more.
-    fn steal(&mut self) {
-        while let Some(theft) = self.next_theft() {
-            let first = self.timing.members.len();
-            self.take(theft.task);
-            self.timing.thefts.push(theft);
-            self.send(theft.channel, first, self.view.task(theft.task).bytes);
-        }
-    }
-
-    fn next_theft(&mut self) -> Option<Theft> {
-        let (view, states, now) = (self.view, &self.states, self.now);
-        let (thieves, moment) = (
-            self.thieves.as_mut()?,
-            Moment { now, started: &self.started, unfed: &self.unfed, workload: &self.workload },
-        );
-        let clear = |channel: u32| {
-            let mut links = view.links[channel as usize].iter().map(|link| &states[link.index()]);
-            links.all(|state| state.free_at <= now && state.booked <= now)
-        };
-        while let Some(link) = self.dry.pop() {
-            if let Some(theft) = thieves.search(link, &moment, clear) {
-                return Some(theft);
-            }
-        }
-        while let Some(&value) = self.fresh.last() {
-            let (chunk, npu) = view.all.values[value as usize];
-            let mut idle = thieves.out_of(npu).iter().filter(|&&channel| clear(channel));
-            if let Some(theft) = idle.find_map(|&channel| thieves.try_chunk(channel, chunk, &moment)) {
-                return Some(theft);
-            }
-            self.fresh.pop();
-        }
-        None
+        self.members.push((each.chunk, index));
+        self.send(flow, now);
     }
 }

@@ -1,128 +1,183 @@
-//! Lets an idle link take over work from a busier link into the same NPU.
+//! Lets an idle link take over a chunk from a busier link into the same NPU.
 //!
-//! Routing balances loads but knows nothing of time. A link that runs dry early while its sibling is
+//! A planner balances loads but knows nothing of time. A link that runs dry early while its sibling is
 //! behind fetches one of the sibling's chunks itself, which rewires that chunk's tree for later passes.
 
-use super::tasks::{NONE, Places, View};
-use super::timing::{Guide, Theft};
-use super::workload::Workload;
-use crate::model::collective::ChunkId;
+use super::dispatch::Dispatcher;
+use super::moves::Moves;
+use super::trees::{Edge, FlowId, ROOT, Trees};
+use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{LinkId, NodeId, Topology};
+use crate::support::lists::Lists;
 use crate::support::units::{Bytes, Picos};
-use crate::synth::tuning::scheduler::steal::{MAX_CHANNELS, MAX_REST, NEARLY, SCAN, VICTIMS};
 
-/// The pass as a thief sees it.
-pub struct Moment<'a> {
-    pub now: Picos,
-    pub started: &'a [bool],
-    pub unfed: &'a [u32],
-    pub workload: &'a Workload<'a>,
+/// A link tries so many siblings.
+const VICTIMS: usize = 4;
+
+/// It tries so many of each one's last moves.
+const SCAN: usize = 24;
+
+/// After each vain search a link sits out one more chance, up to this many.
+const MAX_REST: u32 = 12;
+
+/// Links and NPUs with more flows than this have too thin a queue on each to be worth searching.
+const MAX_FLOWS: usize = 16;
+
+/// A thief is idle anyway, so it may also rob a link with only this share of its own work left.
+const NEARLY: f64 = 0.7;
+
+/// An NPU in one chunk's outward tree.
+#[derive(Clone, Copy)]
+struct Place {
+    /// The edge that joins it, and that edge's move. The root has the first move that leaves it.
+    edge: u32,
+    index: u32,
+    has_arrived: bool,
 }
 
 pub struct Thieves<'a> {
-    view: &'a View<'a>,
-    guide: &'a Guide,
-    places: &'a Places,
-    /// The spreading channels by first link, by sender and by receiver.
-    on_link: Vec<Vec<u32>>,
-    out_of: Vec<Vec<u32>>,
-    into: Vec<Vec<u32>>,
-    /// By channel: the tasks that can be stolen, least urgent first.
-    stealable: Vec<Vec<u32>>,
+    layout: &'a Layout,
+    npus: usize,
+    /// By chunk and NPU, for the trees that may be rewired.
+    places: Vec<Option<Place>>,
+    /// By flow: its sender and receiver, and its moves that may be stolen, the most urgent last.
+    ends: Vec<(NodeId, NodeId)>,
+    moves: Vec<Vec<u32>>,
+    /// The flows that copy: by first link, by sender and by receiver.
+    on_link: Lists<FlowId>,
+    out_of: Lists<FlowId>,
+    into: Lists<FlowId>,
     /// By link: the chances that it has yet to sit out, and its vain searches in a row.
     rests: Vec<(u32, u32)>,
-    victims: Vec<(f64, u32)>,
+    victims: Vec<(f64, FlowId)>,
+    /// Each rewired edge, and what it has become.
+    pub thefts: Vec<(u32, Edge)>,
 }
 
 impl<'a> Thieves<'a> {
-    pub fn new(topology: &Topology, view: &'a View<'a>, guide: &'a Guide) -> Option<Self> {
-        let places = &view.all.places[view.spreading as usize];
-        if places.is_empty() || guide.dues.is_empty() {
-            return None;
-        }
-        let mut thieves = Self {
-            view,
-            guide,
-            places,
-            on_link: vec![Vec::new(); topology.links().len()],
-            out_of: vec![Vec::new(); topology.nodes()],
-            into: vec![Vec::new(); topology.nodes()],
-            rests: vec![(0, 0); topology.links().len()],
-            victims: Vec::new(),
-            stealable: vec![Vec::new(); view.links.len()],
-        };
-        for (id, channel) in (0..).zip(&view.all.channels).filter(|(_, channel)| channel.side == view.spreading) {
-            thieves.on_link[view.links[id as usize][0].index()].push(id);
-            thieves.out_of[channel.ends.0.index()].push(id);
-            thieves.into[channel.ends.1.index()].push(id);
-        }
-        for lists in [&mut thieves.on_link, &mut thieves.out_of, &mut thieves.into] {
-            lists.iter_mut().filter(|list| list.len() > MAX_CHANNELS).for_each(Vec::clear);
-        }
-        for (id, task) in (0..).zip(&view.all.tasks) {
-            if places.at(task.chunk, view.all.channels[task.channel as usize].ends.1).0 == id {
-                thieves.stealable[task.channel as usize].push(id);
+    /// `None` if no tree may be rewired.
+    pub fn new(topology: &Topology, layout: &'a Layout, trees: &Trees, moves: &Moves) -> Option<Self> {
+        let (flows, npus, mut places) = (&trees.flows, topology.npus() as usize, Vec::new());
+        let ends: Vec<_> = flows.ids().map(|flow| flows.ends(topology, flow)).collect();
+        let mut stealable = vec![Vec::new(); ends.len()];
+        for tree in &trees.all {
+            let copies = tree.edges.clone().filter(|&index| flows.copies(moves.all[index as usize].flow));
+            let needy = if flows.is_reversed { layout.sources(tree.chunk) } else { layout.destinations(tree.chunk) };
+            // A relay that lost its only child would be left with nothing to sum. The table has a cell for each NPU.
+            if needy.len() * 8 < npus || copies.clone().count() + 1 != needy.len() || !needy.contains(&tree.root) {
+                continue;
+            }
+            places.resize(layout.chunks.len() * npus, None);
+            let row = &mut places[tree.chunk.index() * npus..];
+            row[tree.root.index()] = Some(Place { edge: ROOT, index: tree.edges.start, has_arrived: false });
+            for index in copies {
+                let (flow, edge) = (moves.all[index as usize].flow, moves.edges[index as usize]);
+                row[ends[flow.index()].1.index()] = Some(Place { edge, index, has_arrived: false });
+                stealable[flow.index()].push(index);
             }
         }
-        for tasks in &mut thieves.stealable {
-            tasks.sort_unstable_by_key(|&task| std::cmp::Reverse((guide.starts[task as usize], task)));
+        places.first()?;
+        for own in &mut stealable {
+            own.sort_unstable_by(|&a, &b| {
+                moves.all[b as usize].due.total_cmp(&moves.all[a as usize].due).then(b.cmp(&a))
+            });
         }
-        Some(thieves)
+        let by = |keys: usize, key: &dyn Fn(FlowId) -> usize| {
+            Lists::grouped(keys, || flows.ids().filter(|&id| flows.copies(id)).map(|id| (key(id), id)))
+        };
+        Some(Self {
+            on_link: by(topology.links().len(), &|id| flows.links(id)[0].index()),
+            out_of: by(topology.nodes(), &|id| ends[id.index()].0.index()),
+            into: by(topology.nodes(), &|id| ends[id.index()].1.index()),
+            layout,
+            npus,
+            places,
+            ends,
+            moves: stealable,
+            rests: vec![(0, 0); topology.links().len()],
+            victims: Vec::new(),
+            thefts: Vec::new(),
+        })
     }
 
-    /// The channels that might want a chunk that has just come to `npu`.
-    pub fn out_of(&self, npu: NodeId) -> &[u32] {
-        &self.out_of[npu.index()]
-    }
-
-    /// Takes `chunk` on `channel`, if the sender has it, the planned channel is busier, and it arrives in time.
-    #[inline]
-    pub fn try_chunk(&self, channel: u32, chunk: ChunkId, moment: &Moment<'_>) -> Option<Theft> {
-        let (from, to) = self.view.all.channels[channel as usize].ends;
-        let ((task, _), (_, value)) = (self.places.at(chunk, to), self.places.at(chunk, from));
-        if task == NONE || value == NONE || moment.started[task as usize] || moment.unfed[value as usize] > 0 {
-            return None;
+    /// Finds work for the links that have just run dry, and for idle links out of NPUs that have just got a chunk.
+    pub fn steal(&mut self, dispatcher: &mut Dispatcher<'_>, now: Picos) {
+        let Some(trace) = &mut dispatcher.trace else { return };
+        let (idle, arrived) = (std::mem::take(&mut trace.idle), std::mem::take(&mut trace.arrived));
+        let entries = arrived.into_iter().flat_map(|transfer| dispatcher.transfers.chunk_range(transfer as usize));
+        let mut fresh = Vec::new();
+        for index in entries.map(|entry| trace.sent[entry]) {
+            let each = &dispatcher.moves[index as usize];
+            let npu = self.ends[each.flow.index()].1;
+            let place = self.places.get_mut(each.chunk.index() * self.npus + npu.index()).and_then(Option::as_mut);
+            if let Some(place) = place.filter(|place| place.index == index || place.edge == ROOT) {
+                place.has_arrived = place.edge != ROOT;
+                fresh.push((each.chunk, npu));
+            }
         }
-        let planned = self.view.task(task);
-        let per_byte = moment.workload.pace(channel).per_byte;
-        let arrival = moment.now + Picos((per_byte * planned.bytes.0 as f64) as u64);
-        let busier =
-            moment.workload.left(planned.channel, Bytes(0)) >= moment.workload.left(channel, planned.bytes) * NEARLY;
-        let planned_per_byte = moment.workload.pace(planned.channel).per_byte;
-        let in_time = per_byte <= planned_per_byte || arrival <= self.guide.due(self.view.fed(task));
-        (busier && in_time && planned.channel != channel).then_some(Theft { task, channel, value })
-    }
-
-    /// Looks for work for a link that has run dry among its siblings, busiest first.
-    /// `clear` says whether a channel's later links are free.
-    pub fn search(&mut self, link: LinkId, moment: &Moment<'_>, clear: impl Fn(u32) -> bool) -> Option<Theft> {
-        let (rest, failures) = &mut self.rests[link.index()];
-        if *rest > 0 {
-            *rest -= 1;
-            return None;
+        for link in idle {
+            self.search(link, dispatcher, now);
         }
-        (*rest, *failures) = (*failures, (*failures + 1).min(MAX_REST));
-        let (channels, left) = (&self.on_link[link.index()], |channel| moment.workload.left(channel, Bytes(0)));
-        for &channel in channels.iter().filter(|&&channel| clear(channel)) {
-            let (own, siblings) = (left(channel), &self.into[self.view.all.channels[channel as usize].ends.1.index()]);
-            self.victims.clear();
-            self.victims.extend(
-                siblings
-                    .iter()
-                    .map(|&sibling| (left(sibling), sibling))
-                    .filter(|&(work, sibling)| sibling != channel && work > own * NEARLY),
-            );
-            self.victims.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-            for &(_, victim) in self.victims.iter().take(VICTIMS.div_ceil(channels.len())) {
-                while self.stealable[victim as usize].pop_if(|task| moment.started[*task as usize]).is_some() {}
-                let mut next = self.stealable[victim as usize].iter().rev().take(SCAN);
-                if let Some(theft) = next.find_map(|&task| self.try_chunk(channel, self.view.task(task).chunk, moment))
-                {
-                    self.rests[link.index()] = (0, 0);
-                    return Some(theft);
+        for (chunk, npu) in fresh {
+            for position in 0..few(&self.out_of, npu.index()).len() {
+                let flow = self.out_of.get(npu.index())[position];
+                if dispatcher.is_idle(flow, now) {
+                    self.try_chunk(flow, chunk, dispatcher, now);
                 }
             }
         }
-        None
     }
+
+    /// Takes `chunk` on `flow`, if the sender has it, the planned flow is busier, and it arrives in time.
+    #[inline]
+    fn try_chunk(&mut self, flow: FlowId, chunk: ChunkId, dispatcher: &mut Dispatcher<'_>, now: Picos) -> Option<()> {
+        let ((from, to), row) = (self.ends[flow.index()], &self.places[chunk.index() * self.npus..][..self.npus]);
+        let (sender, receiver) = ((*row.get(from.index())?)?, row.get(to.index())?.filter(|it| it.edge != ROOT)?);
+        let is_held = sender.has_arrived || (sender.edge == ROOT && dispatcher.moves[sender.index as usize].waits <= 0);
+        let planned = is_held.then(|| dispatcher.moves[receiver.index as usize]).filter(|it| it.waits >= 0)?;
+        let bytes = self.layout.chunk(chunk).bytes;
+        let is_busier = dispatcher.left(planned.flow, Bytes(0)) >= dispatcher.left(flow, bytes) * NEARLY;
+        let wire = dispatcher.wire(flow, bytes);
+        let is_in_time = wire <= dispatcher.wire(planned.flow, bytes)
+            || dispatcher.elapsed(now) + wire <= dispatcher.merging.needed_by(receiver.index);
+        (is_busier && is_in_time && planned.flow != flow).then(|| {
+            dispatcher.divert(receiver.index, flow, now);
+            self.thefts.push((receiver.edge, Edge { flow, parent: sender.edge }));
+        })
+    }
+
+    /// Looks for work for a link that has run dry among its siblings, the busiest first.
+    fn search(&mut self, link: LinkId, dispatcher: &mut Dispatcher<'_>, now: Picos) {
+        let (rest, failures) = &mut self.rests[link.index()];
+        if *rest > 0 {
+            return *rest -= 1;
+        }
+        (*rest, *failures) = (*failures, (*failures + 1).min(MAX_REST));
+        let count = few(&self.on_link, link.index()).len();
+        for position in 0..count {
+            let flow = self.on_link.get(link.index())[position];
+            if !dispatcher.is_idle(flow, now) {
+                continue;
+            }
+            let (own, siblings) = (dispatcher.left(flow, Bytes(0)), few(&self.into, self.ends[flow.index()].1.index()));
+            let loads = siblings.iter().map(|&sibling| (dispatcher.left(sibling, Bytes(0)), sibling));
+            self.victims.clear();
+            self.victims.extend(loads.filter(|&(left, sibling)| sibling != flow && left > own * NEARLY));
+            self.victims.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
+            for nth in 0..self.victims.len().min(VICTIMS.div_ceil(count)) {
+                let victim = self.victims[nth].1.index();
+                while self.moves[victim].pop_if(|index| dispatcher.moves[*index as usize].waits < 0).is_some() {}
+                for place in (0..self.moves[victim].len()).rev().take(SCAN) {
+                    let chunk = dispatcher.moves[self.moves[victim][place] as usize].chunk;
+                    if self.try_chunk(flow, chunk, dispatcher, now).is_some() {
+                        return self.rests[link.index()] = (0, 0);
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn few(flows: &Lists<FlowId>, key: usize) -> &[FlowId] {
+    Some(flows.get(key)).filter(|all| all.len() <= MAX_FLOWS).unwrap_or_default()
 }

@@ -102,7 +102,7 @@ fn follow(
     let mut inward = Transfers::default();
     if layout.ids().any(|id| layout.sources(id) != [hubs[id.index()]]) {
         let copies = spread(&topology.transposed(), &layout, &hubs, |id| layout.sources(id), rule, seed)?;
-        inward = mirror::reductions(topology, &layout, &copies);
+        inward = mirror::reversed(topology, &layout, &copies);
     }
     if gathers(job) {
         inward = inward.iter().map(|transfer| Transfer { op: Op::Copy, ..transfer }).collect();

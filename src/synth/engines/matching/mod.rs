@@ -75,7 +75,7 @@ fn list(flood: &Flood) -> Transfers {
         });
         if has_relays(topology, &layout.job) { prune(&flood.topology, layout, &copies) } else { copies }
     };
-    let reductions = || mirror::reductions(topology, layout, &copies(&flood.transposed()));
+    let reductions = || mirror::reversed(topology, layout, &copies(&flood.transposed()));
     match (layout.job.kind.reduces(), layout.job.kind.spreads()) {
         (true, true) => mirror::sequence(topology, layout, reductions(), copies(flood)),
         (true, false) => reductions(),

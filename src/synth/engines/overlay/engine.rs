@@ -8,6 +8,7 @@ use crate::support::units::{Bytes, Picos};
 use crate::synth::cost::Cost;
 use crate::synth::engine::{Candidate, Engine, Standing, Started};
 use crate::synth::problem::Problem;
+use crate::synth::scheduler;
 use crate::synth::timed::Timed;
 use crate::synth::tuning::overlay as tuning;
 use std::sync::Arc;
@@ -15,11 +16,6 @@ use std::sync::Arc;
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     if problem.job.kind.phases() == 0 {
         return Err("it needs a collective that reduces over a group or spreads to it");
-    }
-    // A move counts those that wait for it in 16 bits.
-    let topology = problem.topology;
-    if topology.healthy_npus().any(|npu| topology.outgoing(npu).len().max(topology.incoming(npu).len()) > 1 << 12) {
-        return Err("it takes NPUs of at most 4,096 links");
     }
     let mut engine =
         Unwinding { problem, trial: 0, left: problem.budget.work, needs_relays: false, wants_relays: false };
@@ -76,22 +72,31 @@ impl<'a> Engine<'a> for Unwinding<'a> {
         style.depth_weight *= depth_weight;
         let weights = weights(pieces, if problem.fixed_pieces().is_none() { style.taper } else { 0.0 });
         let chunk = uncut / f64::from(pieces);
-        let merged = Bytes(if 2.0 * chunk < bytes { (bytes - chunk) as u64 } else { 1 });
+        let merged = Bytes(bytes as u64);
         let (message, seed, cuts_whole) = (per_byte * chunk.max(bytes), problem.seed(self.trial), self.cuts_whole());
         let relays = match relays {
             false => Relays::None,
             true if self.needs_relays => Relays::All,
             true => Relays::Mates,
         };
-        let settings =
-            Settings { relays, merged, span, message, message_bytes: chunk.max(bytes), style, longest_chain, seed };
+        let settings = Settings { relays, message, message_bytes: chunk.max(bytes), style, longest_chain, seed };
+        let (deferral, tightenings) = (style.deferral, style.rounds);
+        let timing = scheduler::Settings {
+            span,
+            tail_weight: 1.0,
+            deferral,
+            message,
+            tightenings,
+            merged,
+            ..Default::default()
+        };
         (self.trial, self.left) = (self.trial + 1, self.left - cost.work);
         vec![Candidate::new(cost, move |worker| {
             let layout = if cuts_whole { Layout::cut_whole(job, &weights) } else { Layout::cut(job, &weights) };
-            let Some(transfers) = super::schedule(topology, &layout, settings, worker.progress) else {
-                return Ok(None);
-            };
-            let timed = Timed::listed(topology, &Arc::new(layout), transfers);
+            let done = |weight: f64| move |share: f64| (worker.progress)(weight * share);
+            let Some(trees) = super::plan(topology, &layout, settings, &done(0.3)) else { return Ok(None) };
+            let timing = scheduler::time((topology, &layout), trees, &timing, problem.goal(), &done(0.4));
+            let timed = Timed::listed(topology, &Arc::new(layout), timing.transfers);
             (worker.progress)(0.3);
             timed.map(Some)
         })]
@@ -146,10 +151,7 @@ impl Unwinding<'_> {
     /// The picoseconds per byte and the latency of the links that set the bound, on average.
     fn bottleneck(&self) -> (f64, f64) {
         let Problem { topology, .. } = self.problem;
-        let links: &[LinkId] = match &self.problem.bound().links[..] {
-            [] => topology.working_links(),
-            links => links,
-        };
+        let links = self.problem.bottleneck();
         let speed = |id: &LinkId| topology.link(*id).bandwidth.bytes_per_second();
         let total = links.iter().map(speed).sum::<f64>().max(1.0);
         let mean = |of: &dyn Fn(LinkId) -> f64| links.iter().map(|id| speed(id) * of(*id)).sum::<f64>() / total;

@@ -1,28 +1,21 @@
 //! The overlay engine, for large fabrics of any shape: faults, tiers, subsets and groups cost it nothing.
 //!
 //! It unwinds the switches into a sparse graph of routes (`graph`), grows each chunk's trees on that graph in one sweep
-//! (`trees`), and times them in one pass (`dispatch`). An all-reduce needs no chunk for each rank, only enough trees to even out
+//! (`trees`), and has them timed in one pass. An all-reduce needs no chunk for each rank, only enough trees to even out
 //! the loads, so its work grows with the ranks and not with their square.
 
-mod deadlines;
-mod dispatch;
 pub mod engine;
-mod forest;
-pub mod given;
 mod graph;
 mod rings;
 mod trees;
 mod uplinks;
 
 use crate::model::collective::{ChunkId, Job, Layout};
-use crate::model::schedule::Transfers;
 use crate::model::topology::{NodeId, Topology};
-use crate::support::lists::Lists;
-use crate::support::units::Bytes;
-use crate::synth::scheduler::tasks::Side;
+use crate::synth::scheduler::{Side, Trees};
 use crate::synth::tuning::overlay as tuning;
-use forest::{Forest, Trees};
 use graph::{Overlay, Unwinder};
+use itertools::Itertools;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
@@ -42,10 +35,7 @@ enum Relays {
 #[derive(Clone, Copy)]
 struct Settings {
     relays: Relays,
-    /// A message grows until it has this size.
-    merged: Bytes,
-    /// About the whole time, and that of a message on the slowest tier, in picoseconds.
-    span: f64,
+    /// The time of a message on the slowest tier in picoseconds, and its size.
     message: f64,
     message_bytes: f64,
     style: tuning::Style,
@@ -53,11 +43,10 @@ struct Settings {
     seed: u64,
 }
 
-/// The timed transfers, unless the overlay does not join some group.
-fn schedule(topology: &Topology, layout: &Layout, settings: Settings, progress: &dyn Fn(f64)) -> Option<Transfers> {
+/// Every chunk's trees, unless the overlay does not join some group.
+fn plan(topology: &Topology, layout: &Layout, settings: Settings, progress: &dyn Fn(f64)) -> Option<Trees> {
     let (job, mut random) = (&layout.job, Xoshiro256PlusPlus::seed_from_u64(settings.seed));
     let mut unwinder = Unwinder::new(topology, settings.longest_chain, Xoshiro256PlusPlus::from_rng(&mut random));
-    let (mut overlays, mut routes, mut first_routes) = (Vec::new(), Lists::default(), Vec::new());
     let others = match settings.relays {
         Relays::None => Vec::new(),
         Relays::All => topology.healthy_npus().map(|npu| (npu, 0)).collect(),
@@ -67,38 +56,30 @@ fn schedule(topology: &Topology, layout: &Layout, settings: Settings, progress: 
             whole.members.into_iter().zip(whole.servers).collect()
         }
     };
-    for ranks in &job.groups {
-        let overlay = unwinder.overlay(members(ranks, &others));
-        first_routes.push(routes.ends.len() as u32 - 1);
-        overlay.routes.iter().for_each(|route| routes.push(route.links.iter().copied()));
-        overlays.push(overlay);
-    }
-
-    let paces: Vec<_> = overlays.iter().flat_map(|overlay| &overlay.routes).map(|route| route.pace).collect();
-    let moves: usize = layout.chunks.iter().map(|chunk| job.groups[chunk.group as usize].len()).sum();
-    let mut forest = Forest::new(moves * job.kind.phases() as usize, &settings);
-    let (mut grower, mut inward, mut outward) =
-        (Grower::new(topology, job.kind, &routes, &settings), Vec::new(), Vec::new());
+    let overlays: Vec<_> = job.groups.iter().map(|ranks| unwinder.overlay(members(ranks, &others))).collect();
+    let (mut trees, mut grower) = (Trees::new(topology), Grower::new(topology, job.kind, &overlays, &settings));
+    let sides = [(Side::Inward, job.kind.reduces()), (Side::Outward, job.kind.spreads())];
+    let sides: Vec<_> = sides.into_iter().filter_map(|(side, is_needed)| is_needed.then_some(side)).collect();
+    let mut flows = |overlay: &Overlay| {
+        let pairs = overlay.routes.iter().cartesian_product(&sides);
+        pairs.map(|(route, &side)| trees.new_flow(side, &route.links)).collect::<Vec<_>>()
+    };
+    let (flows, mut tree) = (overlays.iter().map(&mut flows).collect::<Vec<_>>(), Vec::new());
     for (turn, chunk, root) in sequence(layout, &overlays, &mut random) {
         let (group, bytes) = (layout.chunk(chunk).group as usize, layout.chunk(chunk).bytes);
-        let mut grow =
-            |side, tree| grower.grow(&overlays[group], job.groups[group].len() as u32, root, side, bytes, tree);
-        if job.kind.reduces() && !grow(Side::Inward, &mut inward)
-            || job.kind.spreads() && !grow(Side::Outward, &mut outward)
-        {
-            return None;
+        let (overlay, ranks) = (&overlays[group], job.groups[group].len() as u32);
+        trees.begin(chunk, overlay.members[root as usize], turn);
+        for (nth, &side) in sides.iter().enumerate() {
+            grower.grow(overlay, ranks, root, side, bytes, &mut tree).then_some(())?;
+            for &id in &tree {
+                let ends = overlay.routes[id as usize].ends.map(|member| overlay.members[member as usize]);
+                let flow = flows[group][id as usize * sides.len() + nth];
+                trees.join(flow, ends[side as usize], ends[1 - side as usize]);
+            }
         }
-        forest.add(
-            (&overlays[group].routes, overlays[group].members.len()),
-            first_routes[group],
-            &Trees { chunk, bytes, turn, root, inward: &inward, outward: &outward },
-        );
-        progress(0.3 / layout.chunks.len() as f64);
+        progress(1.0 / layout.chunks.len() as f64);
     }
-    for _ in 0..settings.style.rounds {
-        deadlines::tighten(topology, layout, (&routes, &paces), &mut forest.moves, grower.greatest_load() as f32);
-    }
-    Some(dispatch::dispatch((topology, layout), &routes, forest.moves, settings, &|share| progress(0.4 * share)))
+    Some(trees)
 }
 
 /// The ranks in their order, and then those of `others` that share a server with one. Each comes with its server.

@@ -8,9 +8,8 @@ use super::Settings;
 use super::graph::{Overlay, Route};
 use crate::model::collective::Kind;
 use crate::model::topology::{LinkId, Topology};
-use crate::support::lists::Lists;
 use crate::support::units::Bytes;
-use crate::synth::scheduler::tasks::Side;
+use crate::synth::scheduler::Side;
 use crate::synth::tuning::overlay as tuning;
 use itertools::Itertools;
 use std::cmp::Reverse;
@@ -52,7 +51,7 @@ pub struct Grower {
 }
 
 impl Grower {
-    pub fn new(topology: &Topology, kind: Kind, routes: &Lists<LinkId>, settings: &Settings) -> Self {
+    pub fn new(topology: &Topology, kind: Kind, overlays: &[Overlay], settings: &Settings) -> Self {
         let load = |id| {
             let link = topology.link(LinkId(id));
             let is_contended = !topology.is_npu(link.from) && !topology.is_npu(link.to);
@@ -64,7 +63,11 @@ impl Grower {
         };
         let mut loads: Vec<_> = (0..topology.links().len() as u32).map(load).collect();
         // A route over several switches delivers its first message later, and waits for others on the way.
-        let far_routes = (0..routes.ends.len() - 1).map(|route| routes.get(route)).filter(|links| links.len() > 2);
+        let far_routes = overlays
+            .iter()
+            .flat_map(|overlay| &overlay.routes)
+            .map(|route| &route.links)
+            .filter(|links| links.len() > 2);
         for last in far_routes.map(|links| links[links.len() - 1]).unique() {
             loads[last.index()].total += settings.style.far_handicap * settings.message;
         }
@@ -80,10 +83,6 @@ impl Grower {
             entries: Vec::new(),
             offers: BinaryHeap::new(),
         }
-    }
-
-    pub fn greatest_load(&self) -> f64 {
-        self.loads.iter().map(|load| load.total).fold(0.0, f64::max)
     }
 
     /// Joins the first `ranks` members to `root`, and loads the routes. Each route of `tree` starts at the root or at

@@ -3,17 +3,26 @@
 //! shrink, so that the last ones level what the first have left uneven.
 
 use super::bundles::Bundling;
-use super::trips::Trips;
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::lists::Lists;
 use crate::support::units::{Bytes, Picos};
 use crate::synth::SynthError;
 use crate::synth::frontier::{Frontier, Offer};
-use crate::synth::tuning::paths::{FLOOR, LEG_CHARGE, SQUARINGS};
+use crate::synth::scheduler::Trees;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
+
+/// A link's price is its share of the greatest load, squared so many times: at first, and in the last round. By hand.
+const FIRST_SQUARINGS: usize = 3;
+const LAST_SQUARINGS: usize = 6;
+
+/// The price of an idle link's time, which keeps paths short. By hand.
+const FLOOR: f64 = 0.25;
+
+/// Each transfer through switches costs as much as so many typical links, or paths would relay for nothing. By hand.
+const TRANSFER_CHARGE: f64 = 2.0;
 
 /// A chunk or a bundle, seen from its hub.
 #[derive(Clone, Copy)]
@@ -58,7 +67,7 @@ pub fn route(
     (rounds, inward): (usize, bool),
     (bound, mut bundling): (Picos, Option<Bundling<'_>>),
     progress: &dyn Fn(f64),
-) -> Result<Option<Trips>, SynthError> {
+) -> Result<Option<Trees>, SynthError> {
     let errand = |chunk| {
         let (from, to) = (layout.sources(chunk)[0], layout.destinations(chunk)[0]);
         let (hub, far) = if inward { (to, from) } else { (from, to) };
@@ -77,7 +86,7 @@ pub fn route(
         });
     }
     errands.sort_by_key(|errand| (errand.group, errand.hub));
-    let (job, mut trips, mut path) = (&layout.job, Trips::new(layout), Vec::new());
+    let (job, mut trees, mut path) = (&layout.job, Trees::new(topology), Vec::new());
     let mut balancer = Balancer::new(topology, inward, job.relay, mean_bytes(&errands));
     let mut hubs: Vec<_> = errands.chunk_by_mut(|a, b| (a.group, a.hub) == (b.group, b.hub)).collect();
     // The order need only be mixed, so the seed is fixed.
@@ -89,7 +98,7 @@ pub fn route(
     }
     for round in 0..rounds {
         hubs.shuffle(&mut random);
-        let squarings = (SQUARINGS.start + SQUARINGS.len() * round / rounds) as u32;
+        let squarings = (FIRST_SQUARINGS + (LAST_SQUARINGS + 1 - FIRST_SQUARINGS) * round / rounds) as u32;
         for own in &hubs {
             let batch = &own[batch_start(own.len(), round, rounds)..batch_start(own.len(), round + 1, rounds)];
             let Some(&Errand { group, hub, .. }) = batch.first() else { continue };
@@ -115,13 +124,13 @@ pub fn route(
                         let Some(rest) = bundling.inside(entry, layout.destinations(chunk)[0]) else { return Ok(None) };
                         path.extend(rest);
                     }
-                    trips.set(topology, chunk, layout.chunk(chunk).bytes, &path);
+                    super::add_path(&mut trees, topology, layout, chunk, &path);
                 }
             }
         }
         progress(1.0 / rounds as f64);
     }
-    Ok(Some(trips))
+    Ok(Some(trees))
 }
 
 /// How many of `count` chunks go before `round`. Batches shrink steadily to about one chunk.
@@ -139,7 +148,7 @@ impl Balancer {
         let links = || topology.working_links().iter().map(|&id| topology.link(id));
         // Harmonic, so that one crawling link does not set it.
         let speeds = links().map(|link| 1.0 / (link.latency.0 as f64 + bytes * link.per_byte()));
-        let typical = links().len() as f64 / speeds.sum::<f64>() * LEG_CHARGE;
+        let typical = links().len() as f64 / speeds.sum::<f64>() * TRANSFER_CHARGE;
         let step = |&id: &LinkId| {
             let link = topology.link(id);
             let (near, far) = if inward { (link.to, link.from) } else { (link.from, link.to) };

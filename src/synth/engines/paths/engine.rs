@@ -1,23 +1,47 @@
 //! The candidates of the shortest-paths engine, sized to the work that is left.
 
 use super::bundles::Bundling;
-use super::trips::Trips;
-use super::{balance, dispatch};
-use crate::judge::sim::SimError;
+use super::{HOP_BYTES, balance, one_by_one};
 use crate::model::collective::{Chunk, Job, Kind, Layout};
-use crate::model::schedule::{Body, Schedule};
 use crate::model::topology::{LinkId, NodeId, Servers, Topology};
-use crate::support::units::{Bytes, Picos};
+use crate::support::units::Bytes;
 use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
 use crate::synth::problem::Problem;
 use crate::synth::router::Router;
+use crate::synth::scheduler::{self, Settings};
 use crate::synth::timed::Timed;
-use crate::synth::tuning::paths as tuning;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rustc_hash::FxHashSet;
 use std::sync::Arc;
+
+/// The share of the work for the first candidate's finer pieces, and for its batches. By hand: routing needs the rest.
+const FIRST_SHARE: f64 = 0.05;
+
+/// The share for each later candidate, which runs while the best is so many times the bound. By hand.
+const RETRY_SHARE: f64 = 0.25;
+const RETRY_GAP: f64 = 1.01;
+
+/// The scheduler's most passes after the first. Two gain up to 19% on all-to-alls with relays.
+const EXTRA_PASSES: u32 = 4;
+
+/// A custom job's messages may be so many times as long. By hand.
+const CUSTOM_LENGTH: f64 = 2.0;
+
+/// No message need be shorter than one in so many of the bound, if the job is custom or has so many moves. By hand.
+const MOST_MESSAGES: f64 = 128.0;
+const MANY_MOVES: f64 = 1e6;
+
+/// Shares are cut until a hub has this many chunks. By hand: fewer cannot be spread evenly over its links.
+const HUB_CHUNKS: f64 = 64.0;
+
+/// The fewest and the most batches of a hub. By hand.
+const LEAST_BATCHES: f64 = 12.0;
+const MOST_BATCHES: f64 = 256.0;
+
+/// The chunks whose paths stand for all in the estimates.
+const SAMPLES: usize = 32;
 
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     let Problem { topology, job, .. } = *problem;
@@ -37,14 +61,8 @@ pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     let sizes = || job.custom.iter().map(|chunk| chunk.bytes.0 as f64);
     let largest = sizes().reduce(f64::max).filter(|_| problem.fixed_pieces().is_none());
     let skew = largest.map(|largest| Skew { largest, whole: sizes().sum::<f64>() / largest });
-    Ok(Box::new(Paths {
-        problem,
-        hubs,
-        inward,
-        skew,
-        typical: Typical::of(topology, job, &ends),
-        proposed: Vec::new(),
-    }))
+    let typical = TypicalPath::of(topology, job, &ends);
+    Ok(Box::new(Paths { problem, hubs, inward, skew, typical, proposed: Vec::new() }))
 }
 
 fn ends(job: &Job, chunk: &Chunk) -> [NodeId; 2] {
@@ -52,14 +70,14 @@ fn ends(job: &Job, chunk: &Chunk) -> [NodeId; 2] {
 }
 
 /// The mean path of a sample of chunks.
-struct Typical {
+struct TypicalPath {
     /// Its links from an NPU to an NPU, and its others.
     direct: f64,
     switched: f64,
-    legs: f64,
+    transfers: f64,
 }
 
-impl Typical {
+impl TypicalPath {
     fn of(topology: &Topology, job: &Job, custom: &[[NodeId; 2]]) -> Self {
         let (mut router, mut random) = (Router::new(topology, &[], true), Xoshiro256PlusPlus::seed_from_u64(0));
         let mut draw = || {
@@ -67,13 +85,13 @@ impl Typical {
             let pair = [(); 2].map(|()| ranks[random.random_range(0..ranks.len())]);
             custom.choose(&mut random).copied().unwrap_or(pair)
         };
-        let pairs: Vec<_> = (0..tuning::SAMPLES).map(|_| draw()).filter(|[from, to]| from != to).collect();
+        let pairs: Vec<_> = (0..SAMPLES).map(|_| draw()).filter(|[from, to]| from != to).collect();
         let paths = pairs.iter().filter_map(|&[from, to]| router.route(from, to, Bytes(1)));
         let links: Vec<_> = paths.flatten().map(|id| topology.link(id)).collect();
         let mean = |count: usize| count as f64 / pairs.len().max(1) as f64;
-        let legs = links.iter().filter(|link| topology.is_npu(link.to));
-        let direct = legs.clone().filter(|link| topology.is_npu(link.from)).count();
-        Self { direct: mean(direct), switched: mean(links.len() - direct), legs: mean(legs.count()).max(1.0) }
+        let last = links.iter().filter(|link| topology.is_npu(link.to));
+        let direct = last.clone().filter(|link| topology.is_npu(link.from)).count();
+        Self { direct: mean(direct), switched: mean(links.len() - direct), transfers: mean(last.count()).max(1.0) }
     }
 }
 
@@ -91,7 +109,7 @@ struct Paths<'a> {
     hubs: usize,
     inward: bool,
     skew: Option<Skew>,
-    typical: Typical,
+    typical: TypicalPath,
     proposed: Vec<Recipe>,
 }
 
@@ -100,11 +118,18 @@ struct Recipe {
     /// Of the largest share.
     pieces: u32,
     /// The batches of each hub, unless the chunks are routed one by one.
-    rounds: Option<usize>,
-    /// The size that a bundle may reach, if there are any.
-    bundles: Option<Bytes>,
-    /// The work of finding the paths, and of timing and judging them.
-    work: [f64; 2],
+    batches: Option<usize>,
+    has_bundles: bool,
+    extra_passes: u32,
+    /// The work of finding the paths, and of one pass.
+    routing_work: f64,
+    pass_work: f64,
+}
+
+impl Recipe {
+    fn work(&self) -> f64 {
+        self.routing_work + self.pass_work * f64::from(1 + self.extra_passes)
+    }
 }
 
 impl<'a> Engine<'a> for Paths<'a> {
@@ -113,45 +138,54 @@ impl<'a> Engine<'a> for Paths<'a> {
     }
 
     fn propose(&mut self, standing: &Standing) -> Vec<Candidate<'a>> {
-        let (problem, inward, left) = (self.problem, self.inward, standing.left);
-        let recipe = if self.proposed.is_empty() { Some(self.first(left)) } else { self.retry(standing) };
+        let (problem, inward, message) = (self.problem, self.inward, self.message());
+        let recipe = if self.proposed.is_empty() { Some(self.first(standing.left)) } else { self.retry(standing) };
         let Some(recipe) = recipe else { return Vec::new() };
         self.proposed.push(recipe);
-        vec![Candidate::new(self.cost(recipe), move |worker| run(problem, recipe, inward, worker.progress))]
+        vec![Candidate::new(self.cost(recipe), move |worker| run(problem, recipe, inward, message, worker.progress))]
     }
 }
 
 impl Paths<'_> {
     fn first(&self, left: f64) -> Recipe {
         let mut finer = (2..=self.finest()).rev().map(|pieces| self.recipe(pieces, left));
-        let finest = finer.find(|it| it.rounds.is_some() && self.cost(*it).work <= tuning::SHARE * left);
+        let finest = finer.find(|it| it.batches.is_some() && it.work() <= FIRST_SHARE * left);
         finest.unwrap_or_else(|| self.recipe(self.problem.least_pieces(), left))
     }
 
-    /// Something new for a custom job that is still far from its bound.
+    /// For a job that is still far from its bound: finer pieces and more passes, first with small chunks bundled.
     fn retry(&self, &Standing { best, left, .. }: &Standing) -> Option<Recipe> {
         let (Problem { job, .. }, first) = (self.problem, self.proposed[0]);
-        let gap = tuning::RETRY_GAPS.get(self.proposed.len() - 1).filter(|_| job.kind.is_custom())?;
-        if best.0 as f64 <= gap * self.problem.bound().time.0 as f64 {
+        if self.proposed.len() > 2 || best.0 as f64 <= RETRY_GAP * self.problem.bound().time.0 as f64 {
             return None;
         }
         let mut finer = (first.pieces..=self.finest().max(first.pieces)).rev().map(|pieces| self.recipe(pieces, left));
-        let recipe = finer.find(|it| self.cost(*it).work <= tuning::RETRY_SHARE * left)?;
-        let has_small_chunks = |most: &Bytes| job.custom.iter().any(|chunk| chunk.bytes * 2 <= *most);
-        let may_bundle = self.proposed.len() == 1 && job.relay && !self.inward && recipe.rounds.is_some();
-        let bundles = self.message().filter(|most| may_bundle && self.typical.switched > 0.0 && has_small_chunks(most));
-        let is_known = |it: &Recipe| it.bundles == bundles && 3 * it.pieces > 2 * recipe.pieces;
-        (!self.proposed.iter().any(is_known)).then_some(Recipe { bundles, ..recipe })
+        let mut recipe = finer.find(|it| it.work() <= RETRY_SHARE * left)?;
+        recipe.extra_passes = EXTRA_PASSES.min(((RETRY_SHARE * left - recipe.work()) / recipe.pass_work) as u32);
+        let may_bundle = self.proposed.len() == 1 && job.relay && !self.inward && recipe.batches.is_some();
+        let message = self.message();
+        recipe.has_bundles =
+            may_bundle && self.typical.switched > 0.0 && job.custom.iter().any(|it| it.bytes * 2 <= message);
+        let is_known = |it: &Recipe| {
+            it.has_bundles == recipe.has_bundles
+                && 3 * it.pieces > 2 * recipe.pieces
+                && it.extra_passes >= recipe.extra_passes
+        };
+        (!self.proposed.iter().any(is_known)).then_some(recipe)
     }
 
-    /// The size of a custom job's longest message on a link of the bottleneck.
-    fn message(&self) -> Option<Bytes> {
-        let (Problem { topology, .. }, span) = (self.problem, self.problem.goal().bound.0 as f64);
-        let slowest =
-            |a: &&LinkId, b: &&LinkId| topology.link(**a).per_byte().total_cmp(&topology.link(**b).per_byte());
-        let &link = self.problem.bound().links.iter().max_by(slowest)?;
-        let time = tuning::PACED_LENGTH * tuning::message_time(span, topology.overhead(link).0 as f64, 0.0);
-        Some(Bytes((time.max(span / tuning::BOTTLENECK_PIECES) / topology.link(link).per_byte()) as u64))
+    /// The size of the longest message: that at which the latencies on the bottleneck cost as much as one message more.
+    fn message(&self) -> Bytes {
+        let (Problem { topology, job, scale, .. }, span) = (self.problem, self.problem.goal().bound.0 as f64);
+        let per_byte = |link: LinkId| topology.link(link).per_byte();
+        let slowest = self.problem.bottleneck().iter().max_by(|&&a, &&b| per_byte(a).total_cmp(&per_byte(b)));
+        let Some(&link) = slowest else { return Bytes(0) };
+        let overhead = topology.overhead(link).0 as f64;
+        let balanced =
+            (span * overhead).sqrt().max(2.0 * overhead) * if job.kind.is_custom() { CUSTOM_LENGTH } else { 1.0 };
+        // Fewer messages spare the judges.
+        let least = if job.kind.is_custom() || scale.moves > MANY_MOVES { span / MOST_MESSAGES } else { 0.0 };
+        Bytes((balanced.max(least) / per_byte(link)) as u64)
     }
 
     fn chunks(&self, pieces: u32) -> f64 {
@@ -162,61 +196,60 @@ impl Paths<'_> {
     /// The most pieces that could gain anything.
     fn finest(&self) -> u32 {
         let (problem, bound) = (self.problem, self.problem.goal().bound);
-        let wanted = (tuning::HUB_CHUNKS * self.hubs as f64 / problem.job.share_count().max(1) as f64).ceil();
+        let wanted = (HUB_CHUNKS * self.hubs as f64 / problem.job.share_count().max(1) as f64).ceil();
         let even = problem.fixed_pieces().map_or(wanted.min(problem.scale.balanced_pieces(bound)), |_| 0.0);
-        let pieces = |(skew, message): (Skew, Bytes)| (skew.largest / message.0.max(1) as f64).ceil();
-        let skewed = self.skew.zip(self.message()).map_or(0.0, pieces).min(tuning::BOTTLENECK_PIECES);
-        even.max(skewed) as u32
+        let skewed = self.skew.map_or(0.0, |skew| (skew.largest / self.message().0.max(1) as f64).ceil());
+        even.max(skewed.min(MOST_MESSAGES)) as u32
     }
 
-    /// Batches, unless they take more than half of the work `left` and more than a search for each chunk.
+    /// Batches, unless they take more than half of the work `left` and more than a search for each chunk. The figures
+    /// of work are measured.
     fn recipe(&self, pieces: u32, left: f64) -> Recipe {
-        let (topology, chunks, Typical { direct, switched, .. }) =
+        let (topology, chunks, TypicalPath { direct, switched, .. }) =
             (self.problem.topology, self.chunks(pieces), &self.typical);
-        let round = self.hubs as f64 * tuning::search_work(topology.nodes(), topology.links().len());
-        let (least, most) = tuning::ROUNDS;
-        let rounds = (tuning::SHARE * left / round).clamp(least, most).min((chunks / self.hubs as f64).ceil()).max(1.0);
-        let (batched, single) = (rounds.floor() * round, chunks * (direct + switched) * tuning::ROUTED_HOP_WORK);
+        let round = self.hubs as f64 * (60.0 * topology.nodes() as f64 + 6.0 * topology.links().len() as f64);
+        let batches = (FIRST_SHARE * left / round).clamp(LEAST_BATCHES, MOST_BATCHES);
+        let batches = batches.min((chunks / self.hubs as f64).ceil()).max(1.0).floor();
+        let (batched, single) = (batches * round, chunks * (direct + switched) * 1000.0);
         let is_batched = batched <= single.max(left / 2.0);
-        let timing = chunks * tuning::chunk_work(*direct, *switched);
         Recipe {
             pieces,
-            bundles: None,
-            rounds: is_batched.then_some(rounds as usize),
-            work: [if is_batched { batched } else { single }, timing],
+            batches: is_batched.then_some(batches as usize),
+            has_bundles: false,
+            extra_passes: 0,
+            routing_work: if is_batched { batched } else { single },
+            pass_work: chunks * (600.0 + 220.0 * direct + 650.0 * switched),
         }
     }
 
-    fn cost(&self, Recipe { pieces, work, .. }: Recipe) -> Cost {
-        let Typical { direct, switched, legs } = self.typical;
-        let bytes_each = tuning::HOP_BYTES * (direct + switched).max(1.0) / legs;
+    fn cost(&self, recipe @ Recipe { pieces, extra_passes, .. }: Recipe) -> Cost {
+        let TypicalPath { direct, switched, transfers } = self.typical;
+        // Further passes keep two timings beside the one in hand.
+        let bytes_each =
+            HOP_BYTES * (direct + switched).max(1.0) / transfers * if extra_passes > 0 { 2.0 } else { 1.0 };
         let per_share = (self.chunks(pieces) / self.chunks(1).max(1.0)).round() as u32;
-        self.problem.cost(work[0] + work[1], per_share, self.chunks(pieces) * legs, bytes_each)
+        self.problem.cost(recipe.work(), per_share, self.chunks(pieces) * transfers, bytes_each)
     }
 }
 
-fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, progress: &dyn Fn(f64)) -> Outcome {
-    let (topology, bound) = (problem.topology, problem.goal().bound);
+fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, progress: &dyn Fn(f64)) -> Outcome {
+    let (topology, goal) = (problem.topology, problem.goal());
     let layout = match problem.fixed_pieces() {
         None if problem.job.kind.is_custom() => Layout::cut_by_size(problem.job, recipe.pieces),
         _ => Layout::cut(problem.job, &vec![1; recipe.pieces as usize]),
     };
-    let routing = recipe.work[0] / (recipe.work[0] + recipe.work[1]).max(1.0);
-    let (routed, timed) = (|share| progress(share * routing), |share| progress(share * (1.0 - routing)));
-    let trips = match recipe.rounds {
-        Some(rounds) => {
-            let servers = recipe.bundles.and_then(|_| Servers::find(topology));
-            let bundling =
-                servers.as_ref().zip(recipe.bundles).map(|(servers, most)| Bundling::new(topology, servers, most));
-            match balance::route((topology, &layout), (rounds, inward), (bound, bundling), &routed)? {
-                Some(trips) => trips,
-                None => return Ok(None),
-            }
+    let done = |work: f64| move |share: f64| progress(share * work / recipe.work().max(1.0));
+    let trees = match recipe.batches {
+        Some(batches) => {
+            let servers = recipe.has_bundles.then(|| Servers::find(topology)).flatten();
+            let bundling = servers.as_ref().map(|servers| Bundling::new(topology, servers, message));
+            balance::route((topology, &layout), (batches, inward), (goal.bound, bundling), &done(recipe.routing_work))?
         }
-        None => Trips::one_by_one(topology, &layout, &routed)?,
+        None => Some(one_by_one(topology, &layout, &done(recipe.routing_work))?),
     };
-    let body = Body::Listed(
-        dispatch::time(topology, (trips, problem.job.kind.is_custom()), bound, &timed).ok_or(SimError::TooLong)?,
-    );
-    Timed::new(Schedule { topology: topology.clone(), layout: Arc::new(layout), body, time: Picos::ZERO }).map(Some)
+    let Some(trees) = trees else { return Ok(None) };
+    let (span, extra_passes) = (goal.bound.0 as f64, recipe.extra_passes);
+    let settings = Settings { span, tail_weight: 1.0, merged: message, extra_passes, ..Settings::default() };
+    let timing = scheduler::time((topology, &layout), trees, &settings, goal, &done(recipe.pass_work));
+    Timed::listed(topology, &Arc::new(layout), timing.transfers).map(Some)
 }

@@ -3,10 +3,56 @@
 
 mod balance;
 mod bundles;
-mod dispatch;
 pub mod engine;
-mod pacing;
-mod trips;
+
+use crate::model::collective::{ChunkId, Layout};
+use crate::model::topology::{LinkId, Topology};
+use crate::support::memory::{self, Shortage};
+use crate::support::units::Bytes;
+use crate::synth::SynthError;
+use crate::synth::router::Router;
+use crate::synth::scheduler::Trees;
 
 /// As `--engine` takes it and reports give it.
 pub const NAME: &str = "shortest-paths";
+
+/// The bytes for each hop, with the judges'. Measured.
+const HOP_BYTES: f64 = 100.0;
+
+/// Chunks between two looks at the memory.
+const CHECK_EVERY: usize = 4096;
+
+/// Equal chunks go in the order of their transfers, the most first, and otherwise in a mixed order, which keeps all
+/// tiers busy. Custom chunks go by their time to travel alone, so that the large ones start first.
+fn add_path(trees: &mut Trees, topology: &Topology, layout: &Layout, chunk: ChunkId, path: &[LinkId]) {
+    let transfers = path.iter().filter(|&&link| topology.is_npu(topology.link(link).to)).count();
+    let mixed = (f64::from(chunk.0) * 0.618_033_988_749_895).fract();
+    let turn = if layout.job.kind.is_custom() { 0.0 } else { mixed - transfers as f64 };
+    trees.add_path(topology, chunk, turn, path);
+}
+
+/// Gives each chunk its fastest path after those before it. A search goes no further than its chunk does.
+fn one_by_one(topology: &Topology, layout: &Layout, progress: &dyn Fn(f64)) -> Result<Trees, SynthError> {
+    let (job, mut trees, mut group, mut hops) = (&layout.job, Trees::new(topology), 0, 0);
+    let mut router = Router::new(topology, &job.groups[0], job.relay);
+    for id in layout.ids() {
+        let (chunk, from, to) = (layout.chunk(id), layout.sources(id)[0], layout.destinations(id)[0]);
+        if chunk.group != group && !job.relay {
+            router.change_ranks(&job.groups[group as usize], &job.groups[chunk.group as usize]);
+            group = chunk.group;
+        }
+        if from != to {
+            let lost = SynthError::Unreachable { from, to, lost: to, relay: job.relay };
+            let path = router.route(from, to, chunk.bytes).ok_or(lost)?;
+            add_path(&mut trees, topology, layout, id, &path);
+            hops += path.len();
+        }
+        if (id.index() + 1).is_multiple_of(CHECK_EVERY) {
+            progress(CHECK_EVERY as f64 / layout.chunks.len() as f64);
+            let transfers = hops as f64;
+            memory::check_more(Bytes((transfers * HOP_BYTES) as u64))
+                .map_err(|Shortage { needed, limit }| SynthError::TooLarge { transfers, needed, limit })?;
+        }
+    }
+    Ok(trees)
+}

@@ -4,12 +4,13 @@ use super::forest::Forest;
 use super::recipe::Recipe;
 use crate::model::collective::Layout;
 use crate::support::units::Picos;
+use crate::synth::SynthError;
 use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
 use crate::synth::problem::Problem;
+use crate::synth::scheduler::{self, Timing};
 use crate::synth::timed::Timed;
 use crate::synth::tuning::portfolio::WAVE;
 use crate::synth::tuning::{routing as tuning, scheduler::MOVE_BYTES, small_messages::TINY_MOVES};
-use crate::synth::{SynthError, scheduler};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use std::sync::Arc;
@@ -82,7 +83,7 @@ impl Routing<'_> {
         let pieces = (scale.balanced_pieces(self.problem.goal().bound) * fineness).round().min(affordable).max(1.0);
         let mut recipe = Recipe::new(job.kind, self.problem.fixed_pieces().unwrap_or(pieces as u32), surcharge);
         if self.problem.fixed_pieces().is_some() {
-            recipe.timing.taper = (0, 0);
+            recipe.pipeline.taper = (0, 0);
         }
         recipe
     }
@@ -134,22 +135,23 @@ impl Routing<'_> {
         let ([fine, finer], share) = tuning::REFINE;
         let mut finer = self.recipe(finer, self.surcharges()[0], left * share);
         (finer.strict_sweeps, finer.depth_weight) = (4, finer.depth_weight / 2.0);
-        finer.timing.tail_weight *= 3.0;
+        finer.pipeline.tail_weight *= 3.0;
         vec![self.recipe(fine, best.surcharge, left * share), finer]
     }
 }
 
 /// Listing and simulating the transfers counts as two passes.
 fn cost(problem: &Problem<'_>, recipe: &Recipe) -> Cost {
-    let (scale, pieces) = (problem.scale, recipe.timing.pieces);
-    let work = f64::from(1 + recipe.sweeps) * scale.sweep_work + f64::from(2 + recipe.timing.passes) * scale.pass_work;
+    let (scale, pieces) = (problem.scale, recipe.pipeline.pieces);
+    let work =
+        f64::from(1 + recipe.sweeps) * scale.sweep_work + f64::from(2 + recipe.pipeline.passes) * scale.pass_work;
     problem.cost(work * f64::from(pieces), pieces, scale.moves * f64::from(pieces), MOVE_BYTES)
 }
 
 fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64)) -> Outcome {
     let (topology, goal, layout) =
-        (problem.topology, problem.goal(), Layout::cut(problem.job, &recipe.timing.weights()));
-    let done = |work: f64| progress(work * f64::from(recipe.timing.pieces) / cost(problem, recipe).work);
+        (problem.topology, problem.goal(), Layout::cut(problem.job, &recipe.pipeline.weights()));
+    let done = |work: f64| progress(work * f64::from(recipe.pipeline.pieces) / cost(problem, recipe).work);
     let (mut random, transposed) = (Xoshiro256PlusPlus::seed_from_u64(problem.seed(trial)), topology.transposed());
     let mut forest =
         Forest::plant([topology, &transposed], &layout, recipe, goal.bound, &mut random).map_err(|chunk| {
@@ -164,11 +166,10 @@ fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64
         forest.reroute(recipe.sweeps - sweep, recipe.rotates, &mut random);
         done(problem.scale.sweep_work);
     }
-    let (load, pass_done) = (forest.greatest_load(), || done(problem.scale.pass_work));
-    let mut tasks = forest.into_tasks(topology);
-    let timing = scheduler::time(topology, &mut tasks, &recipe.timing, load, goal, &mut random, &pass_done);
-    let transfers = timing.transfers(topology, &tasks);
-    drop((timing, tasks));
+    let settings = recipe.pipeline.settings(forest.greatest_load());
+    let trees = forest.into_trees(topology, recipe.pipeline.turns(&mut random));
+    let Timing { transfers, .. } =
+        scheduler::time((topology, &layout), trees, &settings, goal, &|share| done(share * problem.scale.pass_work));
     done(2.0 * problem.scale.pass_work);
     Timed::listed(topology, &Arc::new(layout), transfers).map(Some)
 }

@@ -7,7 +7,7 @@ use super::tree::{Grower, Network, Request, Tree};
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{Link, NodeId, Topology};
 use crate::support::units::Picos;
-use crate::synth::scheduler::tasks::{Channel, Side, Task, Tasks};
+use crate::synth::scheduler::{Side, Trees};
 use crate::synth::tuning::routing::{AVOIDED, FIRST_STEEPNESS, LAST_STEEPNESS, LATER_SURCHARGE};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -76,7 +76,7 @@ impl<'a> Forest<'a> {
             forest.network.prices.handicap(draw);
         }
         forest.sweep(bound.0 as f64 / FIRST_STEEPNESS, rng, |forest, chunk| {
-            forest.plant_one(chunk, recipe.timing.pieces as usize)
+            forest.plant_one(chunk, recipe.pipeline.pieces as usize)
         })?;
         Ok(forest)
     }
@@ -85,43 +85,19 @@ impl<'a> Forest<'a> {
         self.network.prices.greatest_load()
     }
 
-    pub fn into_tasks(self, topology: &Topology) -> Tasks {
-        let (layout, routes) = (self.layout, &self.network.routes);
-        let (npus, mut all) = (topology.npus() as usize, Tasks::new(topology));
-        let mut known = vec![[None; 2]; routes.len()];
-        let mut value_at = vec![0; npus];
-        for (chunk, chunk_trees) in layout.ids().zip(&self.trees) {
-            let (bytes, root) = (layout.chunk(chunk).bytes, all.new_value(chunk, chunk_trees.root));
-            for (side, tree, terminals) in [
-                (Side::Inward, &chunk_trees.inward, layout.sources(chunk)),
-                (Side::Outward, &chunk_trees.outward, layout.destinations(chunk)),
-            ] {
-                let first = all.tasks.len();
-                value_at[chunk_trees.root.index()] = root;
+    /// The trees for the scheduler, each with its `turn`.
+    pub fn into_trees(self, topology: &Topology, mut turn: impl FnMut(ChunkId) -> f64) -> Trees {
+        let (routes, mut trees) = (&self.network.routes, Trees::new(topology));
+        for (chunk, ChunkTrees { root, inward, outward }) in self.layout.ids().zip(&self.trees) {
+            trees.begin(chunk, *root, turn(chunk));
+            for (side, tree) in [(Side::Inward, inward), (Side::Outward, outward)] {
                 for &id in &tree.routes {
-                    let ends = routes.ends(id, side);
-                    value_at[ends.1.index()] = all.new_value(chunk, ends.1);
-                    let mut values = [value_at[ends.0.index()], value_at[ends.1.index()]];
-                    values.rotate_left(side as usize);
-                    let channel = *known[id.index()][side as usize].get_or_insert_with(|| {
-                        all.channels.push(Channel { side, links: routes.links(id).to_vec(), ends });
-                        all.channels.len() as u32 - 1
-                    });
-                    all.tasks.push(Task { chunk, bytes, channel, values });
-                }
-                if side == Side::Inward {
-                    all.tasks[first..].reverse();
-                }
-                // The table has a cell per NPU, so it is kept only for trees that span a good part of them.
-                if tree.routes.len() + 1 == terminals.len()
-                    && terminals.len() * 8 >= npus
-                    && terminals.contains(&chunk_trees.root)
-                {
-                    all.note_places(side, root, first);
+                    let (flow, (near, far)) = (trees.flow(side, routes.links(id)), routes.ends(id, side));
+                    trees.join(flow, near, far);
                 }
             }
         }
-        all
+        trees
     }
 
     /// Offers every chunk a new tree. The fewer sweeps are `left`, this one included, the steeper the prices.

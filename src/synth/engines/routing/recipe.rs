@@ -1,7 +1,7 @@
 //! The settings of one routing candidate, and how the search varies them.
 
 use crate::model::collective::Kind;
-use crate::synth::scheduler::Settings;
+use crate::synth::pipeline::Pipeline;
 use crate::synth::tuning::routing as tuning;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -9,7 +9,7 @@ use rand::seq::IndexedRandom;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipe {
-    pub timing: Settings,
+    pub pipeline: Pipeline,
     /// The weight of the mean delay from root to terminal, against the greatest link load.
     pub depth_weight: f64,
     /// What a route through a switch pays at first for sharing a link; see `routes`.
@@ -29,7 +29,7 @@ pub struct Recipe {
 impl Recipe {
     pub fn new(kind: Kind, pieces: u32, surcharge: f64) -> Self {
         Self {
-            timing: Settings::new(kind, pieces),
+            pipeline: Pipeline::new(kind, pieces),
             depth_weight: tuning::DEPTH_WEIGHT,
             surcharge,
             strict_sweeps: 1,
@@ -42,7 +42,7 @@ impl Recipe {
 
     /// The same with fewer sweeps, and passes to match.
     pub fn with_sweeps(self, sweeps: u32) -> Self {
-        Self { sweeps, timing: Settings { passes: (2 * sweeps).max(1), ..self.timing }, ..self }
+        Self { sweeps, pipeline: Pipeline { passes: (2 * sweeps).max(1), ..self.pipeline }, ..self }
     }
 
     /// A neighbour that differs in about two settings. With `recut` the pieces may differ too.
@@ -53,13 +53,13 @@ impl Recipe {
             match rng.random_range(if recut { 0 } else { 3 }..7 + u32::from(switched)) {
                 0 | 1 => {
                     let factor = pick(&[0.6, 0.8, 1.3, 1.5, 2.0], rng);
-                    let pieces = f64::from(next.timing.pieces) * factor;
-                    next.timing.pieces = (if factor < 1.0 { pieces.floor() } else { pieces.ceil() } as u32).max(1);
+                    let pieces = f64::from(next.pipeline.pieces) * factor;
+                    next.pipeline.pieces = (if factor < 1.0 { pieces.floor() } else { pieces.ceil() } as u32).max(1);
                 }
-                2 => next.timing.taper = (rng.random_range(0..=3), rng.random_range(0..=4)),
+                2 => next.pipeline.taper = (rng.random_range(0..=3), rng.random_range(0..=4)),
                 3 => next.depth_weight *= pick(&[0.25, 0.5, 2.0, 4.0], rng),
-                4 => next.timing.tail_weight *= pick(&[0.2, 0.4, 2.5, 5.0], rng),
-                5 => next.timing.ramp = pick(&[0.0, 0.05, 0.2, 0.5, 2.0], rng),
+                4 => next.pipeline.tail_weight *= pick(&[0.2, 0.4, 2.5, 5.0], rng),
+                5 => next.pipeline.ramp = pick(&[0.0, 0.05, 0.2, 0.5, 2.0], rng),
                 6 => next.merged_latencies = pick(&[1.0, 20.0, 60.0, 200.0, 600.0], rng),
                 _ => (next.surcharge, next.strict_sweeps) = (pick(&[0.5, 3.0, 10.0], rng), rng.random_range(1..=5)),
             }

@@ -6,7 +6,7 @@
 
 use super::prices::Prices;
 use crate::model::topology::{LinkId, NodeId, Topology};
-use crate::synth::scheduler::tasks::Side;
+use crate::synth::scheduler::Side;
 use crate::synth::tuning::routing::WORTH_OFFERING;
 use rustc_hash::FxHashMap;
 
@@ -61,10 +61,6 @@ impl Routes {
             offered: [(); 2].map(|()| vec![Vec::new(); topology.npus() as usize]),
             surcharge,
         }
-    }
-
-    pub fn len(&self) -> usize {
-        self.routes.len()
     }
 
     /// From the sender to the receiver.

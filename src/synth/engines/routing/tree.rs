@@ -8,7 +8,7 @@ use super::prices::Prices;
 use super::routes::{RouteId, Routes};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::synth::frontier::{Frontier, Offer, Offers};
-use crate::synth::scheduler::tasks::Side;
+use crate::synth::scheduler::Side;
 use std::cmp::Reverse;
 
 #[derive(Clone, Default)]

@@ -5,8 +5,8 @@ use crate::model::collective::Kind;
 use crate::model::topology::{NodeId, Symmetry};
 use crate::support::units::Picos;
 use crate::synth::engine::{Candidate, Cost, Engine, Standing, Started};
+use crate::synth::pipeline::Pipeline;
 use crate::synth::problem::{Goal, Problem};
-use crate::synth::scheduler::Settings;
 use crate::synth::timed::Timed;
 use crate::synth::tuning::symmetry as tuning;
 use std::sync::Arc;
@@ -57,20 +57,20 @@ impl<'a> Engine<'a> for Symmetric<'a> {
         }
         for fineness in tuning::FINENESS.into_iter().filter(|_| problem.fixed_pieces().is_none()) {
             let next =
-                Settings::new(problem.job.kind, (problem.scale.balanced_pieces(bound) * fineness).round() as u32);
+                Pipeline::new(problem.job.kind, (problem.scale.balanced_pieces(bound) * fineness).round() as u32);
             let work = self.cost(&next, tuning::SWEEPS).work;
             if next.pieces > chosen[chosen.len() - 1].0.pieces && work <= left {
                 left -= work;
                 chosen.push((next, tuning::SWEEPS));
             }
         }
-        let candidate = |(settings, sweeps): (Settings, u32)| {
+        let candidate = |(pipeline, sweeps): (Pipeline, u32)| {
             let (symmetry, Problem { topology, job, options, .. }) = (self.symmetry.clone(), problem);
-            Candidate::new(self.cost(&settings, sweeps), move |worker| {
-                let pass_done = || (worker.progress)(1.0 / f64::from(settings.passes));
+            Candidate::new(self.cost(&pipeline, sweeps), move |worker| {
+                let progress = |share| (worker.progress)(share / f64::from(pipeline.passes));
                 let draft =
-                    super::schedule(topology, &symmetry, job, (&settings, sweeps), goal, options.seed, &pass_done);
-                draft.map(|draft| Timed::folded(&draft, settings.weights())).transpose()
+                    super::schedule(topology, &symmetry, job, (&pipeline, sweeps), goal, options.seed, &progress);
+                draft.map(|draft| Timed::folded(&draft, pipeline.weights())).transpose()
             })
         };
         chosen.into_iter().map(candidate).collect()
@@ -79,16 +79,16 @@ impl<'a> Engine<'a> for Symmetric<'a> {
 
 impl Symmetric<'_> {
     /// The fewest pieces, with passes to match the sweeps.
-    fn coarsest(&self, sweeps: u32) -> Settings {
-        let usual = Settings::new(self.problem.job.kind, self.problem.least_pieces());
-        Settings { taper: (0, 0), passes: usual.passes * (1 + sweeps) / (1 + tuning::SWEEPS), ..usual }
+    fn coarsest(&self, sweeps: u32) -> Pipeline {
+        let usual = Pipeline::new(self.problem.job.kind, self.problem.least_pieces());
+        Pipeline { taper: (0, 0), passes: usual.passes * (1 + sweeps) / (1 + tuning::SWEEPS), ..usual }
     }
 
-    fn cost(&self, settings: &Settings, sweeps: u32) -> Cost {
+    fn cost(&self, pipeline: &Pipeline, sweeps: u32) -> Cost {
         let Problem { topology, job, scale, .. } = self.problem;
-        let moves = scale.moves / f64::from(self.symmetry.order()) * f64::from(settings.pieces);
+        let moves = scale.moves / f64::from(self.symmetry.order()) * f64::from(pipeline.pieces);
         let searched_links = if job.kind.is_personal() { (1 + sweeps as usize) * topology.links().len() } else { 0 };
-        let work = tuning::work(moves, settings.passes, self.symmetry.block(), searched_links);
+        let work = tuning::work(moves, pipeline.passes, self.symmetry.block(), searched_links);
         self.problem.cost(work, 0, moves, tuning::MOVE_BYTES)
     }
 }

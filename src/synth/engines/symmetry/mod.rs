@@ -9,12 +9,12 @@ mod tests;
 mod ways;
 
 use crate::model::collective::{ChunkId, Job, Layout};
-use crate::model::schedule::{Body, Fold, Folded, Schedule, Transfers};
+use crate::model::schedule::{Body, Fold, Folded, Schedule};
 use crate::model::topology::{NodeId, Symmetry, Topology};
 use crate::support::units::{Bytes, Picos};
+use crate::synth::pipeline::Pipeline;
 use crate::synth::problem::Goal;
-use crate::synth::scheduler::tasks::{Channel, Side, Task, Tasks};
-use crate::synth::scheduler::{self, Settings};
+use crate::synth::scheduler::{self, Side, Timing, Trees};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use std::sync::Arc;
@@ -43,34 +43,45 @@ fn schedule(
     topology: &Arc<Topology>,
     symmetry: &Arc<Symmetry>,
     job: &Job,
-    (settings, sweeps): (&Settings, u32),
+    (pipeline, sweeps): (&Pipeline, u32),
     goal: Goal,
     seed: u64,
-    pass_done: &dyn Fn(),
+    progress: &dyn Fn(f64),
 ) -> Option<Folded> {
-    let layout = Layout::cut_first_ranks(job, symmetry.block() as usize, &settings.weights());
+    let layout = Layout::cut_first_ranks(job, symmetry.block() as usize, &pipeline.weights());
     let (mut ways, mut trees) = (RouteClasses::new(topology, symmetry), bare_trees(&layout, symmetry.block()));
     match job.kind.is_personal() {
         true => paths::route(&mut ways, &layout, &mut trees, sweeps)?,
         false => span::route(&mut ways, &mut trees, goal.bound)?,
     }
-    let mut all = tasks(&ways, &trees);
-    let mut loads = vec![0.0; topology.links().len()];
-    for task in &all.tasks {
-        let lanes = &all.channels[task.channel as usize].links;
-        lanes.iter().for_each(|&lane| loads[lane.index()] += ways.wire(lane, task.bytes));
+    let (mut planned, mut loads) = (Trees::folded(topology), vec![0.0; topology.links().len()]);
+    let sides = [Side::Outward, Side::Inward];
+    let flows: Vec<_> = ways.all.iter().map(|way| sides.map(|side| planned.new_flow(side, &way.lanes))).collect();
+    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let (mut turn, mut moves) = (pipeline.turns(&mut random), Vec::new());
+    for trees in trees.chunk_by(|a, b| a.chunk == b.chunk) {
+        planned.begin(trees[0].chunk, trees[0].root, turn(trees[0].chunk));
+        for (tree, &Edge { near, far, way }) in
+            trees.iter().flat_map(|tree| tree.edges.iter().map(move |it| (tree, it)))
+        {
+            planned.join(flows[way as usize][tree.side as usize], near, far);
+            moves.push((if tree.side == Side::Outward { near } else { far }, way));
+            ways.all[way as usize].lanes.iter().for_each(|&lane| loads[lane.index()] += ways.wire(lane, tree.bytes));
+        }
     }
-    let (load, mut rng) = (loads.into_iter().fold(0.0, f64::max), Xoshiro256PlusPlus::seed_from_u64(seed));
-    let timing = scheduler::time(topology, &mut all, settings, load, goal, &mut rng, pass_done);
+    let settings = pipeline.settings(loads.into_iter().fold(0.0, f64::max));
+    let Timing { mut transfers, edges } = scheduler::time((topology, &layout), planned, &settings, goal, progress);
 
-    let (mut transfers, mut senders) = (Transfers::default(), Vec::new());
-    timing.for_each_message(topology, &all, |channel, hops, members| {
-        let tasks = || members.iter().map(|&task| &all.tasks[task as usize]);
-        let way = &ways.all[all.tasks[members[0] as usize].channel as usize / 2];
-        hops.iter_mut().zip(&way.links).for_each(|(hop, &link)| hop.link = link);
-        senders.extend(tasks().map(|task| all.values[task.values[0] as usize].1));
-        transfers.push(channel.op(), &tasks().map(|task| task.chunk).collect::<Vec<_>>(), hops);
-    });
+    // The scheduler knows a route by its classes, and the judges by its links.
+    for transfer in 0..transfers.len() {
+        let (hops, (_, way)) =
+            (transfers.hop_range(transfer), moves[edges[transfers.chunk_range(transfer).start] as usize]);
+        transfers.hops_mut()[hops]
+            .iter_mut()
+            .zip(&ways.all[way as usize].links)
+            .for_each(|(hop, &link)| hop.link = link);
+    }
+    let senders = edges.into_iter().map(|edge| moves[edge as usize].0).collect();
     let base = Schedule {
         topology: topology.clone(),
         layout: Arc::new(layout),
@@ -92,31 +103,4 @@ fn bare_trees(layout: &Layout, block: u32) -> Vec<Tree> {
         }
     }
     trees
-}
-
-/// Each way has two channels, one for either side.
-fn tasks(ways: &RouteClasses<'_>, trees: &[Tree]) -> Tasks {
-    let mut all = Tasks::new(ways.topology);
-    for way in &ways.all {
-        let channel = |side| Channel { side, links: way.lanes.clone(), ends: way.ends };
-        all.channels.extend([Side::Outward, Side::Inward].map(channel));
-    }
-    let mut value_at = vec![0; ways.topology.npus() as usize];
-    for trees in trees.chunk_by(|a, b| a.chunk == b.chunk) {
-        let root_value = all.new_value(trees[0].chunk, trees[0].root);
-        for &Tree { chunk, bytes, root, side, ref edges } in trees {
-            let first = all.tasks.len();
-            value_at[root.index()] = root_value;
-            for &Edge { near, far, way } in edges {
-                value_at[far.index()] = all.new_value(chunk, far);
-                let mut values = [value_at[near.index()], value_at[far.index()]];
-                values.rotate_left(side as usize);
-                all.tasks.push(Task { chunk, bytes, channel: way * 2 + side as u32, values });
-            }
-            if side == Side::Inward {
-                all.tasks[first..].reverse();
-            }
-        }
-    }
-    all
 }

@@ -7,7 +7,7 @@ use super::ways::RouteClasses;
 use super::{Edge, Tree};
 use crate::model::topology::NodeId;
 use crate::support::units::{Bytes, Picos};
-use crate::synth::scheduler::tasks::Side;
+use crate::synth::scheduler::Side;
 use crate::synth::tuning::symmetry::ROUNDS;
 
 /// Grows trees whose root, side and size are given. No load need be below `bound`.

@@ -13,14 +13,18 @@ use crate::judge::sim::simulate_on;
 use crate::model::collective::{ELEMENT_BYTES, Layout};
 use crate::model::schedule::{Body, Schedule};
 use crate::model::topology::{LinkId, NodeId, Topology};
+use crate::support::lists::Lists;
 use crate::support::units::Picos;
-use crate::synth::engines::overlay::given::{GivenTrees, Tree};
 use crate::synth::problem::Problem;
 use crate::synth::router::Router;
+use crate::synth::scheduler::{self, Settings, Side, Trees};
 use crate::synth::tuning::overlay::{LEAST_LATENCY, MOVE_BYTES};
 use crate::synth::tuning::textbook::{IN_SWITCH_FINENESS, IN_SWITCH_MOVES, PIPELINED_MOVES, PROBE};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+
+/// The most passes after the first. Three gain up to 11% on clusters at middle sizes.
+const EXTRA_PASSES: u32 = 3;
 
 /// The fastest of a few chunk counts that takes less than `beat`.
 pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, Refusal> {
@@ -39,12 +43,12 @@ pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, 
         super::choose::fits(moves, moves * MOVE_BYTES)?;
         let cut = if problem.fixed_pieces().is_some() { Layout::cut } else { Layout::cut_whole };
         let layout = cut(job, &vec![1; pieces as usize]);
-        let mut trees = GivenTrees::new(topology, &layout, problem.goal().bound);
-        for (turn, chunk) in layout.chunks.chunk_by(|a, b| a.group == b.group).flat_map(|own| own.iter().enumerate()) {
-            let (tree, _) = planter.plant(&job.groups[chunk.group as usize], turn);
-            trees.add(&tree, |from, to| planter.route(from, to)).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
-        }
-        let body = Body::Listed(trees.time());
+        let trees = planter.trees(&layout).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
+        let span = problem.goal().bound.0.max(1) as f64;
+        let extra_passes = EXTRA_PASSES.min((PIPELINED_MOVES / moves) as u32);
+        let settings = Settings { span, tail_weight: 1.0, extra_passes, ..Settings::default() };
+        let body =
+            Body::Listed(scheduler::time((topology, &layout), trees, &settings, problem.goal(), &|_| {}).transfers);
         let draft = Schedule { topology: topology.clone(), layout: Arc::new(layout), body, time: Picos::ZERO };
         let schedule = simulate_on(draft, topology.clone()).map_err(Refusal::Sim)?;
         if schedule.time < beat {
@@ -78,6 +82,13 @@ struct Shape {
     width: usize,
 }
 
+/// Sums go up it, and the result comes down.
+struct Tree {
+    root: NodeId,
+    /// Each node with its parent.
+    edges: Vec<(NodeId, NodeId)>,
+}
+
 struct Planter<'a> {
     topology: &'a Topology,
     router: Router<'a>,
@@ -103,6 +114,31 @@ impl<'a> Planter<'a> {
         };
         let neighbours = (0..topology.nodes() as u32).map(NodeId).map(neighbours).collect();
         Self { topology, router: Router::new(topology, &[], false), neighbours }
+    }
+
+    /// Every chunk's tree, unless a route is missing.
+    fn trees(&mut self, layout: &Layout) -> Option<Trees> {
+        let (mut trees, mut flows, mut ids) = (Trees::new(self.topology), FxHashMap::default(), layout.ids());
+        for chunks in layout.chunks.chunk_by(|a, b| a.group == b.group) {
+            for ((turn, chunk), id) in chunks.iter().enumerate().zip(&mut ids) {
+                let (Tree { root, edges }, _) = self.plant(&layout.job.groups[chunk.group as usize], turn);
+                let children = Lists::grouped(self.topology.nodes(), || edges.iter().map(|it| (it.1.index(), it.0)));
+                trees.begin(id, root, turn as f64 * chunk.bytes.0 as f64 / layout.job.size.0 as f64);
+                for side in [Side::Inward, Side::Outward] {
+                    let mut parents = vec![root];
+                    while let Some(parent) = parents.pop() {
+                        for &child in children.get(parent.index()) {
+                            let (from, to) = if side == Side::Inward { (child, parent) } else { (parent, child) };
+                            let find = || self.route(from, to).map(|links| trees.new_flow(side, &links));
+                            let flow = (*flows.entry((side, from, to)).or_insert_with(find))?;
+                            trees.join(flow, parent, child);
+                            parents.push(child);
+                        }
+                    }
+                }
+            }
+        }
+        Some(trees)
     }
 
     /// The tree of a group's chunk number `turn`.

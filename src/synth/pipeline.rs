@@ -1,0 +1,62 @@
+//! How the routing and symmetry engines cut shares into pieces, and have them timed.
+
+use super::scheduler::Settings;
+use crate::model::collective::{ChunkId, Kind};
+use rand::RngExt;
+use rand::rngs::Xoshiro256PlusPlus;
+
+/// An all-reduce must start copying early, so its pieces go in order.
+const ALL_REDUCE_TAIL_WEIGHT: f64 = 6.0;
+
+/// The other kinds go deepest first.
+const TAIL_WEIGHT: f64 = 30.0;
+
+const RAMP: f64 = 0.5;
+
+const PASSES: u32 = 12;
+
+/// The fields that are not about pieces are the scheduler's [`Settings`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pipeline {
+    pub pieces: u32,
+    /// How many pieces at the start and at the end shrink, to fill and drain the pipeline sooner.
+    pub taper: (u32, u32),
+    pub tail_weight: f64,
+    pub ramp: f64,
+    pub passes: u32,
+}
+
+impl Pipeline {
+    pub fn new(kind: Kind, pieces: u32) -> Self {
+        let tail_weight = if kind.phases() == 2 { ALL_REDUCE_TAIL_WEIGHT } else { TAIL_WEIGHT };
+        Self { pieces, taper: (1, 1), tail_weight, ramp: RAMP, passes: PASSES }
+    }
+
+    /// The pieces' relative sizes.
+    pub fn weights(&self) -> Vec<u32> {
+        let weight = |piece: u32| {
+            let steps = self.taper.0.saturating_sub(piece).max(self.taper.1.saturating_sub(self.pieces - 1 - piece));
+            (0..steps).fold(81, |weight, _| weight * 2 / 3)
+        };
+        // Too few pieces to spare any for the ends stay equal.
+        (0..self.pieces)
+            .map(|piece| if self.pieces > self.taper.0 + self.taper.1 { weight(piece) } else { 1 })
+            .collect()
+    }
+
+    /// Draws a chunk's turn. Pieces go in the order of the buffer, spread over the whole time.
+    pub fn turns(&self, random: &mut Xoshiro256PlusPlus) -> impl FnMut(ChunkId) -> f64 {
+        let mut ends = vec![0.0];
+        self.weights().into_iter().for_each(|weight| ends.push(ends[ends.len() - 1] + f64::from(weight)));
+        move |chunk| {
+            let piece = chunk.index() % (ends.len() - 1);
+            random.random_range(ends[piece]..ends[piece + 1]) / ends[ends.len() - 1]
+        }
+    }
+
+    /// `load` is the greatest of any link.
+    pub fn settings(&self, load: f64) -> Settings {
+        let Self { tail_weight, ramp, passes, .. } = *self;
+        Settings { span: load, tail_weight, ramp, extra_passes: passes.saturating_sub(1), ..Settings::default() }
+    }
+}
