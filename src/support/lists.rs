@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Lists of varying length in one array.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Lists<T> {
     pub ends: Vec<u32>,
     pub items: Vec<T>,

@@ -9,8 +9,8 @@
 //!   0,1,2    ⇄    3,4
 //! ```
 
-use super::router::Router;
 use super::tiers::Tiers;
+use super::timetable::{Routes, Timetable};
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::schedule::{Hop, Op, Transfers};
 use crate::model::topology::{NodeId, Topology};
@@ -26,7 +26,7 @@ type Halves<'a> = (&'a [NodeId], &'a [NodeId]);
 /// The messages booked so far.
 #[derive(Clone)]
 struct Exchange<'a> {
-    router: Router<'a>,
+    timetable: Timetable<'a>,
     /// When each NPU has everything that was sent to it for this group.
     ready: Vec<Picos>,
     messages: Vec<Vec<Hop>>,
@@ -34,23 +34,25 @@ struct Exchange<'a> {
 
 /// Every message carries all of its group's chunks. `None` if partners have no route but through other NPUs.
 pub fn all_reduce(topology: &Topology, layout: &Layout) -> Option<Transfers> {
-    let (mut transfers, mut router) = (Transfers::default(), Router::new(topology));
+    let (mut transfers, mut timetable) = (Transfers::default(), Timetable::new(topology));
     let mut loads = vec![Vec::<ChunkId>::new(); layout.job.groups.len()];
     layout.ids().for_each(|id| loads[layout.chunk(id).group as usize].push(id));
+    let mut routes = Routes::new(topology);
     let (tiers, flat) = (Tiers::new(topology, layout.job.size), Tiers::default());
     for (group, chunks) in layout.job.groups.iter().zip(&loads) {
         let mut ranks = group.clone();
         ranks.sort_by_cached_key(|&npu| (Vec::from_iter(tiers.around(npu)), npu));
         let timed = [&tiers, &flat].into_iter().filter_map(|tiers| {
             let ready = vec![topology.startup(); topology.npus() as usize];
-            let (mut exchange, mut steps) = (Exchange { router: router.clone(), ready, messages: vec![] }, Vec::new());
+            let (mut exchange, mut steps) =
+                (Exchange { timetable: timetable.clone(), ready, messages: vec![] }, Vec::new());
             halve(&ranks, tiers, &mut steps);
-            steps.iter().try_for_each(|step| exchange.step(step, layout.bytes(chunks)))?;
+            steps.iter().try_for_each(|step| exchange.step(&mut routes, step, layout.bytes(chunks)))?;
             Some(exchange).filter(|exchange| exchange.end() <= Picos::LIMIT)
         });
         let fastest = timed.min_by_key(Exchange::end)?;
         fastest.messages.iter().for_each(|hops| transfers.push(Op::Reduce, chunks, hops));
-        router = fastest.router;
+        timetable = fastest.timetable;
     }
     Some(transfers)
 }
@@ -77,8 +79,8 @@ impl Exchange<'_> {
 
     /// A sum must arrive after the receiver has sent its own, and that may be booked later.
     /// So the step is booked again, with early sums held back, until none is early.
-    fn step(&mut self, swaps: &[Halves<'_>], bytes: Bytes) -> Option<()> {
-        let (bookings, sent) = (self.router.clone(), self.messages.len());
+    fn step(&mut self, routes: &mut Routes<'_>, swaps: &[Halves<'_>], bytes: Bytes) -> Option<()> {
+        let (bookings, sent) = (self.timetable.clone(), self.messages.len());
         let mut held_until: Vec<_> = self.ready.iter().map(|&ready| ready + GUARD).collect();
         for _ in 0..MAX_PASSES {
             let (mut arrivals, mut last_reads) = (Vec::new(), self.ready.clone());
@@ -87,9 +89,13 @@ impl Exchange<'_> {
                     // The rank in the same place sends, or else the next that has a route.
                     let mut choices = senders.iter().cycle().skip(place).take(senders.len());
                     let (from, mut hops) = choices.find_map(|&from| {
-                        Some((from.index(), self.router.fastest(from, to, self.ready[from.index()], bytes)?))
+                        Some((
+                            from.index(),
+                            routes.fastest(&self.timetable, [from, to], self.ready[from.index()], bytes)?,
+                        ))
                     })?;
-                    arrivals.push((to, self.router.book(&mut hops, self.ready[from], bytes, held_until[to.index()])));
+                    arrivals
+                        .push((to, self.timetable.book(&mut hops, self.ready[from], bytes, held_until[to.index()])));
                     last_reads[from] = last_reads[from].max(hops[0].start);
                     self.messages.push(hops);
                 }
@@ -99,7 +105,7 @@ impl Exchange<'_> {
                 return Some(());
             }
             held_until.iter_mut().zip(last_reads).for_each(|(until, read)| *until = (read + GUARD).max(*until));
-            self.router = bookings.clone();
+            self.timetable = bookings.clone();
             self.messages.truncate(sent);
         }
         None

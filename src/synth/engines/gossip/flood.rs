@@ -1,8 +1,8 @@
 //! Greedy gossip: a free link sends, in one message, to whoever gains the most items per unit of time.
 
-use super::router::{Estimate, Router};
 use super::rule::Rule;
 use super::tiers::{Tiers, remoteness};
+use super::timetable::{Estimate, Routes, Timetable};
 use crate::model::collective::Job;
 use crate::model::schedule::Hop;
 use crate::model::topology::{LinkId, NodeId, Topology};
@@ -66,7 +66,8 @@ struct Offer {
 }
 
 struct Flood<'a> {
-    router: Router<'a>,
+    timetable: Timetable<'a>,
+    routes: Routes<'a>,
     items: &'a [Item],
     rule: Rule,
     /// The mean size of an item.
@@ -116,7 +117,7 @@ pub fn flood(topology: &Topology, job: &Job, items: &[Item], rule: Rule, seed: u
             links.shuffle(&mut flood.random);
         }
         for link in links.drain(..) {
-            if flood.router.free_from(link) <= now {
+            if flood.timetable.free_from(link) <= now {
                 flood.serve(link, now);
             }
         }
@@ -132,7 +133,8 @@ impl<'a> Flood<'a> {
         let (has, claimed, wants) = (none.clone(), none.clone(), none.clone());
         let blank = Npu { has, claimed, wants, due: vec![Picos::NEVER; count], arrivals: Vec::new() };
         let mut flood = Self {
-            router: Router::new(topology),
+            timetable: Timetable::new(topology),
+            routes: Routes::new(topology),
             items,
             rule,
             unit,
@@ -187,7 +189,7 @@ impl<'a> Flood<'a> {
 
     /// Sends the best message that can leave by `first`, or waits if that promises more.
     fn serve(&mut self, first: LinkId, now: Picos) {
-        let link = *self.router.topology.link(first);
+        let link = *self.timetable.topology.link(first);
         let soon = now + Picos((link.latency.0 as f64 * self.rule.patience) as u64);
         if self.npus[link.from.index()].arrivals.first().is_some_and(|&due| due <= soon) {
             return;
@@ -199,8 +201,8 @@ impl<'a> Flood<'a> {
         }
         let payload = self.pack(first, &offer, now);
         let bytes = payload.iter().map(|&item| self.items[item].bytes).sum();
-        let mut hops = self.router.route(offer.last);
-        let arrival = self.router.book(&mut hops, now, bytes, Picos::ZERO);
+        let mut hops = self.routes.route(self.timetable.topology, offer.last);
+        let arrival = self.timetable.book(&mut hops, now, bytes, Picos::ZERO);
         for &item in &payload {
             if arrival < self.npus[offer.receiver.index()].due[item] {
                 self.claim(offer.receiver, item, arrival);
@@ -211,16 +213,16 @@ impl<'a> Flood<'a> {
         arrivals.insert(arrivals.partition_point(|&due| due <= arrival), arrival);
         self.trees.messages.push(Message { sender: link.from, hops });
         self.events.push(arrival, Event::Arrival(offer.receiver, payload));
-        self.sleep(first, self.router.free_from(first));
+        self.sleep(first, self.timetable.free_from(first));
     }
 
     fn best_offer(&mut self, first: LinkId, now: Picos) -> Option<Offer> {
-        self.router.search(first, now, self.unit);
-        let (topology, salt) = (self.router.topology, self.random.random::<u32>());
+        self.routes.find(&self.timetable, first, now, self.unit);
+        let (topology, salt) = (self.timetable.topology, self.random.random::<u32>());
         let sender = topology.link(first).from;
         let cap = if now == topology.startup() { self.rule.cap.min(self.rule.opening_cap) } else { self.rule.cap };
         let mut best: Option<((f64, u32), Offer)> = None;
-        self.router.for_each_end(first, now, |last, receiver, before| {
+        self.routes.for_each_end(topology, |last, receiver, before| {
             let (from, to) = (&self.npus[sender.index()], &self.npus[receiver.index()]);
             let cluster = self.tiers.entered(sender, receiver);
             let entered_once = cluster.filter(|_| self.rule.entry == ClusterEntry::Once);
@@ -228,7 +230,7 @@ impl<'a> Flood<'a> {
             if lacking == 0 {
                 return;
             }
-            let estimate = self.router.cross(before, last, self.unit);
+            let estimate = self.timetable.cross(before, last, self.unit);
             let fit = cap * estimate.latency.0 as f64 / (self.unit.0 as f64 * estimate.per_byte);
             let room = (fit.round() as usize).max(1);
             let overtakes = estimate.tail(self.unit * lacking.min(room) as u64);
@@ -283,10 +285,10 @@ impl<'a> Flood<'a> {
 
     /// Chooses a message's items. Idle direct links into the receiver are left their share by bandwidth.
     fn pack(&mut self, first: LinkId, offer: &Offer, now: Picos) -> Vec<usize> {
-        let topology = self.router.topology;
+        let topology = self.timetable.topology;
         let (sender, mut payload) = (topology.link(first).from, Vec::new());
         self.for_each_sendable(sender, offer, |word, bits| payload.extend(ones(word, bits)));
-        let idle = topology.incoming(offer.receiver).iter().filter(|&&id| self.router.free_from(id) <= now);
+        let idle = topology.incoming(offer.receiver).iter().filter(|&&id| self.timetable.free_from(id) <= now);
         let others = idle.filter(|&&id| id != first).map(|&id| topology.link(id));
         let others: Vec<_> =
             others.filter(|link| topology.is_npu(link.from) && link.latency <= offer.estimate.latency).collect();

@@ -9,12 +9,12 @@ mod exchange;
 mod flood;
 #[cfg(test)]
 mod ranking;
-mod router;
 mod rule;
 mod spread;
 #[cfg(test)]
 mod tests;
 mod tiers;
+mod timetable;
 
 use crate::model::collective::{Chunking, Job, Layout, Role};
 use crate::model::schedule::{Op, Transfer, Transfers};

@@ -1,11 +1,12 @@
 //! Finds a fabric's servers, racks and so on: the sets of NPUs that cheap routes hold together.
 
-use super::router::Router;
-use crate::model::topology::{NodeId, Topology};
+use super::timetable::{Routes, Timetable};
+use crate::model::topology::{Direction, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
+use crate::synth::routes::ShortestPaths;
 use crate::synth::tuning::gossip::{MAX_TIERS, TIER_RATIO};
-use petgraph::algo::{dijkstra, kosaraju_scc};
-use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
 use std::collections::BTreeSet;
 
 #[derive(Default)]
@@ -19,12 +20,12 @@ pub struct Tiers {
 impl Tiers {
     /// The tiers as a message of `bytes` meets them.
     pub fn new(topology: &Topology, bytes: Bytes) -> Self {
-        let (mut router, mut routes) = (Router::new(topology), Vec::new());
+        let (timetable, mut found, mut routes) = (Timetable::new(topology), Routes::new(topology), Vec::new());
         for sender in topology.healthy_npus() {
             for &first in topology.outgoing(sender) {
-                router.search(first, Picos::ZERO, bytes);
-                router.for_each_end(first, Picos::ZERO, |last, receiver, before| {
-                    let estimate = router.cross(before, last, bytes);
+                found.find(&timetable, first, Picos::ZERO, bytes);
+                found.for_each_end(topology, |last, receiver, before| {
+                    let estimate = timetable.cross(before, last, bytes);
                     routes.push((sender.0, receiver.0, estimate.tail(bytes)));
                 });
             }
@@ -69,26 +70,26 @@ fn graph<W>(nodes: usize, edges: impl Iterator<Item = (u32, u32, W)>) -> DiGraph
     graph
 }
 
-fn latency_graph(topology: &Topology) -> DiGraph<(), Picos> {
-    let links = topology.working_links().iter().map(|&id| topology.link(id));
-    graph(topology.nodes(), links.map(|link| (link.from.0, link.to.0, link.latency)))
+/// Finds the latency of each node from the nearest of `starts`.
+fn measure(topology: &Topology, search: &mut ShortestPaths<'_, Picos>, starts: impl IntoIterator<Item = NodeId>) {
+    search.frontier.clear();
+    starts.into_iter().for_each(|start| search.frontier.reach(start, Picos::ZERO, None));
+    search.run(&[], |step| Some(step.so_far + topology.link(step.link).latency));
 }
 
 /// Each NPU's latency from the nearest of `hubs`; zero if none reaches it.
 pub fn remoteness(topology: &Topology, hubs: impl Iterator<Item = NodeId>) -> Vec<Picos> {
-    let mut graph = latency_graph(topology);
-    let start = graph.add_node(());
-    graph.extend_with_edges(hubs.map(|hub| (start, NodeIndex::new(hub.index()), Picos::ZERO)));
-    let distances = dijkstra(&graph, start, None, |edge| *edge.weight());
-    (0..topology.npus() as usize).map(|npu| distances.get(&NodeIndex::new(npu)).copied().unwrap_or_default()).collect()
+    let mut search = ShortestPaths::new(topology, Direction::Forward);
+    measure(topology, &mut search, hubs);
+    (0..topology.npus()).map(|npu| search.length(NodeId(npu)).unwrap_or_default()).collect()
 }
 
 /// The rank with the least latency to its farthest peer.
 pub fn centre(topology: &Topology, ranks: &[NodeId]) -> NodeId {
-    let graph = latency_graph(topology);
-    let radius = |rank: &NodeId| {
-        let distances = dijkstra(&graph, NodeIndex::new(rank.index()), None, |edge| *edge.weight());
-        ranks.iter().map(|other| distances.get(&NodeIndex::new(other.index())).copied().unwrap_or(Picos::NEVER)).max()
+    let mut search = ShortestPaths::new(topology, Direction::Forward);
+    let radius = |&rank: &NodeId| {
+        measure(topology, &mut search, [rank]);
+        ranks.iter().map(|&other| search.frontier.length(other)).max()
     };
     ranks.iter().copied().min_by_key(radius).unwrap_or(ranks[0])
 }

@@ -5,7 +5,7 @@
 //! better, and pushes out a route there in turn, until the chain ends at an idle link.
 
 use crate::model::topology::{LinkId, Topology};
-use crate::synth::frontier::{Frontier, Offer};
+use crate::synth::routes::{ShortestPaths, Step};
 use crate::synth::tuning::overlay::{LONGEST_PUSH, MOVES_PER_ROUTE, WAYS};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -21,7 +21,7 @@ pub struct Uplinks<'a> {
     topology: &'a Topology,
     /// By link: the share of its bandwidth that the ways so far could use.
     demands: Vec<f64>,
-    frontier: Frontier,
+    search: ShortestPaths<'a, f64>,
     random: Xoshiro256PlusPlus,
 }
 
@@ -31,27 +31,26 @@ fn between_switches(way: &[LinkId]) -> &[LinkId] {
 
 impl<'a> Uplinks<'a> {
     pub fn new(topology: &'a Topology, random: Xoshiro256PlusPlus) -> Self {
-        Self { topology, demands: vec![0.0; topology.links().len()], frontier: Frontier::new(topology.nodes()), random }
+        Self {
+            topology,
+            demands: vec![0.0; topology.links().len()],
+            search: ShortestPaths::between_switches(topology),
+            random,
+        }
     }
 
     /// Takes the way from link `first` to link `last` that overloads the links between them least. Among equals it
     /// avoids those of `old`.
     pub fn take(&mut self, first: LinkId, last: LinkId, old: &[LinkId]) -> Option<Vec<LinkId>> {
-        let (rate, Self { topology, demands, frontier, random }) = (self.rate(first, last), &mut *self);
+        let (rate, Self { topology, demands, search, random }) = (self.rate(first, last), &mut *self);
         let end = topology.link(last).from;
-        frontier.clear();
-        frontier.reach(topology.link(first).to, Offer::new(0.0, first.0));
-        while let Some((switch, cost)) = Some(frontier.settle()?).filter(|&(switch, _)| switch != end) {
-            for &id in topology.outgoing(switch).iter().filter(|&&id| !topology.is_npu(topology.link(id).to)) {
-                let demand = demands[id.index()] + rate / topology.link(id).bandwidth.bytes_per_second();
-                let tie = if old.is_empty() { 0.0 } else { random.random::<f64>() + f64::from(old.contains(&id)) };
-                let cost = cost + 1.0 + demand * demand * demand * demand + TIE * tie;
-                frontier.reach(topology.link(id).to, Offer::new(cost, id.0));
-            }
-        }
-        let before = |&id: &LinkId| (id != first).then(|| LinkId(frontier.label(topology.link(id).from).id));
-        let mut way: Vec<_> = std::iter::successors(Some(last), before).collect();
-        way.reverse();
+        search.start(topology.link(first).to, 0.0, Some(first)).run(&[end], |Step { link, so_far, .. }| {
+            let demand = demands[link.index()] + rate / topology.link(link).bandwidth.bytes_per_second();
+            let tie = if old.is_empty() { 0.0 } else { random.random::<f64>() + f64::from(old.contains(&link)) };
+            Some(so_far + 1.0 + demand * demand * demand * demand + TIE * tie)
+        });
+        let mut way = search.length(end).map(|_| search.path(end))?;
+        way.push(last);
         self.shift(&way, 1.0);
         Some(way)
     }

@@ -3,7 +3,7 @@
 
 use crate::model::topology::{LinkId, NodeId, Servers, Topology};
 use crate::support::units::Bytes;
-use crate::synth::router::Router;
+use crate::synth::routes::Router;
 use rustc_hash::FxHashMap;
 
 pub struct Bundling<'a> {
@@ -22,7 +22,7 @@ impl<'a> Bundling<'a> {
         for (npu, server) in topology.healthy_npus().filter_map(|npu| Some((npu, servers.of(npu)?))) {
             npus[server as usize].push(npu);
         }
-        Self { servers, most, npus, router: Router::new(topology, &[], true), inside: FxHashMap::default() }
+        Self { servers, most, npus, router: Router::new(topology), inside: FxHashMap::default() }
     }
 
     /// The NPUs in the server of `npu`.

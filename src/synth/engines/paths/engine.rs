@@ -7,7 +7,7 @@ use crate::model::topology::{LinkId, NodeId, Servers, Topology};
 use crate::support::units::Bytes;
 use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
 use crate::synth::problem::Problem;
-use crate::synth::router::Router;
+use crate::synth::routes::Router;
 use crate::synth::scheduler::{self, Settings};
 use crate::synth::timed::Timed;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -79,7 +79,7 @@ struct TypicalPath {
 
 impl TypicalPath {
     fn of(topology: &Topology, job: &Job, custom: &[[NodeId; 2]]) -> Self {
-        let (mut router, mut random) = (Router::new(topology, &[], true), Xoshiro256PlusPlus::seed_from_u64(0));
+        let (mut router, mut random) = (Router::new(topology), Xoshiro256PlusPlus::seed_from_u64(0));
         let mut draw = || {
             let ranks = &job.groups[random.random_range(0..job.groups.len())];
             let pair = [(); 2].map(|()| ranks[random.random_range(0..ranks.len())]);

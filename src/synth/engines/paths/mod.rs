@@ -10,7 +10,7 @@ use crate::model::topology::{LinkId, Topology};
 use crate::support::memory::{self, Shortage};
 use crate::support::units::Bytes;
 use crate::synth::SynthError;
-use crate::synth::router::Router;
+use crate::synth::routes::Router;
 use crate::synth::scheduler::Trees;
 
 /// As `--engine` takes it and reports give it.
@@ -33,13 +33,12 @@ fn add_path(trees: &mut Trees, topology: &Topology, layout: &Layout, chunk: Chun
 
 /// Gives each chunk its fastest path after those before it. A search goes no further than its chunk does.
 fn one_by_one(topology: &Topology, layout: &Layout, progress: &dyn Fn(f64)) -> Result<Trees, SynthError> {
-    let (job, mut trees, mut group, mut hops) = (&layout.job, Trees::new(topology), 0, 0);
-    let mut router = Router::new(topology, &job.groups[0], job.relay);
+    let (job, mut trees, mut group, mut hops) = (&layout.job, Trees::new(topology), None, 0);
+    let mut router = Router::new(topology);
     for id in layout.ids() {
         let (chunk, from, to) = (layout.chunk(id), layout.sources(id)[0], layout.destinations(id)[0]);
-        if chunk.group != group && !job.relay {
-            router.change_ranks(&job.groups[group as usize], &job.groups[chunk.group as usize]);
-            group = chunk.group;
+        if !job.relay && group.replace(chunk.group) != Some(chunk.group) {
+            router.keep_to(&job.groups[chunk.group as usize]);
         }
         if from != to {
             let lost = SynthError::Unreachable { from, to, lost: to, relay: job.relay };

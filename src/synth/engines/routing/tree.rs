@@ -7,9 +7,10 @@
 use super::prices::Prices;
 use super::routes::{RouteId, Routes};
 use crate::model::topology::{LinkId, NodeId, Topology};
-use crate::synth::frontier::{Frontier, Offer, Offers};
+use crate::synth::routes::{Frontier, Length};
 use crate::synth::scheduler::Side;
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 #[derive(Clone, Default)]
 pub struct Tree {
@@ -46,6 +47,30 @@ impl Network<'_> {
         routes.iter().rev().map(|&route| self.routes.remove(route, &mut self.prices)).sum()
     }
 }
+
+/// A step, with its cost in bits that sort as it does.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Offer {
+    cost: u64,
+    id: u32,
+}
+
+impl Offer {
+    const NONE: Self = Self { cost: f64::INFINITY.to_bits(), id: u32::MAX };
+
+    #[inline]
+    fn new(cost: f64, id: u32) -> Self {
+        Self { cost: cost.bits(), id }
+    }
+
+    #[inline]
+    fn cost(self) -> f64 {
+        f64::from_bits(self.cost)
+    }
+}
+
+/// Gives the cheapest offer first.
+type Offers = BinaryHeap<Reverse<Offer>>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -101,7 +126,7 @@ pub struct Grower<'a> {
     best_link: Vec<Offer>,
     transits: Vec<Transit>,
     entered: Vec<NodeId>,
-    frontier: Frontier,
+    frontier: Frontier<f64, RouteId>,
     branch: Vec<RouteId>,
     links: Vec<LinkId>,
 }
@@ -156,12 +181,12 @@ impl<'a> Grower<'a> {
     fn path(&mut self, request: &Request<'_>, to: NodeId, network: &mut Network<'_>, tree: &mut Tree) -> Option<f64> {
         self.roles[request.root.index()] = Role::Member;
         self.frontier.clear();
-        self.frontier.reach(request.root, Offer::new(0.0, 0));
+        self.frontier.reach(request.root, 0.0, None);
         while let Some((node, cost)) = self.frontier.settle() {
             if node == to {
-                return Some(self.attach(RouteId(self.frontier.label(to).id), network, tree));
+                return Some(self.attach(self.frontier.last_step(to)?, network, tree));
             }
-            self.relax(node, cost, self.frontier.label(to).cost(), true, request.charge, network);
+            self.relax(node, cost, self.frontier.length(to), true, request.charge, network);
         }
         None
     }
@@ -171,7 +196,7 @@ impl<'a> Grower<'a> {
     fn relax(&mut self, node: NodeId, cost: f64, limit: f64, relays: bool, charge: f64, network: &Network<'_>) {
         let mut reach = |to: NodeId, step: f64, id| {
             if cost + step < limit && self.roles[to.index()] == Role::Transit {
-                self.frontier.reach(to, Offer::new(cost + step, id));
+                self.frontier.reach(to, cost + step, Some(RouteId(id)));
             }
         };
         for steps in &self.steps[node.index()][..1 + usize::from(relays)] {
@@ -217,7 +242,7 @@ impl<'a> Grower<'a> {
         self.branch.clear();
         self.branch.push(step);
         while self.roles[at.index()] != Role::Member {
-            step = RouteId(self.frontier.label(at).id);
+            step = self.frontier.last_step(at).expect("a branch starts at a member");
             at = network.routes.ends(step, self.side).0;
             self.branch.push(step);
         }
@@ -348,7 +373,7 @@ impl<'a> Grower<'a> {
                 && self.roles[node.index()] == Role::Transit
                 && let Some(entry) = self.cheapest_entry(node, charge, network)
             {
-                self.frontier.reach(node, entry);
+                self.frontier.reach(node, entry.cost(), Some(RouteId(entry.id)));
             }
         }
         while let Some((node, cost)) = self.frontier.settle() {

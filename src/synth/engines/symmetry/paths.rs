@@ -4,9 +4,9 @@
 use super::ways::RouteClasses;
 use super::{Edge, Tree};
 use crate::model::collective::{ChunkId, Layout};
-use crate::model::topology::{LinkId, NodeId};
+use crate::model::topology::{Direction, LinkId};
 use crate::support::units::Bytes;
-use crate::synth::frontier::{Frontier, Offer};
+use crate::synth::routes::ShortestPaths;
 use crate::synth::tuning::symmetry::{BATCHES, STEEPNESS};
 
 /// Each chunk has one tree, which becomes its path.
@@ -15,7 +15,8 @@ pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], s
     let mut lanes: Vec<_> = symmetry.lanes().collect();
     lanes.sort_unstable();
     let (mut loads, mut prices) = (vec![0.0; topology.links().len()], vec![f64::INFINITY; topology.links().len()]);
-    let (mut paths, mut frontier) = (vec![Vec::new(); layout.chunks.len()], Frontier::new(topology.nodes()));
+    let (mut paths, mut search) =
+        (vec![Vec::new(); layout.chunks.len()], ShortestPaths::new(topology, Direction::Forward));
     let shift = |loads: &mut [f64], batch: &[ChunkId], paths: &[Vec<LinkId>], sign: f64| {
         for (&chunk, path) in batch.iter().zip(paths) {
             path.iter().for_each(|&link| {
@@ -39,12 +40,10 @@ pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], s
             // The constant keeps paths short on classes that are far from busy.
             prices[lane.index()] = (power(loads[lane.index()] / unit, STEEPNESS) + 0.02) * ways.wire(lane, Bytes(1));
         }
-        let origin = trees[batch[0].index()].root;
-        search(ways, origin, &prices, &mut frontier);
-        let mut new: Vec<_> = batch
-            .iter()
-            .map(|&chunk| trace(ways, &frontier, origin, layout.destinations(chunk)[0]))
-            .collect::<Option<_>>()?;
+        search.start(trees[batch[0].index()].root, 0.0, None);
+        search.run(&[], |step| Some(step.so_far + prices[symmetry.lane(step.link).index()]));
+        let receivers = batch.iter().map(|&chunk| layout.destinations(chunk)[0]);
+        let mut new: Vec<_> = receivers.map(|to| search.length(to).map(|_| search.path(to))).collect::<Option<_>>()?;
         shift(&mut loads, batch, &new, 1.0);
         if !old[0].is_empty() && cost(&loads) > old_cost {
             shift(&mut loads, batch, &new, -1.0);
@@ -66,28 +65,4 @@ pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], s
 /// By multiplication, which rounds alike on every platform.
 fn power(base: f64, exponent: i32) -> f64 {
     (0..exponent).map(|_| base).product()
-}
-
-fn search(ways: &RouteClasses<'_>, origin: NodeId, prices: &[f64], frontier: &mut Frontier) {
-    frontier.clear();
-    frontier.reach(origin, Offer::new(0.0, 0));
-    while let Some((node, cost)) = frontier.settle() {
-        for &link in ways.topology.outgoing(node) {
-            frontier.reach(
-                ways.topology.link(link).to,
-                Offer::new(cost + prices[ways.symmetry.lane(link).index()], link.0),
-            );
-        }
-    }
-}
-
-fn trace(ways: &RouteClasses<'_>, frontier: &Frontier, origin: NodeId, mut at: NodeId) -> Option<Vec<LinkId>> {
-    let mut links = Vec::new();
-    while at != origin {
-        let link = LinkId(Some(frontier.label(at)).filter(|&label| label != Offer::NONE)?.id);
-        links.push(link);
-        at = ways.topology.link(link).from;
-    }
-    links.reverse();
-    Some(links)
 }

@@ -1,8 +1,8 @@
 //! The routes out of block 0, each of which stands for its translates out of every block.
 
-use crate::model::topology::{LinkId, NodeId, Shift, Symmetry, Topology};
+use crate::model::topology::{Direction, LinkId, NodeId, Shift, Symmetry, Topology};
 use crate::support::units::Bytes;
-use crate::synth::frontier::{Frontier, Offer};
+use crate::synth::routes::{ShortestPaths, Step};
 use rustc_hash::FxHashMap;
 
 /// What a link costs a way for each earlier way over its class, against 1 for the link itself.
@@ -51,28 +51,34 @@ impl<'a> RouteClasses<'a> {
     /// Lists the ways for spanning trees: every direct link, and a few of the routes through switches.
     pub fn list(&mut self) {
         let (topology, symmetry) = (self.topology, self.symmetry);
-        let (mut crowds, mut frontier) = (vec![0.0; topology.links().len()], Frontier::new(topology.nodes()));
-        let mut wanted = Vec::new();
+        let is_usable = |link| !topology.is_npu(topology.link(link).from) && symmetry.is_usable(link);
+        let mut paths = ShortestPaths::over(topology, Direction::Forward, is_usable);
+        // Through switches alone, from the link `up` to every other NPU or only to `goal`.
+        let search = |paths: &mut ShortestPaths<'_, f64>, up: LinkId, goal: Option<NodeId>, crowds: &[f64]| {
+            let is_wanted = |npu| goal.map_or(npu != topology.link(up).from, |goal| npu == goal);
+            paths.start(topology.link(up).to, 1.0, Some(up)).run(
+                goal.as_slice(),
+                |Step { link, so_far, far, .. }| {
+                    (!topology.is_npu(far) || is_wanted(far))
+                        .then(|| so_far + 1.0 + crowds[symmetry.lane(link).index()])
+                },
+            );
+        };
+        let (mut crowds, mut wanted) = (vec![0.0; topology.links().len()], Vec::new());
         for from in (0..symmetry.block()).map(NodeId) {
             for &up in topology.outgoing(from).iter().filter(|&&up| symmetry.is_usable(up)) {
-                self.search(up, None, &crowds, &mut frontier);
-                let reached =
-                    (0..topology.npus()).map(NodeId).filter(|&npu| npu != from && frontier.label(npu) != Offer::NONE);
-                wanted.extend(
-                    self.choose(from, reached.collect()).into_iter().enumerate().map(|(nth, to)| (nth, up, to)),
-                );
+                search(&mut paths, up, None, &crowds);
+                let reached = (0..topology.npus()).map(NodeId).filter(|&npu| paths.length(npu).is_some());
+                let chosen = self.choose(from, reached.collect()).into_iter();
+                wanted.extend(chosen.enumerate().map(|(nth, to)| (nth, up, to)));
             }
         }
-        // RouteClasses that do the same for different NPUs are loaded alike, so they are spread over the spines together.
+        // Ways that do the same for different NPUs are loaded alike, so they are spread over the spines together.
         wanted.sort_by_key(|&(nth, ..)| if symmetry.block() > 1 { nth } else { 0 });
         for (_, up, to) in wanted {
-            self.search(up, Some(to), &crowds, &mut frontier);
-            let mut route = vec![LinkId(frontier.label(to).id)];
-            while route[0] != up {
-                route.insert(0, LinkId(frontier.label(topology.link(route[0]).from).id));
-            }
-            route.iter().for_each(|&link| crowds[symmetry.lane(link).index()] += CROWDING);
-            self.intern(&route);
+            search(&mut paths, up, Some(to), &crowds);
+            paths.trace(to).for_each(|link| crowds[symmetry.lane(link).index()] += CROWDING);
+            self.intern(&paths.path(to));
         }
     }
 
@@ -88,22 +94,5 @@ impl<'a> RouteClasses<'a> {
         let doubling =
             |npus: Vec<NodeId>| (1usize..).zip(npus).filter(|(nth, _)| nth.is_power_of_two()).map(|(_, npu)| npu);
         doubling(near).chain(doubling(far)).collect()
-    }
-
-    /// Labels the NPUs, or only `goal`, that the link `up` leads to through switches alone.
-    fn search(&self, up: LinkId, goal: Option<NodeId>, crowds: &[f64], frontier: &mut Frontier) {
-        let (topology, symmetry) = (self.topology, self.symmetry);
-        frontier.clear();
-        frontier.reach(topology.link(up).to, Offer::new(1.0, up.0));
-        while let Some((node, cost)) = frontier.settle().filter(|&(node, _)| Some(node) != goal) {
-            for &link in
-                topology.outgoing(node).iter().filter(|&&link| !topology.is_npu(node) && symmetry.is_usable(link))
-            {
-                let to = topology.link(link).to;
-                if !topology.is_npu(to) || goal.is_none_or(|goal| goal == to) {
-                    frontier.reach(to, Offer::new(cost + 1.0 + crowds[symmetry.lane(link).index()], link.0));
-                }
-            }
-        }
     }
 }

@@ -16,7 +16,7 @@ use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::lists::Lists;
 use crate::support::units::Picos;
 use crate::synth::problem::Problem;
-use crate::synth::router::Router;
+use crate::synth::routes::Router;
 use crate::synth::scheduler::{self, Settings, Side, Trees};
 use crate::synth::tuning::overlay::{LEAST_LATENCY, MOVE_BYTES};
 use crate::synth::tuning::textbook::{IN_SWITCH_FINENESS, IN_SWITCH_MOVES, PIPELINED_MOVES, PROBE};
@@ -113,7 +113,9 @@ impl<'a> Planter<'a> {
             sorted.chunk_by(|a, b| a.0 == b.0).map(|equals| equals.iter().map(|it| it.1).collect()).collect()
         };
         let neighbours = (0..topology.nodes() as u32).map(NodeId).map(neighbours).collect();
-        Self { topology, router: Router::new(topology, &[], false), neighbours }
+        let mut router = Router::new(topology);
+        router.keep_to(&[]);
+        Self { topology, router, neighbours }
     }
 
     /// Every chunk's tree, unless a route is missing.

@@ -17,8 +17,8 @@ pub struct Rings {
     rate: f64,
 }
 
-struct Finder<'a> {
-    routes: &'a Routes<'a>,
+struct Finder<'a, 'r> {
+    routes: &'a Routes<'r>,
     first_legs: Vec<Vec<LinkId>>,
     duplex: bool,
 }
@@ -45,7 +45,7 @@ pub fn find(routes: &Routes<'_>, duplex: bool, most: usize) -> Rings {
     best
 }
 
-impl Finder<'_> {
+impl Finder<'_, '_> {
     fn draw(&self, seed: u64, most: usize, ceiling: f64) -> Rings {
         let topology = self.routes.topology();
         let (mut rings, mut loads, mut route) = (Rings::default(), vec![0; topology.links().len()], Vec::new());

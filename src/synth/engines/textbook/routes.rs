@@ -1,10 +1,9 @@
 //! Shortest routes between the ranks of one group: fewest relays first, then fastest links.
 
-use crate::model::topology::{LinkId, NodeId, Topology};
+use crate::model::topology::{Direction, LinkId, NodeId, Topology};
+use crate::synth::routes::ShortestPaths;
 use crate::synth::tuning::textbook::PROBE;
-use std::cell::OnceCell;
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::cell::{OnceCell, RefCell};
 
 /// A route's length: a count of the NPUs that it enters, above its time in nanoseconds.
 pub type Length = u64;
@@ -17,6 +16,7 @@ const UNREACHABLE: Length = Length::MAX;
 pub struct LinkLengths<'a> {
     pub topology: &'a Topology,
     lengths: Vec<Length>,
+    search: RefCell<ShortestPaths<'a, Length>>,
 }
 
 impl<'a> LinkLengths<'a> {
@@ -25,7 +25,7 @@ impl<'a> LinkLengths<'a> {
             let nanos = topology.crossing(id, PROBE).flight().0 / 1000;
             nanos.clamp(1, SLOWEST_LINK) + if topology.is_npu(link.to) { PER_NPU } else { 0 }
         });
-        Self { topology, lengths: lengths.collect() }
+        Self { topology, lengths: lengths.collect(), search: ShortestPaths::new(topology, Direction::Forward).into() }
     }
 }
 
@@ -33,19 +33,13 @@ impl<'a> LinkLengths<'a> {
 pub struct Routes<'a> {
     links: &'a LinkLengths<'a>,
     pub ranks: &'a [NodeId],
-    /// By NPU, unless all may relay.
-    members: Option<Vec<bool>>,
+    relay: bool,
     rows: Vec<OnceCell<Vec<Length>>>,
 }
 
 impl<'a> Routes<'a> {
     pub fn new(links: &'a LinkLengths<'a>, ranks: &'a [NodeId], relay: bool) -> Self {
-        let members = (!relay).then(|| {
-            let mut members = vec![false; links.topology.npus() as usize];
-            ranks.iter().for_each(|rank| members[rank.index()] = true);
-            members
-        });
-        Self { links, ranks, members, rows: vec![OnceCell::new(); ranks.len()] }
+        Self { links, ranks, relay, rows: vec![OnceCell::new(); ranks.len()] }
     }
 
     pub fn topology(&self) -> &'a Topology {
@@ -54,25 +48,14 @@ impl<'a> Routes<'a> {
 
     fn row(&self, from: usize) -> &[Length] {
         self.rows[from].get_or_init(|| {
-            let (topology, source) = (self.topology(), self.ranks[from]);
-            let barred =
-                |node: NodeId| self.members.as_ref().and_then(|members| members.get(node.index())) == Some(&false);
-            let mut row = vec![UNREACHABLE; topology.nodes()];
-            row[source.index()] = 0;
-            let mut heap = BinaryHeap::from([Reverse((0, source))]);
-            while let Some(Reverse((length, node))) = heap.pop() {
-                if length > row[node.index()] {
-                    continue;
-                }
-                for &id in topology.outgoing(node) {
-                    let (next, longer) = (topology.link(id).to, length + self.links.lengths[id.index()]);
-                    if longer < row[next.index()] && !barred(next) {
-                        row[next.index()] = longer;
-                        heap.push(Reverse((longer, next)));
-                    }
-                }
+            let mut search = self.links.search.borrow_mut();
+            if !self.relay {
+                search.keep_to(self.ranks);
             }
-            row
+            search
+                .start(self.ranks[from], 0, None)
+                .run(&[], |step| Some(step.so_far + self.links.lengths[step.link.index()]));
+            (0..self.topology().nodes() as u32).map(|node| search.frontier.length(NodeId(node))).collect()
         })
     }
 

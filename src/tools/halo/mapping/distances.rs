@@ -1,11 +1,10 @@
 //! How far apart the ranks are: the time of a typical message along the fastest path.
 
-use crate::model::topology::{NodeId, Topology};
+use crate::model::topology::{Direction, Link, NodeId, Topology};
 use crate::support::units::Bytes;
-use petgraph::algo::dijkstra;
-use petgraph::graph::{DiGraph, NodeIndex};
+use crate::synth::routes::ShortestPaths;
 use rayon::prelude::*;
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 /// The table takes 64 MiB at this many ranks.
 const MOST_RANKS: usize = 4096;
@@ -32,12 +31,15 @@ impl Distances {
         if npus.len() > MOST_RANKS || npus.len() * topology.working_links().len() > MOST_VISITS {
             return None;
         }
-        let graph = graph(topology, npus, relay, message);
-        let row = |from: &NodeId| {
-            let times = dijkstra(&graph, from.0.into(), None, |edge| *edge.weight());
-            npus.iter().map(|to| times.get(&NodeIndex::from(to.0)).map_or(APART, |&time| time as f32)).collect()
+        let (times, mut search) = (link_times(topology, message), ShortestPaths::new(topology, Direction::Forward));
+        if !relay {
+            search.keep_to(npus);
+        }
+        let row = |search: &mut ShortestPaths<'_, f64>, &from: &NodeId| {
+            search.start(from, 0.0, None).run(&[], |step| Some(step.so_far + times[step.link.index()]));
+            npus.iter().map(|&to| search.length(to).map_or(APART, |time| time as f32)).collect()
         };
-        let mut rows: Vec<Vec<f32>> = npus.par_iter().map(row).collect();
+        let mut rows: Vec<Vec<f32>> = npus.par_iter().map_with(search, row).collect();
         for (a, b) in (0..npus.len()).flat_map(|a| (0..a).map(move |b| (a, b))) {
             let mean = rows[a][b].midpoint(rows[b][a]);
             (rows[a][b], rows[b][a]) = (mean, mean);
@@ -60,20 +62,12 @@ impl Distances {
     }
 }
 
-/// The usable links, each weighted by the message's time. Parallel links count as one wide link.
-fn graph(topology: &Topology, npus: &[NodeId], relay: bool, message: Bytes) -> DiGraph<(), f64> {
-    let mut usable = vec![true; topology.nodes()];
-    usable[..topology.npus() as usize].fill(relay);
-    npus.iter().for_each(|npu| usable[npu.index()] = true);
-    let mut pairs = BTreeMap::new();
-    for link in topology.working_links().iter().map(|&id| topology.link(id)).filter(|link| usable[link.to.index()]) {
-        let (bandwidth, latency) = pairs.entry((link.from.0, link.to.0)).or_insert((0.0, link.latency));
-        (*bandwidth, *latency) = (*bandwidth + link.bandwidth.bytes_per_second(), link.latency.min(*latency));
+/// By link: the message's time on it. Parallel links count as one wide link.
+fn link_times(topology: &Topology, message: Bytes) -> Vec<f64> {
+    let mut widths = FxHashMap::<_, f64>::default();
+    for link in topology.links() {
+        *widths.entry((link.from, link.to)).or_default() += link.bandwidth.bytes_per_second();
     }
-    let mut graph = DiGraph::new();
-    (0..topology.nodes()).for_each(|_| _ = graph.add_node(()));
-    for ((from, to), (bandwidth, latency)) in pairs {
-        graph.add_edge(from.into(), to.into(), latency.0 as f64 + 1e12 * message.0 as f64 / bandwidth);
-    }
-    graph
+    let time = |link: &Link| link.latency.0 as f64 + 1e12 * message.0 as f64 / widths[&(link.from, link.to)];
+    topology.links().iter().map(time).collect()
 }
