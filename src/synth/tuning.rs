@@ -357,9 +357,6 @@ pub mod overlay {
     /// Small chunks are taken to merge into messages of so many latencies.
     pub const MERGED_LATENCIES: f64 = 20.0;
 
-    /// A plane so many times as fast as another lies within the other's servers.
-    pub const FASTER: f64 = 1.5;
-
     /// With at most so many ports for each server, a port serves several routes.
     pub const SHARED_PORTS: usize = 2;
 
@@ -494,8 +491,6 @@ pub mod gossip {
     pub const MAX_CELLS: u64 = 1 << 24;
     pub const MAX_CHUNKS: u64 = 1 << 21;
     pub const MAX_PIECES: u32 = 6;
-    /// Only the slowest tiers are told apart: enough for servers, racks and pods.
-    pub const MAX_TIERS: usize = 3;
     /// Up to this many NPUs a pipelined link answers every arrival at once, and above it once in `TICK` latencies.
     pub const MAX_EAGER_NPUS: u32 = 64;
     pub const TICK: f64 = 0.04;
@@ -519,8 +514,6 @@ pub mod gossip {
     pub const DEFER_LATENCIES: f64 = 0.5;
     /// Items are ranked by the bandwidth of the other links that could bring them, in this many levels per link.
     pub const SUPPLY_LEVELS: f64 = 16.0;
-    /// Routes belong to the next tier if they take this many times as long.
-    pub const TIER_RATIO: f64 = 1.3;
 }
 
 /// The textbook algorithms.

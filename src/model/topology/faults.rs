@@ -89,8 +89,6 @@ pub struct Faults<'a> {
     parts: TopologyBuilder,
     failed_links: Vec<bool>,
     failed_npus: Vec<bool>,
-    /// Found when a fault first needs them.
-    servers: Option<Servers>,
     meanings: Vec<String>,
 }
 
@@ -99,7 +97,7 @@ impl<'a> Faults<'a> {
         let parts = before.to_builder();
         let failed_npus = (0..before.npus()).map(|npu| before.is_failed(NodeId(npu))).collect();
         let (nodes, failed_links) = (Nodes::new(&parts), vec![false; parts.links.len()]);
-        Self { before, nodes, failed_links, failed_npus, parts, servers: None, meanings: Vec::new() }
+        Self { before, nodes, failed_links, failed_npus, parts, meanings: Vec::new() }
     }
 
     /// What the servers and the ports that have failed since the last call were taken to be.
@@ -199,10 +197,9 @@ impl<'a> Faults<'a> {
     }
 
     /// Servers and ports are those of the intact fabric, so that earlier faults do not renumber them.
-    fn servers(&mut self) -> Result<(&'a Topology, &Servers), FaultError> {
+    fn servers(&self) -> Result<(&'a Topology, &'a Servers), FaultError> {
         let intact = self.before.intact().map_or(self.before, |intact| intact);
-        self.servers = self.servers.take().or_else(|| Servers::find(intact));
-        Ok((intact, self.servers.as_ref().ok_or(FaultError::NoServers)?))
+        Ok((intact, intact.servers().ok_or(FaultError::NoServers)?))
     }
 
     /// A switch that several hosts share stays.

@@ -1,5 +1,6 @@
 //! The validated graph that everything else reads.
 
+use super::hierarchy::Found;
 use super::{Host, Link, LinkId, LinkModel, NodeId, TopologyBuilder, TopologyError};
 use crate::support::units::Picos;
 use fixedbitset::FixedBitSet;
@@ -48,6 +49,7 @@ pub struct Topology {
     /// By node: whether it is a reducing switch.
     reducing: FixedBitSet,
     mask: Option<Mask>,
+    pub(super) found: Found,
 }
 
 /// Fabrics with the same parts are equal, whether or not faults made them so, and whether their hosts are stated or found.
@@ -86,7 +88,7 @@ impl Topology {
         let outgoing = Adjacency::new(&parts, |link| link.from);
         let incoming = Adjacency::new(&parts, |link| link.to);
         let reducing = parts.reducing_switches.iter().map(|switch| switch.index()).collect();
-        Self { parts, outgoing, incoming, reducing, mask: None }
+        Self { parts, outgoing, incoming, reducing, mask: None, found: Found::default() }
     }
 
     /// Records that this is what faults left of `before`, and that its links are the `kept` ones of that.
@@ -131,6 +133,7 @@ impl Topology {
             incoming: self.outgoing.clone(),
             reducing: self.reducing.clone(),
             mask: self.mask.as_ref().map(turn),
+            found: Found::default(),
         }
     }
 

@@ -7,6 +7,7 @@ use super::{Direction, LinkId, NodeId, Topology};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+#[derive(Debug)]
 pub struct Servers {
     /// Each node's server. A switch of the network has none.
     of: Vec<Option<u32>>,
@@ -21,8 +22,8 @@ pub struct Port {
 
 impl Servers {
     /// They are numbered in the order of their NPUs. `None` if the fabric has no hosts.
-    pub fn find(topology: &Topology) -> Option<Self> {
-        let (hosts, topology) = (topology.hosts(), topology.intact().map_or(topology, |intact| intact));
+    pub(super) fn find(topology: &Topology) -> Option<Self> {
+        let hosts = topology.hosts();
         let (mut host_of, mut sets) = (vec![None; topology.nodes()], UnionFind::new(hosts.len()));
         for (number, host) in (0u32..).zip(hosts.iter()) {
             for node in host.npus.iter().chain(&host.switches) {

@@ -6,7 +6,7 @@ use crate::formats::text::{InputError, Source};
 use crate::judge::bound::lower_bound;
 use crate::model::collective::{Collective, Job, Kind, Role};
 use crate::model::gpu::Gpu;
-use crate::model::topology::{NodeId, Servers, Topology};
+use crate::model::topology::{NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::tools::predict::Cut;
 
@@ -142,7 +142,7 @@ impl Sweep {
 /// The switches that may reduce in the real machine: those stated to, the network's (SHARP), and the NVSwitch of a GPU
 /// that has NVLS or is of no known model.
 fn able_to_reduce(topology: &Topology, gpu: Option<Gpu>, spans_hosts: bool) -> Vec<NodeId> {
-    let servers = Servers::find(topology);
+    let servers = topology.servers();
     let is_fast = |switch| {
         let links = topology.incoming(switch).iter().map(|&id| topology.link(id));
         links.filter(|link| topology.is_npu(link.from)).any(|link| link.bandwidth.bytes_per_second() >= ABOVE_PCIE)

@@ -57,11 +57,11 @@ struct Node {
 impl Shape {
     pub fn of(topology: &Topology, ranks: &[NodeId]) -> Self {
         let has_network =
-            |servers: &Servers| (0..topology.nodes() as u32).any(|node| servers.of(NodeId(node)).is_none());
-        let servers = Servers::find(topology).filter(has_network);
+            |servers: &&Servers| (0..topology.nodes() as u32).any(|node| servers.of(NodeId(node)).is_none());
+        let servers = topology.servers().filter(has_network);
         let node_of = |id: NodeId| servers.as_ref().map_or(Some(0), |servers| servers.of(id)).map(|node| node as usize);
         let (mut nodes, mut own) =
-            (vec![Node::default(); servers.as_ref().map_or(1, Servers::count) as usize], vec![None; topology.nodes()]);
+            (vec![Node::default(); servers.map_or(1, Servers::count) as usize], vec![None; topology.nodes()]);
         (0..topology.npus()).filter_map(|npu| node_of(NodeId(npu))).for_each(|node| nodes[node].npus += 1);
         for &rank in ranks {
             let parts = &mut nodes[node_of(rank).unwrap_or(0)].parts;

@@ -10,7 +10,7 @@ use crate::model::topology::{NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::tools::predict;
 use crate::tools::step::orders::Order;
-use crate::tools::step::tiers::Tiers;
+use crate::tools::step::tiers;
 use crate::tools::step::{Clock, Placed, TooLong, Total, library};
 use rayon::prelude::*;
 use serde::Serialize;
@@ -98,7 +98,7 @@ impl<'a> Report<'a> {
                 "the predicted times are those of the plain model, since the GPU is of no known generation; set `gpu` in the topology",
             );
         }
-        let (tiers, total) = (Tiers::of(topology), clock.total(placed));
+        let total = clock.total(placed);
         let predicted: Vec<_> =
             placed.lines.par_iter().map(|&key| library::predict(clock, key, constants.as_ref())).collect();
         let timings = placed.lines.iter().map(|&key| clock.timing(key).expect("the written order was timed"));
@@ -113,7 +113,7 @@ impl<'a> Report<'a> {
             predicted_us: predicted.map(Picos::micros),
             lower_bound_us: timing.bound.time.micros(),
             bottleneck: timing.bound.bottleneck.clone(),
-            tier: tiers.of_groups(&step.groups(&line.axes, ranks)),
+            tier: tiers::name(topology, &step.groups(&line.axes, ranks)),
             basis: if timing.busy.is_some() { "simulated" } else { "bound" },
         });
         let hot_ranks = step.traffic.iter().enumerate().filter_map(|(row, line)| match &line.pattern {
@@ -123,7 +123,7 @@ impl<'a> Report<'a> {
         let axes = step.axes.iter().enumerate().map(|(index, axis)| AxisRow {
             name: axis.name.clone(),
             size: axis.size,
-            tier: tiers.of_groups(&step.groups(&[index], ranks)),
+            tier: tiers::name(topology, &step.groups(&[index], ranks)),
         });
         let in_order = |order: &Order| Vec::from_iter(order.axes.iter().map(|&axis| &step.axes[axis]));
         let order_row = |order: &Order| OrderRow {

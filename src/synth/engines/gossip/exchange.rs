@@ -9,7 +9,7 @@
 //!   0,1,2    ⇄    3,4
 //! ```
 
-use super::tiers::Tiers;
+use super::clusters::Clusters;
 use super::timetable::{Routes, Timetable};
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::schedule::{Hop, Op, Transfers};
@@ -38,15 +38,15 @@ pub fn all_reduce(topology: &Topology, layout: &Layout) -> Option<Transfers> {
     let mut loads = vec![Vec::<ChunkId>::new(); layout.job.groups.len()];
     layout.ids().for_each(|id| loads[layout.chunk(id).group as usize].push(id));
     let mut routes = Routes::new(topology);
-    let (tiers, flat) = (Tiers::new(topology, layout.job.size), Tiers::default());
+    let (clusters, flat) = (Clusters::new(topology), Clusters::default());
     for (group, chunks) in layout.job.groups.iter().zip(&loads) {
         let mut ranks = group.clone();
-        ranks.sort_by_cached_key(|&npu| (Vec::from_iter(tiers.around(npu)), npu));
-        let timed = [&tiers, &flat].into_iter().filter_map(|tiers| {
+        ranks.sort_by_cached_key(|&npu| (Vec::from_iter(clusters.around(npu)), npu));
+        let timed = [&clusters, &flat].into_iter().filter_map(|clusters| {
             let ready = vec![topology.startup(); topology.npus() as usize];
             let (mut exchange, mut steps) =
                 (Exchange { timetable: timetable.clone(), ready, messages: vec![] }, Vec::new());
-            halve(&ranks, tiers, &mut steps);
+            halve(&ranks, clusters, &mut steps);
             steps.iter().try_for_each(|step| exchange.step(&mut routes, step, layout.bytes(chunks)))?;
             Some(exchange).filter(|exchange| exchange.end() <= Picos::LIMIT)
         });
@@ -59,14 +59,14 @@ pub fn all_reduce(topology: &Topology, layout: &Layout) -> Option<Transfers> {
 
 /// Adds the swaps that sum `ranks` to their `steps`, and returns how many steps they take. The cut is the one nearest to
 /// the middle in the slowest tier that parts the ranks, so that a sum crosses that tier as seldom as it can.
-fn halve<'a>(ranks: &'a [NodeId], tiers: &Tiers, steps: &mut Vec<Vec<Halves<'a>>>) -> usize {
+fn halve<'a>(ranks: &'a [NodeId], clusters: &Clusters, steps: &mut Vec<Vec<Halves<'a>>>) -> usize {
     let shared =
-        |cut: usize| tiers.around(ranks[cut - 1]).zip(tiers.around(ranks[cut])).filter(|(a, b)| a == b).count();
+        |cut: usize| clusters.around(ranks[cut - 1]).zip(clusters.around(ranks[cut])).filter(|(a, b)| a == b).count();
     let Some(cut) = (1..ranks.len()).min_by_key(|&cut| (shared(cut), ranks.len().div_ceil(2).abs_diff(cut))) else {
         return 0;
     };
     let (left, right) = ranks.split_at(cut);
-    let step = halve(left, tiers, steps).max(halve(right, tiers, steps));
+    let step = halve(left, clusters, steps).max(halve(right, clusters, steps));
     steps.resize(steps.len().max(step + 1), Vec::new());
     steps[step].push((left, right));
     step + 1

@@ -1,7 +1,7 @@
 //! Greedy gossip: a free link sends, in one message, to whoever gains the most items per unit of time.
 
+use super::clusters::{Clusters, remoteness};
 use super::rule::Rule;
-use super::tiers::{Tiers, remoteness};
 use super::timetable::{Estimate, Routes, Timetable};
 use crate::model::collective::Job;
 use crate::model::schedule::Hop;
@@ -72,7 +72,7 @@ struct Flood<'a> {
     rule: Rule,
     /// The mean size of an item.
     unit: Bytes,
-    tiers: Tiers,
+    clusters: Clusters,
     /// Each NPU's latency from a hub, if far ones go first.
     remoteness: Option<Vec<Picos>>,
     /// What someone in each cluster has or awaits.
@@ -129,7 +129,7 @@ impl<'a> Flood<'a> {
     fn new(topology: &'a Topology, job: &Job, items: &'a [Item], rule: Rule, seed: u64) -> Self {
         let (count, none) = (items.len(), FixedBitSet::with_capacity(items.len()));
         let unit = Bytes((items.iter().map(|item| item.bytes).sum::<Bytes>().0 / count.max(1) as u64).max(1));
-        let tiers = if rule.entry == ClusterEntry::Ignored { Tiers::default() } else { Tiers::new(topology, unit) };
+        let clusters = if rule.entry == ClusterEntry::Ignored { Clusters::default() } else { Clusters::new(topology) };
         let (has, claimed, wants) = (none.clone(), none.clone(), none.clone());
         let blank = Npu { has, claimed, wants, due: vec![Picos::NEVER; count], arrivals: Vec::new() };
         let mut flood = Self {
@@ -138,8 +138,8 @@ impl<'a> Flood<'a> {
             items,
             rule,
             unit,
-            known: vec![none; tiers.sizes.len()],
-            tiers,
+            known: vec![none; clusters.sizes.len()],
+            clusters,
             remoteness: rule.far_first.then(|| remoteness(topology, items.iter().map(|item| item.hub))),
             npus: vec![blank; topology.npus() as usize],
             copies: vec![0; count],
@@ -168,7 +168,7 @@ impl<'a> Flood<'a> {
         self.npus[npu.index()].claimed.insert(item);
         self.npus[npu.index()].due[item] = due;
         self.copies[item] += 1;
-        self.tiers.around(npu).for_each(|cluster| self.known[cluster].insert(item));
+        self.clusters.around(npu).for_each(|cluster| self.known[cluster].insert(item));
     }
 
     fn receive(&mut self, npu: NodeId, items: &[usize]) {
@@ -224,7 +224,7 @@ impl<'a> Flood<'a> {
         let mut best: Option<((f64, u32), Offer)> = None;
         self.routes.for_each_end(topology, |last, receiver, before| {
             let (from, to) = (&self.npus[sender.index()], &self.npus[receiver.index()]);
-            let cluster = self.tiers.entered(sender, receiver);
+            let cluster = self.clusters.entered(sender, receiver);
             let entered_once = cluster.filter(|_| self.rule.entry == ClusterEntry::Once);
             let lacking = from.has.difference_count(entered_once.map_or(&to.has, |cluster| &self.known[cluster]));
             if lacking == 0 {
@@ -245,7 +245,7 @@ impl<'a> Flood<'a> {
                 return;
             }
             let [all, wanted, fresh] = [all, wanted, fresh].map(|count| count.min(room));
-            let others = cluster.map_or(0, |cluster| self.tiers.sizes[cluster] - 1);
+            let others = cluster.map_or(0, |cluster| self.clusters.sizes[cluster] - 1);
             let worth = wanted as f64 + (all - wanted) as f64 * RELAY_WORTH + (fresh * others) as f64 * self.rule.far;
             let time = estimate.tail(self.unit * all as u64) - now;
             let tie = match self.rule.ties {
@@ -270,7 +270,8 @@ impl<'a> Flood<'a> {
     #[inline]
     fn for_each_sendable(&self, sender: NodeId, offer: &Offer, mut visit: impl FnMut(usize, usize)) {
         let to = &self.npus[offer.receiver.index()];
-        let entered_once = self.tiers.entered(sender, offer.receiver).filter(|_| self.rule.entry == ClusterEntry::Once);
+        let entered_once =
+            self.clusters.entered(sender, offer.receiver).filter(|_| self.rule.entry == ClusterEntry::Once);
         let may_overtake = to.arrivals.last().is_some_and(|&due| due > offer.overtakes);
         for (word, &mine) in self.npus[sender.index()].has.as_slice().iter().enumerate() {
             let mine = entered_once.map_or(mine, |cluster| mine & !self.known[cluster].as_slice()[word]);
@@ -292,7 +293,7 @@ impl<'a> Flood<'a> {
         let others = idle.filter(|&&id| id != first).map(|&id| topology.link(id));
         let others: Vec<_> =
             others.filter(|link| topology.is_npu(link.from) && link.latency <= offer.estimate.latency).collect();
-        let (cluster, to) = (self.tiers.entered(sender, offer.receiver), &self.npus[offer.receiver.index()]);
+        let (cluster, to) = (self.clusters.entered(sender, offer.receiver), &self.npus[offer.receiver.index()]);
         let (mut share, mut ranked) = (0.0, Vec::with_capacity(payload.len()));
         for item in payload {
             let holders = others.iter().filter(|link| self.npus[link.from.index()].has.contains(item));

@@ -4,6 +4,7 @@
 //! A flood with merged messages gives the trees from the hubs to the destinations,
 //! and a mirrored flood those from the sources to the hubs. All-reduce may also swap partial sums.
 
+mod clusters;
 pub mod engine;
 mod exchange;
 mod flood;
@@ -13,7 +14,6 @@ mod rule;
 mod spread;
 #[cfg(test)]
 mod tests;
-mod tiers;
 mod timetable;
 
 use crate::model::collective::{Chunking, Job, Layout, Role};
@@ -128,7 +128,7 @@ fn gathers(job: &Job) -> bool {
 /// Where each chunk is first whole.
 fn hubs(topology: &Topology, layout: &Layout, central: bool, pieces: u32) -> Vec<NodeId> {
     let groups = &layout.job.groups;
-    let centres: Vec<_> = groups.iter().filter(|_| central).map(|ranks| tiers::centre(topology, ranks)).collect();
+    let centres: Vec<_> = groups.iter().filter(|_| central).map(|ranks| clusters::centre(topology, ranks)).collect();
     let hub = |id| match (layout.sources(id), layout.destinations(id)) {
         _ if central => centres[layout.chunk(id).group as usize],
         (&[source], _) if !gathers(&layout.job) => source,

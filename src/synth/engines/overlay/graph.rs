@@ -1,7 +1,6 @@
 //! Unwinds a fabric's switches into a few fixed routes for each port, so that a tree can be grown on NPUs alone.
 //!
-//! A *plane* is a set of switches that links join, such as one NVSwitch or a whole leaf-spine network. Within each of
-//! its tiers (a leaf, a pod, all of it) the servers' ports form rings in random order:
+//! Within each tier of a plane (a leaf, a pod, the whole network) the servers' ports form rings in random order:
 //!
 //! ```text
 //!   tier 1   leaf 0: a → c → b → a      leaf 1: d → f → e → d
@@ -13,9 +12,9 @@
 use super::rings::{part_neighbours, vary_pairs};
 use super::uplinks::Uplinks;
 use crate::model::cost::Pace;
-use crate::model::topology::{LinkId, NodeId, Topology};
+use crate::model::topology::{LinkId, NodeId, Planes, Topology};
 use crate::support::lists::Lists;
-use crate::synth::tuning::overlay::{FASTER, SHARED_PORTS, UPWARD};
+use crate::synth::tuning::overlay::{SHARED_PORTS, UPWARD};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -79,19 +78,11 @@ struct Port {
     links: [Option<LinkId>; 2],
 }
 
-/// The switches up to some distance from the NPUs.
-struct Tier {
-    /// By switch.
-    components: Vec<u32>,
-    /// By component: its bandwidth to the tiers above.
-    uplinks: Vec<f64>,
-}
-
 /// Builds the overlays of all groups, which then share the uplinks evenly.
 pub struct Unwinder<'a> {
     topology: &'a Topology,
-    /// From the NPUs up. The last one's components are the planes.
-    tiers: Vec<Tier>,
+    /// From the NPUs up.
+    tiers: &'a [Planes],
     uplinks: Uplinks<'a>,
     /// A longer ring gets another across it, where its ports may serve several routes.
     longest_chain: usize,
@@ -102,7 +93,7 @@ impl<'a> Unwinder<'a> {
     pub fn new(topology: &'a Topology, longest_chain: usize, random: Xoshiro256PlusPlus) -> Self {
         Self {
             topology,
-            tiers: tiers(topology),
+            tiers: &topology.hierarchy().planes,
             uplinks: Uplinks::new(topology, random.clone()),
             longest_chain,
             random,
@@ -111,31 +102,25 @@ impl<'a> Unwinder<'a> {
 
     pub fn overlay(&mut self, members: Vec<NodeId>) -> Overlay {
         let (topology, positions) = (self.topology, FxHashMap::from_iter(members.iter().copied().zip(0u32..)));
-        let (mut routes, mut servers) = (Vec::new(), UnionFind::new(members.len()));
+        let (islands, mut firsts, mut routes) = (topology.hierarchy().islands(), FxHashMap::default(), Vec::new());
+        let server = |(npu, member): (&NodeId, u32)| *firsts.entry(islands[npu.index()]).or_insert(member);
+        let servers: Vec<_> = members.iter().zip(0..).map(server).collect();
         for (&npu, from) in members.iter().zip(0..) {
             for &link in topology.outgoing(npu) {
-                if let Some(&to) = positions.get(&topology.link(link).to) {
-                    servers.union(from, to);
-                    routes.push(Route::new(topology, [from, to], vec![link]));
-                }
+                routes.extend(
+                    positions.get(&topology.link(link).to).map(|&to| Route::new(topology, [from, to], vec![link])),
+                );
             }
         }
-        // A plane's servers are what the direct links and the much faster planes join.
-        let (planes, mut joined) = (self.planes(&members), 0);
-        for (speed, ports) in &planes {
-            for (_, faster) in planes[joined..].iter().take_while(|faster| faster.0 > speed * FASTER) {
-                faster.iter().for_each(|port| _ = servers.union(faster[0].member, port.member));
-                joined += 1;
-            }
-            let is_inside = ports.iter().all(|port| servers.equiv(port.member, ports[0].member));
-            self.unwind(ports, |member| if is_inside { member } else { servers.find(member) }, &mut routes);
+        for (_, ports) in self.planes(&members) {
+            let is_inside = ports.iter().map(|port| servers[port.member as usize]).all_equal();
+            self.unwind(&ports, |member| if is_inside { member } else { servers[member as usize] }, &mut routes);
         }
         let at = |end: usize| {
             Lists::grouped(members.len(), || {
                 routes.iter().zip(0..).map(move |(route, id)| (route.ends[end] as usize, id))
             })
         };
-        let servers = servers.into_labeling();
         let leaves_server = |route: &Route| servers[route.ends[0] as usize] != servers[route.ends[1] as usize];
         let between_servers = routes.iter().positions(leaves_server).map(|id| id as u32).collect();
         Overlay { by_end: [at(0), at(1)], members, routes, servers, between_servers }
@@ -157,7 +142,7 @@ impl<'a> Unwinder<'a> {
                 }
             }
         }
-        let plane = |port: &Port| self.tiers[self.tiers.len() - 1].components[port.switch.index()];
+        let plane = |port: &Port| self.tiers[self.tiers.len() - 1].of[port.switch.index()];
         ports.sort_by_key(plane);
         let speed = |ports: &[Port]| {
             let links = ports.iter().flat_map(|port| port.links).flatten();
@@ -183,7 +168,7 @@ impl<'a> Unwinder<'a> {
         );
         for tier in (0..=top).chain([top]) {
             open.shuffle(&mut self.random);
-            let component = |port: &Port| self.tiers[tier].components[port.switch.index()];
+            let component = |port: &Port| self.tiers[tier].of[port.switch.index()];
             let mut counts = FxHashMap::<_, u32>::default();
             let mut ring_of = |port: &Port| {
                 let count = counts.entry((component(port), server(port.member))).or_default();
@@ -270,28 +255,4 @@ fn neighbours(ring: &[Port]) -> impl Iterator<Item = (Port, Port)> {
         let before = (1..count).map(|step| ring[(at + count - step) % count]).find(|port| port.links[0].is_some());
         [next.map(|next| (ring[at], next)), before.map(|before| (before, ring[at]))].into_iter().flatten()
     })
-}
-
-/// Each switch's component as the tiers of switches are added from the NPUs up. There is one tier at least.
-fn tiers(topology: &Topology) -> Vec<Tier> {
-    let links = || topology.working_links().iter().map(|&id| topology.link(id));
-    let mut is_added: Vec<_> = (0..topology.nodes() as u32).map(|node| topology.is_npu(NodeId(node))).collect();
-    let (mut components, mut tiers) = (UnionFind::new(topology.nodes()), Vec::new());
-    loop {
-        let next: Vec<_> = links().filter(|link| is_added[link.from.index()] != is_added[link.to.index()]).collect();
-        if next.is_empty() && !tiers.is_empty() {
-            return tiers;
-        }
-        next.into_iter().flat_map(|link| [link.from, link.to]).for_each(|end| is_added[end.index()] = true);
-        for link in links()
-            .filter(|link| [link.from, link.to].iter().all(|&end| !topology.is_npu(end) && is_added[end.index()]))
-        {
-            components.union(link.from.0, link.to.0);
-        }
-        let mut tier = Tier { components: components.clone().into_labeling(), uplinks: vec![0.0; topology.nodes()] };
-        for link in links().filter(|link| !topology.is_npu(link.from) && !is_added[link.to.index()]) {
-            tier.uplinks[tier.components[link.from.index()] as usize] += link.bandwidth.bytes_per_second();
-        }
-        tiers.push(tier);
-    }
 }

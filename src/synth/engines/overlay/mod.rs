@@ -51,9 +51,7 @@ fn plan(topology: &Topology, layout: &Layout, settings: Settings, progress: &dyn
         Relays::None => Vec::new(),
         Relays::All => topology.healthy_npus().map(|npu| (npu, 0)).collect(),
         Relays::Mates => {
-            let whole = Unwinder::new(topology, settings.longest_chain, random.clone())
-                .overlay(topology.healthy_npus().collect());
-            whole.members.into_iter().zip(whole.servers).collect()
+            topology.healthy_npus().map(|npu| (npu, topology.hierarchy().islands()[npu.index()])).collect()
         }
     };
     let overlays: Vec<_> = job.groups.iter().map(|ranks| unwinder.overlay(members(ranks, &others))).collect();

@@ -3,7 +3,7 @@
 use super::bundles::Bundling;
 use super::{HOP_BYTES, balance, one_by_one};
 use crate::model::collective::{Chunk, Job, Kind, Layout};
-use crate::model::topology::{LinkId, NodeId, Servers, Topology};
+use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::Bytes;
 use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
 use crate::synth::problem::Problem;
@@ -241,8 +241,8 @@ fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, prog
     let done = |work: f64| move |share: f64| progress(share * work / recipe.work().max(1.0));
     let trees = match recipe.batches {
         Some(batches) => {
-            let servers = recipe.has_bundles.then(|| Servers::find(topology)).flatten();
-            let bundling = servers.as_ref().map(|servers| Bundling::new(topology, servers, message));
+            let servers = recipe.has_bundles.then(|| topology.servers()).flatten();
+            let bundling = servers.map(|servers| Bundling::new(topology, servers, message));
             balance::route((topology, &layout), (batches, inward), (goal.bound, bundling), &done(recipe.routing_work))?
         }
         None => Some(one_by_one(topology, &layout, &done(recipe.routing_work))?),

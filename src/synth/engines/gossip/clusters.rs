@@ -1,50 +1,35 @@
-//! Finds a fabric's servers, racks and so on: the sets of NPUs that cheap routes hold together.
+//! The sets of NPUs that data should enter early and once, and the latencies that choose hubs.
 
-use super::timetable::{Routes, Timetable};
 use crate::model::topology::{Direction, NodeId, Topology};
-use crate::support::units::{Bytes, Picos};
+use crate::support::units::Picos;
 use crate::synth::routes::ShortestPaths;
-use crate::synth::tuning::gossip::{MAX_TIERS, TIER_RATIO};
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::DiGraph;
-use std::collections::BTreeSet;
+use itertools::Itertools;
 
+/// The domains of the tiers that join some NPUs but not all: servers, racks and pods.
 #[derive(Default)]
-pub struct Tiers {
+pub struct Clusters {
     /// Each NPU's cluster in each tier, coarsest tier first.
     clusters: Vec<Vec<usize>>,
     /// The NPUs in each cluster. Clusters are numbered across all tiers.
     pub sizes: Vec<usize>,
 }
 
-impl Tiers {
-    /// The tiers as a message of `bytes` meets them.
-    pub fn new(topology: &Topology, bytes: Bytes) -> Self {
-        let (timetable, mut found, mut routes) = (Timetable::new(topology), Routes::new(topology), Vec::new());
-        for sender in topology.healthy_npus() {
-            for &first in topology.outgoing(sender) {
-                found.find(&timetable, first, Picos::ZERO, bytes);
-                found.for_each_end(topology, |last, receiver, before| {
-                    let estimate = timetable.cross(before, last, bytes);
-                    routes.push((sender.0, receiver.0, estimate.tail(bytes)));
-                });
+impl Clusters {
+    pub fn new(topology: &Topology) -> Self {
+        let (mut found, npus) = (Self::default(), topology.npus() as usize);
+        let mut coarser = 1 + topology.failed_npus().len();
+        for tier in topology.hierarchy().tiers.iter().rev() {
+            let members = (0..npus).into_group_map_by(|&npu| tier.domains[npu]);
+            if members.len() > std::mem::replace(&mut coarser, members.len()) && members.len() < npus {
+                let mut clusters = vec![0; npus];
+                for members in members.into_values().sorted_unstable() {
+                    members.iter().for_each(|&npu| clusters[npu] = found.sizes.len());
+                    found.sizes.push(members.len());
+                }
+                found.clusters.push(clusters);
             }
         }
-        let mut costs = BTreeSet::new();
-        costs.extend(routes.iter().map(|route| route.2));
-        let costs = Vec::from_iter(costs);
-        let steps = costs.windows(2).rev().filter(|pair| pair[1].0 as f64 >= pair[0].0 as f64 * TIER_RATIO);
-        let mut tiers = Self::default();
-        for step in steps.take(MAX_TIERS) {
-            let cheap = routes.iter().filter(|route| route.2 <= step[0]).map(|&(from, to, _)| (from, to, ()));
-            let mut clusters = vec![0; topology.npus() as usize];
-            for members in kosaraju_scc(&graph(clusters.len(), cheap)) {
-                members.iter().for_each(|npu| clusters[npu.index()] = tiers.sizes.len());
-                tiers.sizes.push(members.len());
-            }
-            tiers.clusters.push(clusters);
-        }
-        tiers
+        found
     }
 
     /// The clusters that hold `npu`, coarsest first.
@@ -59,15 +44,6 @@ impl Tiers {
         let tier = self.clusters.iter().find(|tier| tier[from.index()] != tier[to.index()])?;
         Some(tier[to.index()]).filter(|&cluster| self.sizes[cluster] > 1)
     }
-}
-
-fn graph<W>(nodes: usize, edges: impl Iterator<Item = (u32, u32, W)>) -> DiGraph<(), W> {
-    let mut graph = DiGraph::new();
-    for _ in 0..nodes {
-        graph.add_node(());
-    }
-    graph.extend_with_edges(edges);
-    graph
 }
 
 /// Finds the latency of each node from the nearest of `starts`.
