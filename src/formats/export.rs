@@ -1,7 +1,8 @@
 //! The exports of the command line, for users of the library. Each verifies the schedule first.
 
 use super::msccl::{self, Caveat, Dialect, Export, Settings};
-use super::{chakra, html, interpreter, perfetto};
+use super::{chakra, html, perfetto};
+use crate::judge;
 use crate::judge::report::Report;
 use crate::judge::verify::{Violation, verify};
 use crate::model::schedule::Schedule;
@@ -103,7 +104,7 @@ fn unsupported(reason: impl ToString) -> ExportError {
 /// Returns the file's simulated time.
 pub fn confirm(export: &Export, dialect: Dialect, schedule: &Schedule) -> Result<Picos, ExportError> {
     let checked =
-        interpreter::check(&export.xml, Some(dialect)).map_err(|error| ExportError::Bug(error.to_string()))?;
+        judge::msccl::check(&export.xml, Some(dialect)).map_err(|error| ExportError::Bug(error.to_string()))?;
     let job = &schedule.layout.job;
     let wanted = (job.kind, job.groups[0].len(), job.kind.has_root().then_some(job.root));
     if (checked.kind, checked.ranks, checked.root) != wanted || !checked.sizes.contains(&job.size) {

@@ -6,7 +6,6 @@ pub mod export;
 mod files;
 pub mod html;
 pub mod import;
-pub mod interpreter;
 pub mod matrix;
 pub mod model_config;
 pub mod msccl;

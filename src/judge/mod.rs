@@ -1,6 +1,7 @@
-//! The verifier, the simulator and the bounds. They share no logic with the engines.
+//! The verifier, the simulator, the bounds and the interpreter of MSCCL XML. They share no logic with what they judge.
 
 pub mod bound;
+pub mod msccl;
 pub mod report;
 pub mod sim;
 pub mod verify;

@@ -1,7 +1,7 @@
 //! The interpreter of MSCCL and RCCL XML, on small programs written for these tests.
 
 use super::common::interpreter::{SWAP, all_reduce, fused_ring, pair};
-use tacos::formats::interpreter::{Dialect, Fault, check};
+use tacos::judge::msccl::{Dialect, Fault, check};
 use tacos::{Bandwidth, Bytes, NodeId, Picos, Topology};
 
 #[track_caller]

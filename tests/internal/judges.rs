@@ -215,7 +215,7 @@ fn ranks_have_the_same_bits_just_if_their_trees_of_sums_are_equal() {
 
 #[test]
 fn replays_rounds_and_xml_keep_the_order_of_sums() {
-    use tacos::formats::{interpreter, msccl};
+    use tacos::{formats::msccl, judge};
     let rounds = |schedule: &Schedule| tacos::synth::rounds::Rounds::of(schedule, Picos::ZERO).unwrap().same_bits;
     for (schedule, same_bits) in [(swap_and_add(2.0, 2.0), true), (swap_and_add(2.0, 0.5), false)] {
         // On this fabric the part of NPU 2 would be the first to reach NPU 1, but not NPU 0.
@@ -223,7 +223,7 @@ fn replays_rounds_and_xml_keep_the_order_of_sums() {
         let replayed = simulate_on(schedule.clone(), Arc::new(slowed.unwrap())).unwrap();
         assert_eq!((tacos::verify_same_bits(&replayed).is_ok(), rounds(&schedule)), (same_bits, same_bits));
         let xml = msccl::export(&schedule, msccl::Dialect::Msccl, &Default::default()).unwrap().xml;
-        assert_eq!(interpreter::check(&xml, None).unwrap().same_bits, same_bits);
+        assert_eq!(judge::msccl::check(&xml, None).unwrap().same_bits, same_bits);
     }
 }
 

@@ -146,7 +146,7 @@ fn imports_point_down_the_table() {
 /// A judge that shared code with what it judges would share its mistakes.
 #[test]
 fn the_interpreter_knows_nothing_of_the_exporter() {
-    for file in sources(&repo_path("src/formats/interpreter")) {
+    for file in sources(&repo_path("src/judge/msccl")) {
         assert!(!std::fs::read_to_string(&file).unwrap().contains("msccl::"), "{}", file.display());
     }
 }

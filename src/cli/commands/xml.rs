@@ -3,13 +3,14 @@
 use crate::cli::CheckFailed;
 use crate::cli::output::summary::{Origin, Summary, gigabytes_per_second, write_verdict};
 use crate::cli::output::{self, GOOD, ReportFormat, count, field, printable};
-use crate::formats::interpreter::{self, CheckError, Checked, Dialect, Fault, Timed, TimingError};
 use crate::formats::text::Source;
+use crate::judge::msccl::{self, CheckError, Checked, Dialect, Fault, Timed, TimingError};
 use crate::judge::report::Report;
 use crate::model::topology::{NodeId, Topology};
 use crate::support::ranges;
 use crate::support::units::Bytes;
 use anyhow::{Context, Result, bail};
+use clap::builder::PossibleValue;
 use serde_json::json;
 
 const ASSUMPTIONS: [&str; 3] = [
@@ -17,6 +18,19 @@ const ASSUMPTIONS: [&str; 3] = [
     "local steps take no time, and a send does not hold up its block",
     "a step is one message: the runtime's tiling and protocol costs are left out",
 ];
+
+impl clap::ValueEnum for Dialect {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Msccl, Self::Rccl]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.name()).help(match self {
+            Self::Msccl => "Microsoft's MSCCL runtime (microsoft/msccl)",
+            Self::Rccl => "RCCL, and Azure's MSCCL executor",
+        }))
+    }
+}
 
 #[derive(clap::Args)]
 pub struct DialectArg {
@@ -57,7 +71,7 @@ fn program(checked: &Checked) -> String {
 }
 
 pub fn verify(source: &Source, dialect: Option<Dialect>, format: ReportFormat) -> Result<()> {
-    let checked = match interpreter::check(&source.text, dialect) {
+    let checked = match msccl::check(&source.text, dialect) {
         Ok(checked) => checked,
         Err(error) => {
             if format == ReportFormat::Json && error.fault != Fault::Malformed {
@@ -122,7 +136,7 @@ pub fn simulate(
         Some(ranks) => ranges::parse(ranks).context("--ranks")?.into_iter().map(NodeId).collect(),
         None => topology.healthy_npus().collect(),
     };
-    let checked = interpreter::check(&source.text, args.dialect.dialect).map_err(|error| locate(source, &error))?;
+    let checked = msccl::check(&source.text, args.dialect.dialect).map_err(|error| locate(source, &error))?;
     let Timed { outline, report } = match checked.time(topology, &npus, size) {
         Err(error @ TimingError::Hangs(_)) => bail!(CheckFailed(format!("cannot time {}: {error}", source.name))),
         timed => timed.with_context(|| format!("cannot time {}", source.name))?,

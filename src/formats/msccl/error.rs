@@ -1,7 +1,7 @@
 //! Why a schedule cannot become a file that the runtime would use.
 
 use super::{Dialect, Protocol};
-use crate::formats::interpreter::MAX_OPERATIONS;
+use crate::judge::msccl::MAX_OPERATIONS;
 use crate::model::collective::Kind;
 use crate::model::topology::NodeId;
 use crate::support::units::Bytes;

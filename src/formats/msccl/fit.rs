@@ -4,7 +4,7 @@ use super::buffers::Buffers;
 use super::lower::lower;
 use super::program::RESIDENT_BLOCKS;
 use super::{Dialect, Misfit, Placement, Settings, export};
-use crate::formats::interpreter::{self, Timing};
+use crate::judge::msccl::{Timing, time_unchecked};
 use crate::model::schedule::Schedule;
 use crate::support::units::Picos;
 
@@ -28,7 +28,7 @@ impl Fit {
             let buffers = Buffers::new(&schedule.layout, dialect, Placement::InPlace)?;
             blocks = blocks.max(lower(schedule, &buffers, dialect)?.most_blocks());
         }
-        let timing = interpreter::time_unchecked(&file.xml, schedule.topology(), &job.groups[0], job.size)
+        let timing = time_unchecked(&file.xml, schedule.topology(), &job.groups[0], job.size)
             .map_err(|error| Misfit::Untimed(error.to_string()))?;
         Ok(Self { timing, crowded: blocks > RESIDENT_BLOCKS })
     }

@@ -3,7 +3,7 @@
 use super::buffers::check_job;
 use super::program::{MAX_COUNT, MAX_ELEMENTS};
 use super::{Dialect, Misfit};
-use crate::formats::interpreter::MAX_OPERATIONS;
+use crate::judge::msccl::MAX_OPERATIONS;
 use crate::model::schedule::Schedule;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::ops::ControlFlow;

@@ -2,7 +2,7 @@
 
 use super::buffers::MAX_CHUNKS;
 use super::{Dialect, Misfit};
-use crate::formats::interpreter::MAX_OPERATIONS;
+use crate::judge::msccl::MAX_OPERATIONS;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,7 +1,7 @@
 //! The runtimes' differences, and the choices that decide which calls a file serves.
 
 use super::Misfit;
-pub use crate::formats::interpreter::Dialect;
+pub use crate::judge::msccl::Dialect;
 use crate::model::collective::{Job, Kind};
 use crate::support::units::Bytes;
 use std::ops::RangeInclusive;

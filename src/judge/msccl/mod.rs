@@ -15,19 +15,18 @@ mod values;
 pub use queues::MAX_OPERATIONS;
 pub use timing::{Timed, Timing, TimingError, time_unchecked};
 
-use crate::formats::text::Span;
 use crate::model::collective::Kind;
 use crate::support::units::Bytes;
 use program::Program;
 use std::fmt;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 /// Whose names and limits apply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
-    /// Microsoft's MSCCL runtime (microsoft/msccl)
+    /// microsoft/msccl.
     Msccl,
-    /// RCCL, and Azure's MSCCL executor
+    /// RCCL, and Azure's MSCCL executor.
     Rccl,
 }
 
@@ -73,7 +72,7 @@ impl Fault {
 pub struct CheckError {
     pub fault: Fault,
     pub line: usize,
-    pub span: Span,
+    pub span: Range<usize>,
     pub message: String,
 }
 
