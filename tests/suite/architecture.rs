@@ -101,28 +101,36 @@ fn the_checks_see_nested_imports_and_long_cycles() {
     assert_eq!((cycle("a").as_deref(), cycle("d")), (Some("a -> b -> c -> a"), None));
 }
 
-/// A layer's modules are the files and folders right inside it. An item that the layer re-exports counts as its module's.
+/// The files and folders right inside a folder are siblings. An item that the folder re-exports counts as its file's.
 #[test]
-fn the_modules_of_a_layer_form_no_cycle() {
+fn siblings_form_no_cycle() {
     let (modules, mut graph) = (modules(), Graph::new());
-    let home = |path: &[String]| {
-        if modules.contains_key(&path[..2]) {
-            return Some(path[1].clone());
+    let home = |folder: &[String], name: &String| {
+        let child = [folder, std::slice::from_ref(name)].concat();
+        if modules.contains_key(&child) {
+            return Some(child);
         }
-        let layer = std::fs::read_to_string(&modules[&path[..1]]).unwrap();
-        let exports = layer.replace("pub(crate) use ", "pub use ").replace("pub use ", "super::");
-        let export = imports(&path[..2], &exports)
+        let text = std::fs::read_to_string(&modules[folder]).unwrap();
+        let exports = text.replace("pub(crate) use ", "pub use ").replace("pub(super) use ", "pub use ");
+        let export = imports(&child, &exports.replace("pub use ", "super::"))
             .into_iter()
-            .find(|export| export.len() > 2 && export.last() == path.get(1))?;
-        (export[0] == path[0] && modules.contains_key(&export[..2])).then(|| export[1].clone())
+            .find(|export| export.len() > child.len() && export.last() == Some(name))?;
+        Some(export[..child.len()].to_vec()).filter(|home| home.starts_with(folder) && modules.contains_key(home))
     };
-    for (module, file) in modules.iter().filter(|(module, _)| module.len() > 1) {
-        let paths = imports(module, &std::fs::read_to_string(file).unwrap());
-        let others = paths.iter().filter(|path| path.len() > 1 && path[0] == module[0]).filter_map(|path| home(path));
-        let others = others.filter(|other| *other != module[1]).map(|other| format!("{}::{other}", module[0]));
-        graph.entry(module[..2].join("::")).or_default().extend(others);
+    for (module, file) in &modules {
+        for path in imports(module, &std::fs::read_to_string(file).unwrap()) {
+            let depth = module.iter().zip(&path).take_while(|(a, b)| a == b).count();
+            // A topology is made by its builder and holds its hosts, which are found on a topology.
+            if depth == 0 || depth == module.len() || module[..depth] == ["model", "topology"] {
+                continue;
+            }
+            let other = path.get(depth).and_then(|name| home(&module[..depth], name));
+            let other = other.filter(|other| *other != module[..=depth]).map(|other| other.join("::"));
+            graph.entry(module[..=depth].join("::")).or_default().extend(other);
+        }
     }
     assert!(graph["model::collective"].contains("model::topology"));
+    assert!(graph["model::collective::layout"].contains("model::collective::job"));
     let cycles: Vec<_> =
         graph.keys().filter_map(|module| chain(&graph, module, module, &mut BTreeSet::new())).collect();
     assert!(cycles.is_empty(), "{cycles:#?}");

@@ -64,7 +64,9 @@ impl ScheduleArg {
         if !head[0].is_ascii() || head.contains(&0) {
             output::note("the runtime reads neither a byte order mark nor UTF-16; save the file as plain UTF-8");
         }
-        Ok(Content::Xml(stream.into_source(XML_LIMIT).inspect(|source| source.note.iter().for_each(output::note))?))
+        Ok(Content::Xml(
+            Source::from_stream(stream, XML_LIMIT).inspect(|source| source.note.iter().for_each(output::note))?,
+        ))
     }
 
     /// Whatever feeds a pipe may have a bar of its own.

@@ -3,7 +3,6 @@
 //! On Linux a draft has no name, so the system reclaims it however the process ends. Where that is unsupported, it
 //! is a hidden file, which is removed on an error and on any signal that asks the process to end.
 
-use super::file::folder;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -74,6 +73,10 @@ pub fn discard_all() {
 
 fn remove(names: &[PathBuf]) {
     names.iter().for_each(|name| drop(fs::remove_file(name)));
+}
+
+pub fn folder(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn hidden<T>(beside: &Path, make: impl FnMut(&Path) -> io::Result<T>) -> io::Result<NamedTempFile<T>> {

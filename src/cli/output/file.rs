@@ -1,6 +1,6 @@
 //! Output files, written whole or not at all.
 
-use super::draft::Draft;
+use super::draft::{Draft, folder};
 use super::progress::{self, Done};
 use crate::cli::output;
 use anyhow::{Context, bail};
@@ -139,10 +139,6 @@ fn check(path: PathBuf) -> anyhow::Result<Destination> {
 fn fill(file: &File, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
     let mut out = BufWriter::new(file);
     write(&mut out).and_then(|()| out.flush())
-}
-
-pub fn folder(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! The square tables that `rocm-smi` and `npu-smi` print, with a row and a column for each device.
 
-use super::gpu::{Gpu, Kind, Links, Part, Pcie, Server, ServerHints, Vocabulary};
+use super::gpu::{Gpu, Kind, Links, MAX_PARTS, Part, Pcie, Server, ServerHints, Vocabulary};
 use crate::formats::text::{InputError, Source, Span};
 use anstream::adapter::strip_str;
 use std::collections::BTreeMap;
@@ -79,7 +79,7 @@ impl<'a> Square<'a> {
         (families, again): (&[&str], &str),
     ) -> Result<Self, InputError> {
         let (header, names) = (lines[at].span.clone(), lines[at].devices(families));
-        if names.len() > Server::MAX_PARTS / 2 {
+        if names.len() > MAX_PARTS / 2 {
             return Err(
                 source.error_at(header, format!("{} devices are too many for one server; check the file", names.len()))
             );

@@ -6,6 +6,16 @@ use crate::support::units::{Bytes, QuantityError};
 const GAPS: [char; 4] = [' ', '\'', '\u{a0}', '\u{202f}'];
 /// A spreadsheet may put a negative number in brackets.
 const MINUS: [char; 3] = ['-', '\u{2212}', '('];
+const SPELLED: [(&str, &str); 8] = [
+    ("kilo", "k"),
+    ("mega", "m"),
+    ("giga", "g"),
+    ("tera", "t"),
+    ("kibi", "ki"),
+    ("mebi", "mi"),
+    ("gibi", "gi"),
+    ("tebi", "ti"),
+];
 
 pub enum Amount {
     /// In the matrix's unit.
@@ -85,4 +95,16 @@ impl Notation {
             _ => 0.0,
         }
     }
+}
+
+/// Whether a word can only be a unit of size, as `MiB` and `bytes` can.
+pub fn is_size(word: &str) -> bool {
+    size(word).is_some() && word.to_lowercase().contains('b') && word.len() > 1
+}
+
+pub fn size(word: &str) -> Option<Bytes> {
+    let lower = word.to_lowercase();
+    let short = SPELLED.iter().find_map(|(long, short)| Some(format!("{short}{}", lower.strip_prefix(long)?)));
+    let word = short.as_deref().unwrap_or(word);
+    word.starts_with(|c| "bkmgtBKMGT".contains(c)).then(|| format!("1 {word}").parse().ok())?
 }

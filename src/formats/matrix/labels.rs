@@ -1,6 +1,6 @@
 //! What the label of a row or a column says.
 
-use super::unit;
+use super::cells::is_size;
 use itertools::Itertools;
 
 const SENDERS: [&str; 8] = ["from", "src", "source", "sources", "sender", "senders", "send", "tx"];
@@ -50,7 +50,7 @@ impl Name {
             return Self { stem: String::new(), numbers: vec![number] };
         }
         Self {
-            stem: words(label).filter(|word| role(word).is_none() && !unit::is_size(word)).collect(),
+            stem: words(label).filter(|word| role(word).is_none() && !is_size(word)).collect(),
             numbers: label.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect(),
         }
     }

@@ -1,9 +1,8 @@
 //! Takes the labels and the totals off the rows of a sheet.
 
-use super::cells::{Notation, is_number, is_word};
+use super::cells::{Notation, is_number, is_size, is_word};
 use super::labels::{self, Name, are_numbered, are_ranks, is_total};
 use super::sheet::Sheet;
-use super::unit;
 use crate::formats::text::csv::Row;
 use itertools::Itertools;
 
@@ -156,7 +155,7 @@ fn starts_with_heading(rows: &[Row]) -> bool {
 /// Whether a row of text labels the columns of `rows`, and is no title.
 fn is_heading(row: &Row, rows: &[Row], delimiter: u8) -> bool {
     let labels = row.cells[1..].iter().filter(|label| !is_total(label)).collect_vec();
-    if labels.is_empty() || labels.iter().any(|label| unit::is_size(label.trim_matches(['(', ')', '[', ']']))) {
+    if labels.is_empty() || labels.iter().any(|label| is_size(label.trim_matches(['(', ')', '[', ']']))) {
         return false;
     }
     let (count, width) = (row.cells.len(), width(rows));

@@ -1,21 +1,11 @@
 //! What a bare number stands for, as the labels, the corner and the titles say.
 
-use super::cells::is_number;
+use super::cells::{is_number, is_size, size};
 use super::table::Table;
 use crate::formats::text::{InputError, Source, Span};
 use crate::support::units::Bytes;
 use itertools::Itertools;
 
-const SPELLED: [(&str, &str); 8] = [
-    ("kilo", "k"),
-    ("mega", "m"),
-    ("giga", "g"),
-    ("tera", "t"),
-    ("kibi", "ki"),
-    ("mebi", "mi"),
-    ("gibi", "gi"),
-    ("tebi", "ti"),
-];
 /// Units whose size in bytes only the user knows.
 const COUNTS: [&str; 11] =
     ["%", "x1000", "percent", "tokens", "elements", "packets", "messages", "bits", "thousands", "millions", "billions"];
@@ -87,18 +77,6 @@ fn surest(source: &Source, mentions: Vec<Mention>) -> Unit {
             refuse(first, format!("the cells are in {}, which is no size; {fix}", first.word))
         }),
     })
-}
-
-/// Whether a word can only be a unit of size, as `MiB` and `bytes` can.
-pub fn is_size(word: &str) -> bool {
-    size(word).is_some() && word.to_lowercase().contains('b') && word.len() > 1
-}
-
-fn size(word: &str) -> Option<Bytes> {
-    let lower = word.to_lowercase();
-    let short = SPELLED.iter().find_map(|(long, short)| Some(format!("{short}{}", lower.strip_prefix(long)?)));
-    let word = short.as_deref().unwrap_or(word);
-    word.starts_with(|c| "bkmgtBKMGT".contains(c)).then(|| format!("1 {word}").parse().ok())?
 }
 
 /// Whether a word is a unit of bits or of bandwidth, such as `Mb`, `Gbit` or `GBps`.

@@ -1,6 +1,6 @@
 //! Where each chunk lies in a rank's input and output.
 
-use super::program::{Buffer, Location};
+use super::program::{Buffer, Location, MAX_CHUNKS};
 use super::{Dialect, Misfit, Placement};
 use crate::model::collective::{ChunkId, Job, Kind, Layout, Role};
 use crate::model::topology::NodeId;
@@ -8,8 +8,6 @@ use crate::support::units::Bytes;
 use rustc_hash::FxHashMap;
 
 const MAX_RANKS: usize = 1024;
-/// Offsets are signed 16-bit numbers.
-pub const MAX_CHUNKS: usize = 1 << 15;
 pub const WIDEST_ELEMENT: u64 = 8;
 
 /// How a job's larger buffer is cut.

@@ -9,16 +9,19 @@ mod fit;
 mod limits;
 mod lower;
 mod program;
+mod protocol;
 mod search;
 mod settings;
 mod write;
 
+pub use crate::judge::msccl::Dialect;
 pub use caveats::Caveat;
 pub use error::{FitError, Misfit};
 pub use fit::Fit;
 pub use limits::check_limits;
+pub use protocol::Protocol;
 pub use search::synthesize_for;
-pub use settings::{Dialect, Placement, Protocol, Settings};
+pub use settings::{Placement, Settings};
 
 use crate::model::schedule::Schedule;
 use crate::support::units::Bytes;

@@ -1,11 +1,12 @@
 //! Thread blocks and their steps, with the waits that keep them from racing.
 
-use super::buffers::MAX_CHUNKS;
 use super::{Dialect, Misfit};
 use crate::judge::msccl::MAX_OPERATIONS;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
+/// Offsets are signed 16-bit numbers.
+pub const MAX_CHUNKS: usize = 1 << 15;
 pub const MAX_ELEMENTS: usize = 4095;
 pub const MAX_COUNT: u32 = 71;
 pub const MAX_CHANNELS: usize = 32;

@@ -1,6 +1,7 @@
 //! MSCCL and RCCL as targets of the portfolio.
 
-use super::buffers::{MAX_CHUNKS, Shape};
+use super::buffers::Shape;
+use super::program::MAX_CHUNKS;
 use super::{Dialect, Fit, FitError, Misfit};
 use crate::judge::report::{Report, bandwidths};
 use crate::judge::sim::Usage;

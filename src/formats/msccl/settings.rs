@@ -1,7 +1,6 @@
 //! The runtimes' differences, and the choices that decide which calls a file serves.
 
-use super::Misfit;
-pub use crate::judge::msccl::Dialect;
+use super::{Dialect, Misfit, Protocol};
 use crate::model::collective::{Job, Kind};
 use crate::support::units::Bytes;
 use std::ops::RangeInclusive;
@@ -59,38 +58,6 @@ pub enum Placement {
     /// They are separate.
     #[default]
     OutOfPlace,
-}
-
-/// The runtime's wire protocol.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Protocol {
-    /// NCCL's Simple.
-    #[default]
-    Simple,
-    /// NCCL's LL, for low latency.
-    Ll,
-    /// NCCL's LL128.
-    Ll128,
-}
-
-impl Protocol {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Simple => "Simple",
-            Self::Ll => "LL",
-            Self::Ll128 => "LL128",
-        }
-    }
-
-    /// How much of a chunk one pass over the program moves.
-    fn tile_bytes(self) -> u64 {
-        match self {
-            Self::Simple => 2 << 20,
-            Self::Ll => 32 << 10,
-            Self::Ll128 => 576_000,
-        }
-    }
 }
 
 /// Which calls an MSCCL or RCCL file serves.

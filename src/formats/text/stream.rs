@@ -1,6 +1,6 @@
 //! A file or standard input, opened and not yet read.
 
-use super::{InputError, Source};
+use super::InputError;
 use crate::support::units::Bytes;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -42,14 +42,14 @@ impl Stream {
     }
 
     /// The whole input, which may hold `limit` bytes.
-    pub fn into_source(self, limit: u64) -> Result<Source, InputError> {
+    pub fn read_up_to(&mut self, limit: u64) -> Result<Vec<u8>, InputError> {
         let mut bytes = Vec::new();
-        self.bytes.take(limit + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&self.name, &error))?;
+        self.bytes.by_ref().take(limit + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&self.name, &error))?;
         if bytes.len() as u64 > limit {
             let message = format!("is larger than the limit of {}; check that it is the right file", Bytes(limit));
-            return Err(InputError::new(self.name, message));
+            return Err(InputError::new(&self.name, message));
         }
-        Source::decode(self.name, bytes)
+        Ok(bytes)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The three forms of a topology file: a named shape, a product of dimensions, and a bare count of NPUs.
 
-use super::read::Reader;
+use super::reader::Reader;
 use crate::formats::text::InputError;
 use crate::formats::text::toml::{Table, Value};
 use crate::model::topology::generate::{self, Axis, FatTree, Wiring};

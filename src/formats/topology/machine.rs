@@ -1,7 +1,7 @@
 //! The keys of a topology file that describe its machine: `gpu`, `[network]`, `[pcie]` and `[library]`.
 
 use super::links::{self, Cable};
-use super::read::{Reader, add_switches};
+use super::reader::{Reader, add_switches};
 use super::write::write_toml;
 use crate::formats::text::toml::{Document, Table, Value};
 use crate::formats::text::{InputError, Source};

@@ -4,6 +4,7 @@ mod forms;
 mod links;
 mod machine;
 mod read;
+mod reader;
 mod write;
 
 pub use machine::{MACHINE_KEYS, Machine, UsualNetwork, write_machine};

@@ -1,10 +1,9 @@
 //! A job cut into chunks.
 
-use super::{Job, JobError, Role};
+use super::{Chunk, Job, JobError, Party, Role};
 use crate::model::topology::NodeId;
 use crate::support::units::Bytes;
 use std::fmt;
-use std::sync::Arc;
 
 /// Pieces are whole elements of the widest type, so that any type can be reduced.
 pub const ELEMENT_BYTES: u64 = 8;
@@ -25,48 +24,6 @@ impl fmt::Display for ChunkId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
-}
-
-/// The sources or the destinations of a chunk.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Party {
-    /// Every rank of the chunk's group.
-    All,
-    One(NodeId),
-    Several(Arc<[NodeId]>),
-}
-
-impl Party {
-    /// The party of exactly these NPUs.
-    pub fn of(npus: &[NodeId]) -> Self {
-        match npus {
-            [npu] => Self::One(*npu),
-            _ => Self::Several(npus.into()),
-        }
-    }
-
-    /// Its NPUs, given the ranks of the chunk's group.
-    #[inline]
-    pub fn npus<'a>(&'a self, group: &'a [NodeId]) -> &'a [NodeId] {
-        match self {
-            Self::All => group,
-            Self::One(npu) => std::slice::from_ref(npu),
-            Self::Several(npus) => npus,
-        }
-    }
-}
-
-/// Data that every destination must end with: the reduction over all the sources.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Chunk {
-    pub bytes: Bytes,
-    pub group: u32,
-    pub sources: Party,
-    pub destinations: Party,
-    /// Where a custom chunk lies in its sources' buffers. Zero for the other kinds.
-    pub source_offset: Bytes,
-    /// Where a custom chunk lies in its destinations' buffers. Zero for the other kinds.
-    pub destination_offset: Bytes,
 }
 
 impl Job {

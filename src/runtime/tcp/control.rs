@@ -25,6 +25,13 @@ pub struct Control {
     pub answer: Option<FromRoot>,
 }
 
+impl UniqueId {
+    /// Checks that its maker still answers for it, without joining.
+    pub(crate) fn check_live(&self, timeout: Duration) -> Result<(), RunError> {
+        Control::dial(self, Rank(0), timeout).map(drop)
+    }
+}
+
 impl Control {
     /// Reaches the root, and waits until it has accepted the secret.
     pub fn dial(id: &UniqueId, rank: Rank, timeout: Duration) -> Result<Self, RunError> {

@@ -1,9 +1,8 @@
 //! The unique id: where the root listens, and the secret that admits a rank.
 
-use super::control::Control;
 use super::gate::Secret;
 use super::root;
-use crate::runtime::{Rank, RunError};
+use crate::runtime::RunError;
 use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
@@ -52,11 +51,6 @@ impl UniqueId {
         let address = SocketAddr::new(host.unwrap_or(self.address.ip()), self.address.port());
         root::start(address, self.secret, timeout).map_err(RunError::system(format!("listen on {address}")))?;
         Ok(Self { address, secret: self.secret })
-    }
-
-    /// Checks that its maker still answers for it, without joining.
-    pub(crate) fn check_live(&self, timeout: Duration) -> Result<(), RunError> {
-        Control::dial(self, Rank(0), timeout).map(drop)
     }
 }
 

@@ -1,6 +1,31 @@
 //! Boxes of cells.
 
+use crate::support::names::joined;
 use std::array::from_fn;
+use std::fmt;
+
+/// A count along each of two or three axes, x first. A missing z counts as 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dims {
+    pub(super) along: [u32; 3],
+    pub(super) axes: usize,
+}
+
+impl Dims {
+    pub fn as_slice(&self) -> &[u32] {
+        &self.along[..self.axes]
+    }
+
+    pub(super) fn product(&self) -> u64 {
+        self.along.iter().fold(1, |product, &size| product.saturating_mul(size.into()))
+    }
+}
+
+impl fmt::Display for Dims {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&joined(self.as_slice(), "x"))
+    }
+}
 
 /// The cells from `start` up to but not including `end`. A halo may lie outside the grid, below zero too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

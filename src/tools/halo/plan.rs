@@ -1,10 +1,10 @@
 //! Chooses among the ways to cut the grid: estimates all, maps the promising ones, and simulates the best of those.
 
 use super::mapping::{self, RankNetwork};
-use super::{CellRate, Cuts, Exchange, HaloError, Partition, RankLoad, Speeds, Stencil, StepTime, Style};
+use super::{Cuts, Exchange, HaloError, HaloRequest, Partition, RankLoad, Speeds, Stencil, StepTime};
 use crate::judge::bound::quick_bound;
 use crate::model::collective::{Collective, Job, JobError};
-use crate::model::topology::{NodeId, Topology};
+use crate::model::topology::Topology;
 use crate::support::units::Picos;
 use crate::synth::engines::paths;
 use crate::synth::{self, Budget, Effort, Options, Solution, SynthError};
@@ -14,20 +14,6 @@ use rustc_hash::FxHashSet;
 /// For strips and for blocks each: the parts to map, and to simulate, over all their cuts at the quick effort.
 const MAPPED_PARTS: usize = 4096;
 const SIMULATED_PARTS: usize = 256;
-
-#[derive(Clone, Debug)]
-pub struct HaloRequest<'a> {
-    pub topology: &'a Topology,
-    /// Each rank's NPU; healthy, and at least one.
-    pub npus: Vec<NodeId>,
-    /// Whether the other healthy NPUs may forward borders.
-    pub relay: bool,
-    pub stencil: Stencil,
-    pub style: Style,
-    pub rate: CellRate,
-    pub speeds: Speeds,
-    pub options: Options,
-}
 
 /// A partition, and the work that it makes.
 #[derive(Clone, Debug)]

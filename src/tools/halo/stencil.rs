@@ -1,31 +1,12 @@
 //! The grid, and which cells an update reads.
 
-use super::{Block, HaloError};
-use crate::support::names::joined;
+use super::{Block, Dims, HaloError};
 use crate::support::units::Bytes;
 use crate::support::{names, ranges};
 use std::array::from_fn;
-use std::fmt;
 use std::str::FromStr;
 
 pub const AXES: [char; 3] = ['x', 'y', 'z'];
-
-/// A count along each of two or three axes, x first. A missing z counts as 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Dims {
-    pub(super) along: [u32; 3],
-    pub(super) axes: usize,
-}
-
-impl Dims {
-    pub fn as_slice(&self) -> &[u32] {
-        &self.along[..self.axes]
-    }
-
-    pub(super) fn product(&self) -> u64 {
-        self.along.iter().fold(1, |product, &size| product.saturating_mul(size.into()))
-    }
-}
 
 impl FromStr for Dims {
     type Err = HaloError;
@@ -36,12 +17,6 @@ impl FromStr for Dims {
             Ok(&[x, y, z]) => Ok(Self { along: [x, y, z], axes: 3 }),
             _ => Err(HaloError::GridSyntax),
         }
-    }
-}
-
-impl fmt::Display for Dims {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&joined(self.as_slice(), "x"))
     }
 }
 

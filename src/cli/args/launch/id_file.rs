@@ -1,8 +1,8 @@
 //! The file through which rank 0 hands the id to the other ranks.
 
 use crate::cli::CheckFailed;
-use crate::cli::output::file::folder;
-use crate::formats::text::Source;
+use crate::cli::output::draft::folder;
+use crate::formats::text::{Source, Stream};
 use crate::runtime::{Deadline, RunError, UniqueId};
 use anyhow::{Context, bail, ensure};
 use std::hash::Hasher;
@@ -46,7 +46,7 @@ impl IdFile {
             let own = tempfile::tempfile()?.metadata()?.uid();
             ensure!(found.uid() == own, "{name} belongs to another user; give --id-file a path of your own");
         }
-        let text = match Source::read_up_to(&self.path, LIMIT) {
+        let text = match Stream::open(&self.path).and_then(|stream| Source::from_stream(stream, LIMIT)) {
             Err(_) if !self.path.exists() => return Ok(None),
             source => source?.text,
         };

@@ -1,7 +1,6 @@
 //! `tacos place`.
 
 mod emit;
-mod idle;
 mod mesh;
 mod mesh_report;
 mod ranking;

@@ -20,6 +20,9 @@ use crate::support::names::{self, UnknownName};
 use crate::support::units::{Bandwidth, Picos};
 use std::str::FromStr;
 
+/// The most devices, bridges and CPUs in one file.
+pub const MAX_PARTS: usize = 1024;
+
 /// A path through a switch pays this twice, as does a direct link. The presets assume the same.
 const HOP: Picos = Picos(350_000);
 

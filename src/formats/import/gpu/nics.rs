@@ -1,6 +1,6 @@
 //! Which NICs a server brings to a cluster.
 
-use super::Server;
+use super::MAX_PARTS;
 use super::pcie::{self, Kind, Part};
 use crate::support::units::Bandwidth;
 use itertools::Itertools;
@@ -77,8 +77,8 @@ pub fn choose(
 ) -> Result<Vec<(usize, Bandwidth)>, String> {
     let (all, mut nics, count) = (listed(parts), used(parts, share), count.map(|count| count as usize));
     let known = all.len();
-    if count > Some(Server::MAX_PARTS) {
-        return Err(format!("--nics is over the limit of {} for one server; lower it", Server::MAX_PARTS));
+    if count > Some(MAX_PARTS) {
+        return Err(format!("--nics is over the limit of {} for one server; lower it", MAX_PARTS));
     }
     let mut added = Vec::new();
     match count {

@@ -30,9 +30,6 @@ pub struct Server {
 }
 
 impl Server {
-    /// The most devices, bridges and CPUs in one file.
-    pub const MAX_PARTS: usize = 1024;
-
     /// Whether there is any NVLink or xGMI.
     pub fn has_links(&self) -> bool {
         !self.links.is_empty()

@@ -1,6 +1,6 @@
 //! The elements of a topology XML that matter, checked and in document order.
 
-use crate::formats::import::gpu::{Kind, Pcie, Server};
+use crate::formats::import::gpu::{Kind, MAX_PARTS, Pcie};
 use crate::formats::text::{InputError, Source, Span};
 use crate::support::units::Bandwidth;
 use quick_xml::events::{BytesStart, Event};
@@ -210,8 +210,8 @@ fn add(devices: &mut Vec<Device>, element: &Element, parent: Option<usize>, span
         }
         (_, Some(parent)) => return Ok(parent),
     };
-    if devices.len() == Server::MAX_PARTS {
-        return Err(format!("the file has more than {} devices", Server::MAX_PARTS));
+    if devices.len() == MAX_PARTS {
+        return Err(format!("the file has more than {} devices", MAX_PARTS));
     }
     let lanes = element.number("link_width", 255)?.filter(|lanes| (1..=32).contains(lanes)).unwrap_or(16);
     let host = match parent {

@@ -1,6 +1,6 @@
 //! The lines of nvidia-smi's tables, as captured or pasted.
 
-use crate::formats::import::gpu::{Server, Vocabulary};
+use crate::formats::import::gpu::{MAX_PARTS, Vocabulary};
 use crate::formats::text::Span;
 
 const WORDS: Vocabulary = Vocabulary {
@@ -64,8 +64,7 @@ pub fn lines(text: &str) -> impl Iterator<Item = Line> {
         // A launcher's label may be glued to the first word.
         let plain = plain(line).replace(':', ": ").replace(']', "] ").to_ascii_uppercase();
         let words = plain.split(gap).filter(|word| !word.trim_matches(['-', ':']).is_empty());
-        let words: Vec<_> =
-            words.flat_map(|word| WORDS.unglue(word)).take(Server::MAX_PARTS + 1).map(String::from).collect();
+        let words: Vec<_> = words.flat_map(|word| WORDS.unglue(word)).take(MAX_PARTS + 1).map(String::from).collect();
         let words = words[prefix(&words)..].to_vec();
         (!words.is_empty()).then(|| Line { span: start..start + line.trim_end().len(), words })
     })

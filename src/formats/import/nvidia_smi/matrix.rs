@@ -1,7 +1,7 @@
 //! The matrix of `nvidia-smi topo -m`, among whatever else was pasted with it.
 
 use super::lines::{Cell, Line, PATHS, is_device, is_gpu, lines};
-use crate::formats::import::gpu::Server;
+use crate::formats::import::gpu::MAX_PARTS;
 use crate::formats::text::{InputError, Source, Span};
 use itertools::Itertools;
 
@@ -89,8 +89,8 @@ fn read(source: &Source, table: &[Line]) -> Result<Matrix, InputError> {
     let names = header.devices();
     let size = names.len();
     let gpus = names.iter().take_while(|name| is_gpu(name)).count();
-    if size > Server::MAX_PARTS {
-        return Err(fail(header, format!("the header names more than {} devices", Server::MAX_PARTS)));
+    if size > MAX_PARTS {
+        return Err(fail(header, format!("the header names more than {} devices", MAX_PARTS)));
     }
     if let Some(index) = (gpus..size).find(|&index| is_gpu(&names[index])) {
         return Err(fail(header, format!("{} stands after {}, which is no GPU", names[index], names[gpus])));

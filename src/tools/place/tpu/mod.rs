@@ -3,6 +3,7 @@
 pub mod gke;
 mod inventory;
 mod inventory_file;
+pub mod label;
 mod network;
 mod plan;
 pub mod ray;
@@ -13,7 +14,7 @@ mod version;
 
 pub use inventory::{Inventory, Reserved};
 pub use network::Network;
-pub use plan::{Bundle, MEGASCALE_PORT, Selector, TpuPlan, label};
+pub use plan::{Bundle, MEGASCALE_PORT, Selector, TpuPlan};
 pub use resources::Resources;
 pub use shape::Shape;
 pub use slice::Slice;
