@@ -58,7 +58,7 @@ proptest! {
         let answers = |topology: &Topology| {
             let predicted = Workload::new(topology, &job).map(|workload| {
                 let time = |constants| workload.predict(&workload.lines(&constants), size, Default::default()).time;
-                (workload.shape.nodes, time(workload.plain()), time(Constants::of("hopper")))
+                (workload.view.nodes, time(workload.plain()), time(Constants::of("hopper")))
             });
             (topology.hosts().into_owned(), lower_bound(topology, &job).time, quick_bound(topology, &job).time, predicted)
         };

@@ -12,7 +12,7 @@ pub const WIDEST_ELEMENT: u64 = 8;
 
 /// How a job's larger buffer is cut.
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct Division {
     kind: Kind,
     size: Bytes,
     ranks: u64,
@@ -20,8 +20,8 @@ pub struct Shape {
     pub length: u64,
 }
 
-impl Shape {
-    /// The shape with `pieces` chunks per share, if the runtime would pick a file of it for this job.
+impl Division {
+    /// The division with `pieces` chunks per share, if the runtime would pick a file of it for this job.
     pub fn with_pieces(job: &Job, pieces: u32, dialect: Dialect) -> Result<Self, Misfit> {
         let shares = if job.kind.has_one_share() { 1 } else { job.groups[0].len() as u64 };
         Self::new(job, shares * u64::from(pieces), dialect)
@@ -32,8 +32,8 @@ impl Shape {
         if length > MAX_CHUNKS as u64 {
             return Err(Misfit::Limit { rank: 0, what: "chunks in a buffer", limit: MAX_CHUNKS, dialect });
         }
-        let shape = Self { kind: job.kind, size: job.size, ranks: job.groups[0].len() as u64, length };
-        let multiple = shape.count_multiple(dialect);
+        let division = Self { kind: job.kind, size: job.size, ranks: job.groups[0].len() as u64, length };
+        let multiple = division.count_multiple(dialect);
         if !job.size.0.is_multiple_of(multiple) {
             // Leaves the search room to cut 64 times finer.
             let coarse = multiple * WIDEST_ELEMENT;
@@ -41,7 +41,7 @@ impl Shape {
             let fitting = Bytes(job.size.0.next_multiple_of(step));
             return Err(Misfit::Indivisible { size: job.size, chunks: length, multiple, fitting });
         }
-        Ok(shape)
+        Ok(division)
     }
 
     /// What the elements of the larger buffer must be a multiple of. RCCL divides the call's count, not the total.
@@ -78,7 +78,7 @@ struct Piece {
 }
 
 pub struct Buffers {
-    pub shape: Shape,
+    pub division: Division,
     pub placement: Placement,
     /// Chunks per share.
     count: u32,
@@ -117,7 +117,7 @@ impl Buffers {
             return Err(Misfit::UnequalChunks);
         }
         let length = u64::from(count) * if is_sharded(job.kind) { ranks.len() as u64 } else { 1 };
-        Ok(Self { shape: Shape::new(job, length, dialect)?, placement, count, pieces, ranks })
+        Ok(Self { division: Division::new(job, length, dialect)?, placement, count, pieces, ranks })
     }
 
     pub fn ranks(&self) -> usize {
@@ -130,10 +130,10 @@ impl Buffers {
 
     /// The chunks in the input and in the output.
     pub fn lengths(&self) -> (u64, u64) {
-        match self.shape.kind.roles() {
-            Some((Role::Each, Role::All)) => (self.count.into(), self.shape.length),
-            Some((Role::All, Role::Each)) => (self.shape.length, self.count.into()),
-            _ => (self.shape.length, self.shape.length),
+        match self.division.kind.roles() {
+            Some((Role::Each, Role::All)) => (self.count.into(), self.division.length),
+            Some((Role::All, Role::Each)) => (self.division.length, self.count.into()),
+            _ => (self.division.length, self.division.length),
         }
     }
 
@@ -145,7 +145,7 @@ impl Buffers {
         if from.is_some_and(|from| from != rank) {
             return None;
         }
-        Some(match (self.placement, self.shape.kind) {
+        Some(match (self.placement, self.division.kind) {
             (Placement::InPlace, kind) if kind.spreads() && !kind.reduces() => self.place(Buffer::Output, from, index),
             _ => self.place(Buffer::Input, to, index),
         })
@@ -157,7 +157,7 @@ impl Buffers {
         if to.is_some_and(|to| to != rank) {
             return None;
         }
-        Some(match (self.placement, self.shape.kind) {
+        Some(match (self.placement, self.division.kind) {
             (Placement::InPlace, kind) if kind.is_pairwise() => self.place(Buffer::Input, from, index),
             (Placement::InPlace, kind) if kind.reduces() => self.place(Buffer::Input, to, index),
             _ => self.place(Buffer::Output, from, index),
@@ -166,19 +166,19 @@ impl Buffers {
 
     /// Whether the output lies on other chunks' input, so that it can be written only once those have left.
     pub fn output_is_occupied(&self) -> bool {
-        self.placement == Placement::InPlace && self.shape.kind.is_pairwise()
+        self.placement == Placement::InPlace && self.division.kind.is_pairwise()
     }
 
     /// The copies for the share that an all-to-all sends from a rank to itself, which no schedule lists.
     pub fn own_share(&self, rank: u32) -> impl Iterator<Item = (Location, Location)> {
-        let needed = self.placement == Placement::OutOfPlace && self.shape.kind.is_pairwise();
+        let needed = self.placement == Placement::OutOfPlace && self.division.kind.is_pairwise();
         let place = move |buffer, index| self.place(buffer, Some(rank), index);
         (0..if needed { self.count } else { 0 })
             .map(move |index| (place(Buffer::Input, index), place(Buffer::Output, index)))
     }
 
     fn place(&self, buffer: Buffer, share: Option<u32>, index: u32) -> Location {
-        let share = share.filter(|_| is_sharded(self.shape.kind)).unwrap_or(0);
+        let share = share.filter(|_| is_sharded(self.division.kind)).unwrap_or(0);
         Location { buffer, offset: share * self.count + index }
     }
 }

@@ -58,7 +58,7 @@ impl fmt::Display for Caveat {
 
 pub(super) fn find(schedule: &Schedule, buffers: &Buffers, program: &Program, dialect: Dialect) -> Vec<Caveat> {
     let (job, pairs) = (&schedule.layout.job, pairs_with_several_routes(schedule));
-    let (blocks, widest) = (program.most_blocks(), buffers.shape.widest_element(dialect));
+    let (blocks, widest) = (program.most_blocks(), buffers.division.widest_element(dialect));
     let caveats = [
         (pairs > 0).then_some(Caveat::Routes(pairs)),
         (program.split_transfers > 0).then_some(Caveat::SplitTransfers(program.split_transfers)),

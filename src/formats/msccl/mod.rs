@@ -50,16 +50,16 @@ pub struct Export {
 pub fn export(schedule: &Schedule, dialect: Dialect, settings: &Settings) -> Result<Export, Misfit> {
     check_limits(schedule, dialect)?;
     let buffers = Buffers::new(&schedule.layout, dialect, settings.placement)?;
-    let header = settings.header(&schedule.layout.job, dialect, buffers.shape.length)?;
+    let header = settings.header(&schedule.layout.job, dialect, buffers.division.length)?;
     let program = lower::lower(schedule, &buffers, dialect)?;
     let scratch = program.gpus.iter().map(|gpu| gpu.scratch).max().unwrap_or(0);
     Ok(Export {
         xml: write::Document { header: &header, buffers: &buffers, program: &program }.to_string(),
-        count_multiple: buffers.shape.count_multiple(dialect),
+        count_multiple: buffers.division.count_multiple(dialect),
         channels: program.channels(),
         blocks: program.most_blocks(),
         steps: program.gpus.iter().map(program::Gpu::steps).max().unwrap_or(0),
-        scratch: Bytes(header.sizes.end().0.div_ceil(buffers.shape.length).saturating_mul(scratch.into())),
+        scratch: Bytes(header.sizes.end().0.div_ceil(buffers.division.length).saturating_mul(scratch.into())),
         caveats: caveats::find(schedule, &buffers, &program, dialect),
         sizes: header.sizes,
     })

@@ -1,6 +1,6 @@
 //! MSCCL and RCCL as targets of the portfolio.
 
-use super::buffers::Shape;
+use super::buffers::Division;
 use super::program::MAX_CHUNKS;
 use super::{Dialect, Fit, FitError, Misfit};
 use crate::judge::report::{Report, bandwidths};
@@ -64,8 +64,9 @@ pub fn synthesize_for(
 
 /// Never empty. A finer cut is left out if it would serve fewer element types than the coarsest.
 fn chunk_counts(job: &Job, chunking: Chunking, dialect: Dialect) -> Result<Vec<Chunking>, Misfit> {
-    let widest =
-        |count: NonZeroU32| Shape::with_pieces(job, count.get(), dialect).map(|shape| shape.widest_element(dialect));
+    let widest = |count: NonZeroU32| {
+        Division::with_pieces(job, count.get(), dialect).map(|division| division.widest_element(dialect))
+    };
     if let Chunking::Fixed(count) = chunking {
         return widest(count).map(|_| vec![chunking]);
     }

@@ -22,7 +22,7 @@ impl fmt::Display for Document<'_> {
              coll=\"{collective}\" inplace=\"{in_place}\" outofplace=\"{}\" minBytes=\"{}\" maxBytes=\"{}\">",
             protocol.name(),
             self.program.channels(),
-            self.buffers.shape.length,
+            self.buffers.division.length,
             self.program.gpus.len(),
             1 - in_place,
             sizes.start().0,

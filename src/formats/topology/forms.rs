@@ -11,7 +11,7 @@ use crate::support::ranges;
 const SHAPE_KEYS: [&str; 5] = ["shape", "duplex", "global_links", "spines", "cores"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Shape {
+enum TopologyKind {
     Grid(Wiring),
     OneAxis(Wiring),
     Hypercube,
@@ -20,15 +20,15 @@ enum Shape {
 }
 
 /// Each named shape with the keys of [`SHAPE_KEYS`] that it takes.
-const SHAPES: &[(&str, Shape, &[&str])] = &[
-    ("mesh", Shape::Grid(Wiring::Line), &["shape"]),
-    ("torus", Shape::Grid(Wiring::Ring), &["shape", "duplex"]),
-    ("ring", Shape::OneAxis(Wiring::Ring), &["shape", "duplex"]),
-    ("full", Shape::OneAxis(Wiring::Full), &["shape"]),
-    ("switch", Shape::OneAxis(Wiring::Switch), &["shape"]),
-    ("hypercube", Shape::Hypercube, &["shape"]),
-    ("dragonfly", Shape::Dragonfly, &["shape", "global_links"]),
-    ("fat-tree", Shape::FatTree, &["shape", "spines", "cores"]),
+const SHAPES: &[(&str, TopologyKind, &[&str])] = &[
+    ("mesh", TopologyKind::Grid(Wiring::Line), &["shape"]),
+    ("torus", TopologyKind::Grid(Wiring::Ring), &["shape", "duplex"]),
+    ("ring", TopologyKind::OneAxis(Wiring::Ring), &["shape", "duplex"]),
+    ("full", TopologyKind::OneAxis(Wiring::Full), &["shape"]),
+    ("switch", TopologyKind::OneAxis(Wiring::Switch), &["shape"]),
+    ("hypercube", TopologyKind::Hypercube, &["shape"]),
+    ("dragonfly", TopologyKind::Dragonfly, &["shape", "global_links"]),
+    ("fat-tree", TopologyKind::FatTree, &["shape", "spines", "cores"]),
 ];
 
 /// Each kind of `[[dim]]` with the keys that it does not take.
@@ -64,7 +64,7 @@ impl Reader<'_> {
         let (name, shape, keys) = kind.choice(SHAPES, |shape| shape.0)?;
         let foreign: Vec<_> = SHAPE_KEYS.into_iter().filter(|key| !keys.contains(key)).collect();
         root.forbid(&foreign, format!("kind {name:?}"))?;
-        let counted = matches!(shape, Shape::OneAxis(_) | Shape::Hypercube);
+        let counted = matches!(shape, TopologyKind::OneAxis(_) | TopologyKind::Hypercube);
         let written = match root.get("npus") {
             Some(npus) if counted && root.get("shape").is_none() => npus,
             _ => {
@@ -83,18 +83,20 @@ impl Reader<'_> {
         };
         let wrong = |wanted| Err(written.error(format!("kind {name:?} needs {wanted}")));
         let parts = match (shape, &sizes[..]) {
-            (Shape::Grid(wiring), _) | (Shape::OneAxis(wiring), [_]) => grid(wiring, &sizes),
-            (Shape::OneAxis(_), _) => wrong("one size, such as [8]; for several axes use a torus or [[dim]] tables"),
-            (Shape::Hypercube, &[npus]) if npus.is_power_of_two() => {
+            (TopologyKind::Grid(wiring), _) | (TopologyKind::OneAxis(wiring), [_]) => grid(wiring, &sizes),
+            (TopologyKind::OneAxis(_), _) => {
+                wrong("one size, such as [8]; for several axes use a torus or [[dim]] tables")
+            }
+            (TopologyKind::Hypercube, &[npus]) if npus.is_power_of_two() => {
                 grid(Wiring::Line, &vec![2; npus.ilog2() as usize])
             }
-            (Shape::Hypercube, _) if sizes.iter().all(|&size| size == 2) => grid(Wiring::Line, &sizes),
-            (Shape::Hypercube, _) => wrong("a count of NPUs that is a power of two, such as [8] or [2, 2, 2]"),
-            (Shape::Dragonfly, &[size, groups]) => {
+            (TopologyKind::Hypercube, _) if sizes.iter().all(|&size| size == 2) => grid(Wiring::Line, &sizes),
+            (TopologyKind::Hypercube, _) => wrong("a count of NPUs that is a power of two, such as [8] or [2, 2, 2]"),
+            (TopologyKind::Dragonfly, &[size, groups]) => {
                 Ok(generate::dragonfly([size, groups], count("global_links", 1)?, [wire(0, 2)?, wire(1, 2)?]))
             }
-            (Shape::Dragonfly, _) => wrong("two sizes: [NPUs in a group, groups]"),
-            (Shape::FatTree, &[npus_per_leaf, leaves_per_pod, ref pods @ ..]) if pods.len() <= 1 => {
+            (TopologyKind::Dragonfly, _) => wrong("two sizes: [NPUs in a group, groups]"),
+            (TopologyKind::FatTree, &[npus_per_leaf, leaves_per_pod, ref pods @ ..]) if pods.len() <= 1 => {
                 let (pods, cores_per_spine) = match pods {
                     &[pods] => (pods, count("cores", leaves_per_pod)?),
                     _ => root.forbid(&["cores"], "a fat tree of two levels").map(|()| (1, 0))?,
@@ -103,7 +105,7 @@ impl Reader<'_> {
                 let wires: Vec<_> = (0..sizes.len()).map(|level| wire(level, sizes.len())).collect::<Result<_, _>>()?;
                 Ok(FatTree { npus_per_leaf, leaves_per_pod, pods, spines_per_pod, cores_per_spine }.build(&wires))
             }
-            (Shape::FatTree, _) => wrong("[NPUs on a leaf, leaves] or [NPUs on a leaf, leaves in a pod, pods]"),
+            (TopologyKind::FatTree, _) => wrong("[NPUs on a leaf, leaves] or [NPUs on a leaf, leaves in a pod, pods]"),
         };
         parts?.map_err(|error| written.error(error))
     }

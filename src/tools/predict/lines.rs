@@ -1,6 +1,6 @@
 //! The library's choices, each a latency plus a time for each byte. It runs the one that ends first.
 
-use super::Shape;
+use super::FabricView;
 use crate::model::collective::Kind;
 use crate::model::library::{Constants, Key};
 use crate::support::names::{self, UnknownName};
@@ -24,7 +24,7 @@ impl Algorithm {
     }
 
     /// Why it cannot run, if it cannot.
-    pub fn obstacle(self, kind: Kind, shape: &Shape) -> Option<&'static str> {
+    pub fn obstacle(self, kind: Kind, view: &FabricView) -> Option<&'static str> {
         let is_nvls = matches!(self, Self::Nvls | Self::NvlsTree);
         let reasons = [
             (
@@ -33,13 +33,13 @@ impl Algorithm {
             ),
             (matches!(self, Self::Tree | Self::NvlsTree) && !kind.reduces_and_spreads(), "it does only all-reduce"),
             (is_nvls && kind.has_root(), "broadcast and reduce always run on rings"),
-            (is_nvls && shape.per_node < 3, "it needs three ranks or more in each node"),
-            (is_nvls && !shape.inner.reduces, "the ranks of a node share no reducing switch"),
+            (is_nvls && view.per_node < 3, "it needs three ranks or more in each node"),
+            (is_nvls && !view.inner.reduces, "the ranks of a node share no reducing switch"),
             (
-                self == Self::Nvls && shape.nodes > 1,
+                self == Self::Nvls && view.nodes > 1,
                 "across nodes it needs SHARP, which is not modelled; nvls-tree does without",
             ),
-            (self == Self::NvlsTree && shape.nodes == 1, "it needs several nodes"),
+            (self == Self::NvlsTree && view.nodes == 1, "it needs several nodes"),
         ];
         reasons.into_iter().find(|reason| reason.0).map(|reason| reason.1)
     }
@@ -115,23 +115,23 @@ impl Line {
 }
 
 /// Every line that the job can run. `cut` is the lower bound's microseconds for each byte.
-pub fn lines(kind: Kind, shape: &Shape, cut: f64, constants: &Constants) -> Vec<Line> {
+pub fn lines(kind: Kind, view: &FabricView, cut: f64, constants: &Constants) -> Vec<Line> {
     use {Algorithm::*, Protocol::*};
     let rings_and_trees = [Simple, Ll128, Ll].into_iter().flat_map(|protocol| [(Ring, protocol), (Tree, protocol)]);
     let all = rings_and_trees.chain([(Nvls, Simple), (NvlsTree, Simple), (SendRecv, Simple), (SendRecv, Ll)]);
-    let possible = all.filter(|(algorithm, _)| algorithm.obstacle(kind, shape).is_none());
-    possible.map(|choice| line(choice, kind, shape, cut, constants)).collect()
+    let possible = all.filter(|(algorithm, _)| algorithm.obstacle(kind, view).is_none());
+    possible.map(|choice| line(choice, kind, view, cut, constants)).collect()
 }
 
 fn line(
     (algorithm, protocol): (Algorithm, Protocol),
     kind: Kind,
-    shape: &Shape,
+    view: &FabricView,
     cut: f64,
     constants: &Constants,
 ) -> Line {
-    let (ranks, nodes, per_node) = (shape.ranks as f64, shape.nodes as f64, shape.per_node as f64);
-    let (mut costs, is_spread) = (protocol.costs(constants), shape.nodes > 1);
+    let (ranks, nodes, per_node) = (view.ranks as f64, view.nodes as f64, view.per_node as f64);
+    let (mut costs, is_spread) = (protocol.costs(constants), view.nodes > 1);
     // A double binary tree sends the buffer once from each of two nodes, and twice from each of four or more.
     let (levels, tree_bytes) = (nodes.log2().ceil(), (nodes / 2.0).min(2.0));
     let own_share = if is_spread || kind.has_root() { 0.0 } else { constants[Key::Copy] / ranks };
@@ -140,13 +140,13 @@ fn line(
     }
     let (latency, [within, between], inner) = match algorithm {
         Algorithm::Ring => {
-            let (phases, bytes) = (f64::from(kind.phases()), kind.bus_factor(shape.ranks));
+            let (phases, bytes) = (f64::from(kind.phases()), kind.bus_factor(view.ranks));
             let latency = phases * ((ranks - nodes) * costs.hops[0] + (nodes - 1.0) * costs.hops[1]);
-            (latency, [bytes / costs.shares[0] + own_share, bytes], shape.inner.ring)
+            (latency, [bytes / costs.shares[0] + own_share, bytes], view.inner.ring)
         }
         Algorithm::Tree => {
             let latency = 2.0 * ((per_node - 1.0) * costs.hops[0] + levels * costs.hops[1]);
-            (latency, [2.0 / (costs.shares[0] * constants[Key::Tree]) + own_share, tree_bytes], shape.inner.ring)
+            (latency, [2.0 / (costs.shares[0] * constants[Key::Tree]) + own_share, tree_bytes], view.inner.ring)
         }
         Algorithm::Nvls | Algorithm::NvlsTree => {
             let wide = 1.0 + constants[Key::NvlsWide] * (per_node / 8.0).log2().max(0.0);
@@ -155,7 +155,7 @@ fn line(
             // A rank's own share goes up to the switch and comes back.
             let bytes = if kind.reduces_and_spreads() { 1.0 + 1.0 / per_node } else { 1.0 };
             let latency = constants[Key::NvlsRank] * per_node + 2.0 * levels * costs.hops[1];
-            (latency, [bytes / costs.shares[0], tree_bytes], shape.inner.ports)
+            (latency, [bytes / costs.shares[0], tree_bytes], view.inner.ports)
         }
         Algorithm::SendRecv => {
             let keys = if protocol == Protocol::Ll {
@@ -170,23 +170,23 @@ fn line(
             };
             let (near, far) = (per_node - 1.0, ranks - per_node);
             let bytes = [near / ranks / costs.shares[0] + own_share, per_node * far / ranks];
-            (near * costs.hops[0] + far * costs.hops[1], bytes, shape.inner.ports)
+            (near * costs.hops[0] + far * costs.hops[1], bytes, view.inner.ports)
         }
     };
     let cut_share = if is_spread { costs.shares[1].max(constants[Key::SimpleNetShare]) } else { 1.0 };
-    let per_byte = [within * 1e6 / inner, between * 1e6 / (shape.outer * costs.shares[1]), cut / cut_share];
+    let per_byte = [within * 1e6 / inner, between * 1e6 / (view.outer * costs.shares[1]), cut / cut_share];
     Line { algorithm, protocol, costs, latency: costs.base + latency, per_byte }
 }
 
 /// For a machine of no known generation: the links as the topology gives them, and no cost of the library's own.
-pub fn plain(shape: &Shape) -> Constants {
+pub fn plain(view: &FabricView) -> Constants {
     use Key::*;
-    let (mut constants, [hop, net_hop]) = (Constants([0.0; _]), shape.latencies.map(|latency| latency.micros()));
+    let (mut constants, [hop, net_hop]) = (Constants([0.0; _]), view.latencies.map(|latency| latency.micros()));
     let shares = [LlShare, Ll128Share, SimpleShare, NvlsShare, SendLlShare, SendShare, Across, Tree];
     let groups: [(&[Key], f64); 5] = [
         (&shares, 1.0),
         (&[LlNetShare, Ll128NetShare, SimpleNetShare, SendNetShare], 1.0),
-        (&[LlBase, Ll128Base, SimpleBase, NvlsBase, SendLlBase, SendBase], shape.startup.micros()),
+        (&[LlBase, Ll128Base, SimpleBase, NvlsBase, SendLlBase, SendBase], view.startup.micros()),
         (&[LlHop, Ll128Hop, SimpleHop, NvlsRank, SendPeer], hop),
         (&[LlNetHop, Ll128NetHop, SimpleNetHop, SendNetPeer], net_hop),
     ];

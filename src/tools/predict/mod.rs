@@ -1,15 +1,15 @@
-//! Predicts the time that NCCL or RCCL takes. The steps and the bandwidths come from the fabric (`shape`), and a few
+//! Predicts the time that NCCL or RCCL takes. The steps and the bandwidths come from the fabric (`view`), and a few
 //! constants of the GPU's generation turn them into lines (`lines`).
 
 mod bounds;
 mod fit;
 mod lines;
-mod shape;
+mod view;
 
 pub use bounds::Cut;
 pub use fit::{Series, fit};
 pub use lines::{Algorithm, Algorithms, Line};
-pub use shape::Shape;
+pub use view::FabricView;
 
 use crate::formats::topology::Machine;
 use crate::model::collective::{Job, Kind};
@@ -38,7 +38,7 @@ pub enum PredictError {
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub kind: Kind,
-    pub shape: Shape,
+    pub view: FabricView,
     /// Without relays.
     pub cut: Cut,
 }
@@ -80,23 +80,23 @@ impl Workload {
             groups => Err(PredictError::Groups(groups.len())),
         }?;
         let cut = || Cut::of(topology, &Job { relay: false, ..job.clone() }, job.size);
-        let (shape, cut) = rayon::join(|| Shape::of(topology, ranks), cut);
-        Self::joined(job.kind, shape, cut)
+        let (view, cut) = rayon::join(|| FabricView::of(topology, ranks), cut);
+        Self::joined(job.kind, view, cut)
     }
 
     /// Unless the ranks need relays.
-    pub fn joined(kind: Kind, shape: Shape, cut: Cut) -> Result<Self, PredictError> {
-        let is_joined = cut.bound.time < Picos::NEVER && shape.outer > 0.0;
-        is_joined.then_some(Self { kind, shape, cut }).ok_or(PredictError::Apart)
+    pub fn joined(kind: Kind, view: FabricView, cut: Cut) -> Result<Self, PredictError> {
+        let is_joined = cut.bound.time < Picos::NEVER && view.outer > 0.0;
+        is_joined.then_some(Self { kind, view, cut }).ok_or(PredictError::Apart)
     }
 
     /// The constants of a machine of no known generation.
     pub fn plain(&self) -> Constants {
-        lines::plain(&self.shape)
+        lines::plain(&self.view)
     }
 
     pub fn lines(&self, constants: &Constants) -> Vec<Line> {
-        lines::lines(self.kind, &self.shape, self.cut.micros_per_byte(), constants)
+        lines::lines(self.kind, &self.view, self.cut.micros_per_byte(), constants)
     }
 
     /// The lines of the `allowed` algorithms, of which one at least must be able to run.
@@ -104,7 +104,7 @@ impl Workload {
         let mut lines = self.lines(constants);
         lines.retain(|line| allowed.contains(&line.algorithm));
         let reason =
-            |one: &Algorithm| Some(format!("{} cannot run: {}", one.name(), one.obstacle(self.kind, &self.shape)?));
+            |one: &Algorithm| Some(format!("{} cannot run: {}", one.name(), one.obstacle(self.kind, &self.view)?));
         let reason = || allowed.iter().find_map(reason).unwrap_or_else(|| "no algorithm is left".into());
         if lines.is_empty() { Err(PredictError::Algorithm(reason())) } else { Ok(lines) }
     }
@@ -114,7 +114,7 @@ impl Workload {
         let bytes = size.0 as f64;
         let line =
             *lines.iter().min_by(|a, b| a.micros(bytes).total_cmp(&b.micros(bytes))).expect("a ring can always run");
-        let (Shape { inner, nics, outer, .. }, [within, between, cut]) = (&self.shape, line.per_byte);
+        let (FabricView { inner, nics, outer, .. }, [within, between, cut]) = (&self.view, line.per_byte);
         let speed = |speed: f64| format!("{:.1} GB/s", speed / 1e9).replace(".0 ", " ");
         let limit = match inner.rings.filter(|_| line.algorithm != Algorithm::SendRecv) {
             _ if line.latency > line.wire(bytes) => "latency".to_owned(),
@@ -133,7 +133,7 @@ impl Workload {
     pub fn derated(&self, topology: &Topology, line: &Line) -> Topology {
         let mut parts = topology.to_builder();
         parts.startup = Picos::from_micros(line.costs.base);
-        for (link, &is_network) in parts.links.iter_mut().zip(&self.shape.is_network) {
+        for (link, &is_network) in parts.links.iter_mut().zip(&self.view.is_network) {
             let (tier, is_direct) = (usize::from(is_network), topology.is_npu(link.from.max(link.to)));
             link.bandwidth = Bandwidth::new(link.bandwidth.bytes_per_second() * line.costs.shares[tier].min(1.0))
                 .unwrap_or(link.bandwidth);

@@ -5,7 +5,7 @@ use crate::model::collective::{Job, Kind};
 use crate::model::library::Constants;
 use crate::model::step::Pattern;
 use crate::support::units::{Bytes, Picos};
-use crate::tools::predict::{Cut, Shape, Workload};
+use crate::tools::predict::{Cut, FabricView, Workload};
 
 /// For a line that was timed. There is none for gather and scatter, or where ranks meet only through other NPUs.
 pub fn predict(clock: &Clock<'_>, key: Key, constants: Option<&Constants>) -> Option<Picos> {
@@ -21,7 +21,7 @@ pub fn predict(clock: &Clock<'_>, key: Key, constants: Option<&Constants>) -> Op
     };
     let job = Job { relay: false, ..Job::new(&clock.collective(key), topology).ok()? };
     let cut = if job.kind.is_custom() { Cut::of_custom(topology, &job, size) } else { Cut::of(topology, &job, size) };
-    let workload = Workload::joined(kind, Shape::of(topology, &ranks), cut).ok()?;
+    let workload = Workload::joined(kind, FabricView::of(topology, &ranks), cut).ok()?;
     let lines = workload.lines(&constants.copied().unwrap_or_else(|| workload.plain()));
     Some(workload.predict(&lines, size, bound).time)
 }

@@ -69,7 +69,7 @@ struct StencilArgs {
     halo: u32,
     /// Which cells an update reads
     #[arg(long, value_name = "SHAPE", default_value = "star", ignore_case = true)]
-    stencil: Shape,
+    stencil: StencilKind,
     /// The bytes of one cell
     #[arg(long, value_name = "BYTES", default_value = "8", allow_hyphen_values = true)]
     element_size: Bytes,
@@ -79,7 +79,7 @@ struct StencilArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Shape {
+enum StencilKind {
     /// Only those along the axes, so no corners travel
     Star,
     /// The diagonal ones too, so corners travel
@@ -134,7 +134,7 @@ fn note_idle_flags(args: &Args, request: &HaloRequest<'_>, plan: &HaloPlan, targ
 pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(Effort::Quick)?;
     let StencilArgs { grid, halo, stencil, element_size, periodic } = args.stencil;
-    let stencil = Stencil::new(grid, halo, stencil == Shape::Box, element_size, periodic)?;
+    let stencil = Stencil::new(grid, halo, stencil == StencilKind::Box, element_size, periodic)?;
     let poisson = args.run.problem(stencil)?;
     let topology = &args.faults.apply(args.import.load(&args.topology)?)?;
     let npus = args.parts.npus(topology).context("--ranks")?;

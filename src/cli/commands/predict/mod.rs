@@ -134,8 +134,8 @@ pub fn run(args: &Args) -> Result<()> {
         library: predict::library_name(&machine),
         model: predict::model_name(&machine),
         ranks: job.ranks(),
-        nodes: workload.shape.nodes,
-        rings: workload.shape.inner.rings,
+        nodes: workload.view.nodes,
+        rings: workload.view.inner.rings,
         rows: rows.collect(),
     };
     match args.format {

@@ -37,7 +37,7 @@ impl Published {
                 .collect();
             let sizes: Vec<_> = times.iter().map(|time| time.0).collect();
             let workload = Workload::new(topology, &job).unwrap();
-            let nodes = if workload.shape.nodes > 1 { ", several nodes" } else { "" };
+            let nodes = if workload.view.nodes > 1 { ", several nodes" } else { "" };
             Self {
                 machine: args.topology + nodes,
                 set: GENERATIONS.iter().position(|&name| Some(name) == generation).unwrap(),

@@ -13,7 +13,7 @@ const MOST_SEARCHED: u32 = 128;
 
 /// Bandwidths are nominal, in bytes per second, and those of the worst node.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Shape {
+pub struct FabricView {
     pub ranks: usize,
     /// The servers or NVLink domains that hold ranks, and the most ranks in one.
     pub nodes: usize,
@@ -54,7 +54,7 @@ struct Node {
     ports: [(usize, f64); 2],
 }
 
-impl Shape {
+impl FabricView {
     pub fn of(topology: &Topology, ranks: &[NodeId]) -> Self {
         let has_network =
             |servers: &Servers| (0..topology.nodes() as u32).any(|node| servers.of(NodeId(node)).is_none());
