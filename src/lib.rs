@@ -73,10 +73,12 @@ pub use {
     model::collective::{ChunkId, Chunking, ChunkingError, Collective, CustomChunk, JobError, Kind},
     model::schedule::{Hop, Op, Schedule, Transfer},
     model::topology::{
-        Fault, FaultError, Host, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError,
+        FabricKind, Fault, FaultError, Host, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError,
     },
     support::names::UnknownName,
     support::units::{Bandwidth, Bytes, Picos, QuantityError},
     synth::engines::textbook::{Algorithm, Mismatch},
     synth::{Effort, Options, Search, Solution, Stop, SynthError, synthesize},
+    tools::cluster::{Cluster, ClusterOptions, OpenError},
+    tools::predict::{PredictError, Prediction},
 };

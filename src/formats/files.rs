@@ -1,7 +1,7 @@
 //! The files of the command line, for users of the library.
 
 use crate::formats::collective::CollectiveFile;
-use crate::formats::import::{self, Hints};
+use crate::formats::import::{self, gpu::ServerHints};
 use crate::formats::schedule;
 use crate::formats::text::{InputError, Note, Source, Stream};
 use crate::model::collective::Collective;
@@ -14,7 +14,7 @@ impl Topology {
     /// Reads a file in any format that `tacos topo` takes without flags, and tells what the reader assumed.
     pub fn read(path: impl AsRef<Path>) -> Result<(Self, Vec<Note>), InputError> {
         let source = Source::read(path)?;
-        let (topology, notes) = import::read(&source, &Hints::default())?;
+        let (topology, notes) = import::read(&source, &ServerHints::default())?;
         Ok((topology, source.note.into_iter().chain(notes).collect()))
     }
 }

@@ -1,6 +1,7 @@
 //! What is built on the pipeline: each tool makes topologies and collectives, and calls the portfolio.
 
 pub mod calibrate;
+pub mod cluster;
 mod colouring;
 pub mod compare;
 pub mod halo;

@@ -4,11 +4,12 @@ use super::common::import::{CSV, NS3, SIMAI, YAML};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tacos::Topology;
-use tacos::formats::import::{self, Hints};
+use tacos::formats::import::{self, gpu::ServerHints};
 use tacos::formats::text::Source;
 
 fn read(text: &str) -> (Topology, String) {
-    let (topology, notes) = import::read(&Source::new("f", text), &Hints::default()).unwrap_or_else(|e| panic!("{e}"));
+    let (topology, notes) =
+        import::read(&Source::new("f", text), &ServerHints::default()).unwrap_or_else(|e| panic!("{e}"));
     (topology, notes.iter().map(|note| format!("{note}\n")).collect())
 }
 
@@ -90,7 +91,7 @@ fn mutate(clean: &str) {
             text.splice(start..end, insert);
         }
         let source = Source::new("f", String::from_iter(text));
-        match import::read(&source, &Hints::default()) {
+        match import::read(&source, &ServerHints::default()) {
             Ok((topology, _)) if topology.links().len() < 1000 && topology.nodes() < 1000 => {
                 let mut toml = Vec::new();
                 tacos::formats::topology::write_toml(&topology, &mut toml).unwrap();

@@ -3,12 +3,12 @@
 use super::common::import_gpu::{bridged, matrix, switched_dump, trays, xml};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tacos::formats::import::{self, Hints, Imported};
+use tacos::formats::import::{self, Imported, gpu::ServerHints};
 use tacos::formats::text::Source;
 
-fn hints(gpu: &str) -> Hints {
-    let mut hints = Hints::default();
-    hints.server.gpu = gpu.parse().ok();
+fn hints(gpu: &str) -> ServerHints {
+    let mut hints = ServerHints::default();
+    hints.gpu = gpu.parse().ok();
     hints
 }
 

@@ -3,10 +3,11 @@
 use crate::repo_path;
 use tacos::runtime::{Communicator, Element, Plan, Rank, Reduction, RunError, UniqueId};
 use tacos::{
-    Algorithm, Bandwidth, Bound, Bytes, ChunkId, Chunking, ChunkingError, Collective, CustomChunk, Effort, ExportError,
-    Fault, FaultError, InputError, JobError, Kind, Link, LinkId, LinkModel, Mismatch, MscclSettings, NodeId, Note,
-    Options, Picos, QuantityError, Report, Schedule, Search, SimError, Solution, Stop, SynthError, Topology,
-    TopologyBuilder, TopologyError, UnknownName, Violation,
+    Algorithm, Bandwidth, Bound, Bytes, ChunkId, Chunking, ChunkingError, Cluster, ClusterOptions, Collective,
+    CustomChunk, Effort, ExportError, FabricKind, Fault, FaultError, InputError, JobError, Kind, Link, LinkId,
+    LinkModel, Mismatch, MscclSettings, NodeId, Note, OpenError, Options, Picos, PredictError, QuantityError, Report,
+    Schedule, Search, SimError, Solution, Stop, SynthError, Topology, TopologyBuilder, TopologyError, UnknownName,
+    Violation,
 };
 
 fn ring() -> Topology {
@@ -61,4 +62,35 @@ fn a_custom_collective_in_code_equals_its_file() {
     for bad in [chunk(8, &[], 2), chunk(8, &[0], 8), chunk(0, &[0], 2), chunk(u64::MAX, &[0], 2)] {
         assert!(solve(Collective::custom([bad.clone(), bad])).is_err());
     }
+}
+
+fn rail_options(nodes: u32) -> ClusterOptions {
+    let mut options = ClusterOptions::default();
+    (options.nodes, options.fabric) = (Some(nodes), Some(FabricKind::Rail));
+    options
+}
+
+#[test]
+fn a_cluster_built_in_code_gets_the_prediction_of_the_command() {
+    let mut notes = Vec::new();
+    let cluster = Cluster::open("dgx-h100", &rail_options(4), &mut notes).unwrap();
+    assert_eq!((cluster.topology.npus(), cluster.topology.hosts().len()), (32, 4));
+    assert_eq!(notes[0].to_string(), "assuming NICs that sit directly on NPUs, 8 to a server, one on each NPU");
+
+    let predicted = cluster.predict(&Collective::new(Kind::AllReduce, Bytes(1 << 30))).unwrap();
+    assert_eq!((predicted.time, &*predicted.limit), (Picos(5_994_070_323), "a node's NICs: 8 of 50 GB/s"));
+    let report = crate::tacos("predict dgx-h100 all-reduce --nodes 4 --fabric rail --size 1GiB --format json").json();
+    assert_eq!(report["rows"][0]["time_us"], predicted.time.micros());
+    assert_eq!(report["rows"][0]["lower_bound_us"], predicted.bound.micros());
+
+    assert_eq!(cluster.predict(&Collective::new(Kind::Gather, Bytes(1 << 30))), Err(PredictError::Kind(Kind::Gather)));
+}
+
+#[test]
+fn a_cluster_that_cannot_be_built_is_a_typed_error() {
+    let open = |name, options: &ClusterOptions| Cluster::open(name, options, &mut Vec::new()).unwrap_err();
+    assert!(matches!(open("dgx-h1000", &rail_options(4)), OpenError::Input(_)));
+    assert!(matches!(open("ring-8", &rail_options(4)), OpenError::Conflict(_)));
+    assert!(matches!(open("dgx-h100", &rail_options(0)), OpenError::Value("--nodes", _)));
+    assert!(matches!(open("dgx-h100", &rail_options(u32::MAX)), OpenError::Network(_)));
 }

@@ -1,5 +1,7 @@
 //! Which flags were typed, so that commands can note or refuse those that do not apply.
 
+use crate::cli::output;
+use crate::formats::text::Note;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Command, FromArgMatches};
 
@@ -17,7 +19,7 @@ impl Given {
     /// Says that a flag changes nothing, if it was typed.
     pub fn note_idle(&self, id: &str, reason: &str) {
         if self.is_typed(id) {
-            crate::cli::output::note(format_args!("--{} changes nothing: {reason}", id.replace('_', "-")));
+            output::note(Note::idle(&format!("--{}", id.replace('_', "-")), reason));
         }
     }
 

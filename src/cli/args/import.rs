@@ -1,18 +1,17 @@
 //! A TOPOLOGY argument, and the flags that say what its file does not.
 
-use super::cluster::{ClusterArgs, note_idle};
-use super::inputs;
+use super::inputs::announce_stdin;
 use crate::cli::output;
-use crate::formats::import::gpu::{Gpu, Nvlink, Pcie, Server, ServerHints};
-use crate::formats::import::{self, Hints, Imported};
-use crate::formats::text::Source;
-use crate::formats::topology::Machine;
+use crate::formats::import::gpu::{Gpu, Nvlink, Pcie, ServerHints};
 use crate::model::collective::Collective;
-use crate::model::topology::{HostNetwork, Topology, reducing};
-use anyhow::{Context, Result, bail};
+use crate::model::topology::{ClusterSpec, FabricKind, Topology};
+use crate::support::units::{Bandwidth, Picos};
+use crate::tools::cluster::{Cluster, ClusterOptions};
+use anyhow::Result;
+use clap::value_parser;
 use std::sync::Arc;
 
-#[derive(Clone, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Import")]
 pub struct ImportArgs {
     /// The GPU of an imported server, such as h100, mi300x or the name that nvidia-smi prints; it gives the link speeds
@@ -36,9 +35,61 @@ pub struct ImportArgs {
     cluster: ClusterArgs,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+struct ClusterArgs {
+    /// Take the topology as one server, and join this many copies of it
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    nodes: Option<u32>,
+    /// NICs in each server [default: the preset's or the imported server's, or else one for each NPU]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    nics: Option<u32>,
+    /// The speed of one NIC, such as 400Gbps [default: the preset's, or that in an NCCL XML]
+    #[arg(long, value_name = "BANDWIDTH", value_parser = speed, allow_hyphen_values = true)]
+    nic: Option<Bandwidth>,
+    /// The latency of each network link [default: 1.3us]
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    nic_latency: Option<Picos>,
+    /// How the NICs are joined: switch, rail or leaf-spine [default: the preset's with its tiers, or else switch]
+    #[arg(long, value_name = "KIND")]
+    fabric: Option<FabricKind>,
+    /// A leaf's or a rail's bandwidth to the servers over that to the spines, such as 2 or 2:1
+    #[arg(long, value_name = "RATIO", value_parser = ClusterSpec::ratio, allow_hyphen_values = true)]
+    oversubscription: Option<f64>,
+    /// Servers on one leaf; with rails, in one unit of a SuperPOD [default: all on a rail; on a leaf, as many as 32
+    /// ports take, and at most half]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    leaf_nodes: Option<u32>,
+    /// Spines, in each pod if there are pods [default: at most 8; for units of rails, as many as their ports need]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    spines: Option<u32>,
+    /// Servers in one pod, which has spines of its own; a third tier of cores joins the pods
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    pod_nodes: Option<u32>,
+    /// A spine's bandwidth to the leaves over that to the cores, such as 7 or 7:1
+    #[arg(long, value_name = "RATIO", requires = "pod_nodes", value_parser = ClusterSpec::ratio, allow_hyphen_values = true)]
+    core_oversubscription: Option<f64>,
+    /// Separate copies of the network; a server's NICs are dealt among them in turn
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
+    planes: Option<u32>,
+    /// The server that each host of a Slurm topology.conf is: a preset or a file [default: one NPU]
+    #[arg(long, value_name = "TOPOLOGY")]
+    server: Option<String>,
+    /// The hosts of a job in a topology.conf, in rank order, such as 'gpu[01-04,09]' [default: all]
+    #[arg(long, value_name = "HOSTS")]
+    nodelist: Option<String>,
+}
+
+/// `--nic 400` would be GiB/s, where anyone who types it means Gb/s.
+fn speed(text: &str) -> Result<Bandwidth> {
+    let speed = text.parse()?;
+    anyhow::ensure!(!Bandwidth::is_bare(text), "a NIC's speed needs a unit, such as {}Gbps", text.trim());
+    Ok(speed)
+}
+
 /// The part of `topology` that a job uses.
 pub fn narrow(topology: Topology, collective: &Collective) -> Topology {
-    let Some(own) = own_links(&topology, collective) else { return topology };
+    let Some(own) = topology.without_fallback(&collective.groups) else { return topology };
     output::note("the GPUs' own links join the ranks of this job, so it uses no PCIe");
     own
 }
@@ -46,134 +97,37 @@ pub fn narrow(topology: Topology, collective: &Collective) -> Topology {
 /// What the job would use if `topology` had no faults. `None` if it has none.
 pub fn healthy(topology: &Topology, collective: &Collective) -> Option<Arc<Topology>> {
     let intact = topology.intact()?;
-    Some(own_links(intact, collective).map_or_else(|| intact.clone(), Arc::new))
-}
-
-fn own_links(topology: &Topology, collective: &Collective) -> Option<Topology> {
-    let all = [topology.healthy_npus().collect()];
-    topology.without_fallback(if collective.groups.is_empty() { &all[..] } else { &collective.groups })
-}
-
-/// A topology with all that is known of it.
-pub struct Opened {
-    pub topology: Topology,
-    /// Its network is as the flags have changed it.
-    pub machine: Machine,
-    /// What the flags made a cluster of.
-    pub server: Option<Topology>,
+    Some(intact.without_fallback(&collective.groups).map_or_else(|| intact.clone(), Arc::new))
 }
 
 impl ImportArgs {
-    /// The same flags, with so many `nodes` if they give none and the server has a usual network.
-    pub fn or_nodes(&self, nodes: u32) -> Self {
-        let mut flags = self.clone();
-        flags.cluster.usual_nodes = Some(nodes);
-        flags
+    /// Opens a file of any format, standard input (`-`) or a preset, and prints the notes.
+    pub fn open(&self, arg: &str) -> Result<Cluster> {
+        self.open_with_default_nodes(arg, None)
     }
 
-    /// Reads the topology in a file of any format, on standard input (`-`) or in a preset, and prints the notes.
-    pub fn load(&self, arg: &str) -> Result<Topology> {
-        Ok(self.open(arg)?.topology)
-    }
-
-    /// As [`Self::load`], with what else the file says.
-    pub fn open(&self, arg: &str) -> Result<Opened> {
-        let opened = self.open_under(&inputs::topology_source(arg)?, None)?;
-        let Some(names) = &self.reducing_switches else { return Ok(opened) };
-        let select = |it: &Topology, names: &[String]| {
-            reducing::select((it.npus(), it.switches()), names.iter().map(String::as_str))
+    /// As [`Self::open`], with a count that stands in for `--nodes` if the server's file has a network.
+    pub fn open_with_default_nodes(&self, arg: &str, default_nodes: Option<u32>) -> Result<Cluster> {
+        let Self { gpu, pcie, nvlink, nvlink_only, ref reducing_switches, ref cluster } = *self;
+        let options = ClusterOptions {
+            nodes: cluster.nodes,
+            nics: cluster.nics,
+            nic: cluster.nic,
+            nic_latency: cluster.nic_latency,
+            fabric: cluster.fabric,
+            oversubscription: cluster.oversubscription,
+            leaf_nodes: cluster.leaf_nodes,
+            spines: cluster.spines,
+            pod_nodes: cluster.pod_nodes,
+            core_oversubscription: cluster.core_oversubscription,
+            planes: cluster.planes,
+            server: cluster.server.clone(),
+            nodelist: cluster.nodelist.clone(),
+            reducing_switches: reducing_switches.clone(),
+            hints: ServerHints { gpu, pcie, nvlink, nvlink_only },
+            default_nodes,
         };
-        let topology = opened.topology.with_reducing(&select(&opened.topology, names).context("--reducing-switches")?);
-        let own = |server: &Topology| {
-            names.chunks(1).flat_map(|name| select(server, name).unwrap_or_default()).collect::<Vec<_>>()
-        };
-        Ok(Opened { topology, server: opened.server.map(|server| server.with_reducing(&own(&server))), ..opened })
+        cluster.server.as_deref().into_iter().chain([arg]).for_each(announce_stdin);
+        Ok(output::with_notes(|notes| Cluster::open(arg, &options, notes))?)
     }
-
-    /// `hosts` is the network that `source` is the server of.
-    fn open_under(&self, source: &Source, hosts: Option<HostNetwork>) -> Result<Opened> {
-        match import::open(source, &Hints { server: self.hints() })? {
-            Imported::Fabric(topology, machine, notes) => {
-                notes.into_iter().for_each(output::note);
-                let typed = [
-                    ("--gpu", self.gpu.is_some()),
-                    ("--pcie", self.pcie.is_some()),
-                    ("--nvlink", self.nvlink.is_some()),
-                    ("--nvlink-only", self.nvlink_only),
-                ];
-                note_idle(
-                    typed,
-                    "it is for an imported server, such as an nvidia-smi matrix or NCCL XML, and this topology is none",
-                );
-                let hosts = hosts.map(|hosts| with_trays(hosts, &topology, machine.gpu, source)).transpose()?;
-                let cluster = self.cluster.cluster(machine.network, hosts)?;
-                let server = cluster.is_some().then(|| topology.clone());
-                let topology = self.cluster.apply(cluster.as_ref(), topology, &machine)?;
-                let network = self.cluster.network(cluster.as_ref(), machine.network);
-                Ok(Opened { topology, machine: Machine { network, ..*machine }, server })
-            }
-            Imported::Server(server) => {
-                let alone = server.alone().map_err(|message| source.error(message)).map(|alone| alone.0);
-                let hosts =
-                    hosts.map(|hosts| with_trays(hosts, alone.as_ref().map_err(Clone::clone)?, server.gpu, source));
-                let cluster = self.cluster.cluster(Default::default(), hosts.transpose()?)?;
-                let topology = self.cluster.apply_to_server(cluster.as_ref(), &server, source)?;
-                self.note_idle_hints(&server, source, cluster.as_ref().is_some_and(|cluster| cluster.nodes > 1));
-                let network = self.cluster.network(cluster.as_ref(), Default::default());
-                let machine = Machine { gpu: server.gpu, network, library: None, pcie: server.nic_paths(network.nics) };
-                Ok(Opened { topology, machine, server: cluster.and(alone.ok()) })
-            }
-            Imported::Network(_) if hosts.is_some() => {
-                bail!("--server {} is a network itself; name a server, such as dgx-h100", source.name)
-            }
-            Imported::Network(file) => {
-                let hosts = file.network(self.cluster.nodelist.as_deref());
-                let hosts = hosts.map_err(|cause| source.error(format_args!("--nodelist: {cause}")))?;
-                let server = match &self.cluster.server {
-                    Some(server) => inputs::topology_source(server).context("--server")?,
-                    None => {
-                        output::note(
-                            "taking each host as one NPU, with a NIC of 400 Gb/s unless --nic is given; --server names the real one, such as dgx-h100",
-                        );
-                        Source::new(&source.name, "npus = 1\nnetwork.nic = '400 Gbps'")
-                    }
-                };
-                self.open_under(&server, Some(hosts))
-            }
-        }
-    }
-
-    fn note_idle_hints(&self, server: &Server, source: &Source, has_network: bool) {
-        if server.links_join_all() {
-            let pcie = self.pcie.is_some() && !has_network;
-            note_idle([("--nvlink-only", self.nvlink_only), ("--pcie", pcie)], "no two of these GPUs meet over PCIe");
-        }
-        if !server.has_links() {
-            let fabric = |server| import::read(source, &Hints { server }).ok().map(|read| read.0);
-            let same = |without| fabric(without) == fabric(self.hints());
-            let gpu = self.gpu.is_some() && !has_network && same(ServerHints { gpu: None, ..self.hints() });
-            note_idle([("--gpu", gpu)], "the GPUs have no links of their own, and the speed of PCIe is known");
-            let nvlink = self.nvlink.is_some() && same(ServerHints { nvlink: None, ..self.hints() });
-            note_idle([("--nvlink", nvlink)], "the GPUs have no links of their own in any case");
-        }
-    }
-
-    fn hints(&self) -> ServerHints {
-        ServerHints { gpu: self.gpu, pcie: self.pcie, nvlink: self.nvlink, nvlink_only: self.nvlink_only }
-    }
-}
-
-/// The network, with blocks only if `server` is a tray. NVLink leaves no other, so there they only guide Slurm.
-fn with_trays(mut hosts: HostNetwork, server: &Topology, gpu: Option<Gpu>, source: &Source) -> Result<HostNetwork> {
-    if !hosts.has_blocks() || gpu.and_then(|gpu| gpu.tray).is_some_and(|tray| server.npus() <= tray) {
-        return Ok(hosts);
-    }
-    if gpu.is_none() && server.switches().len() > server.fallback_switches().len() {
-        bail!(source.error(
-            "only trays share their block's NVSwitch, and this server names no GPU; add one, such as gpu = \"gb200\""
-        ));
-    }
-    output::note("the hosts are no trays, so no NVLink joins those of a block; for racks, give --server gb200-tray");
-    hosts.hosts.iter_mut().for_each(|host| host.block = None);
-    Ok(hosts)
 }

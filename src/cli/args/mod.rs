@@ -1,6 +1,5 @@
 //! The arguments that several commands share.
 
-pub mod cluster;
 pub mod given;
 pub mod import;
 pub mod inputs;
@@ -11,6 +10,6 @@ pub mod search;
 pub mod thresholds;
 
 pub use {
-    given::Given, import::ImportArgs, import::Opened, inputs::CollectiveArgs, inputs::FaultArgs, results::ResultArgs,
+    given::Given, import::ImportArgs, inputs::CollectiveArgs, inputs::FaultArgs, results::ResultArgs,
     schedule_arg::ScheduleArg, search::SearchArgs, thresholds::Thresholds,
 };

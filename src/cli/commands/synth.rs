@@ -59,7 +59,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     options.engine.clone_from(&args.engine);
     options.algorithm = args.algorithm.or(engines::chosen_algorithm(&options));
     engines::chosen(&options).context("--engine")?;
-    let topology = args.faults.apply(args.import.load(&args.topology)?)?;
+    let topology = args.faults.apply(args.import.open(&args.topology)?.topology)?;
     let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     let collective = loaded.at_one_size();
     let healthy = import::healthy(&topology, &collective);

@@ -1,11 +1,12 @@
 //! `tacos topo`.
 
 use crate::cli::args::inputs::{FaultArgs, protect_input};
-use crate::cli::args::{Given, ImportArgs, Opened};
+use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::{self, Align, OutputFile, count, field, printable, write_csv, write_table};
 use crate::formats::schedule::topology_json;
 use crate::model::topology::{Description, Diameter, Topology};
 use crate::support::names;
+use crate::tools::cluster::Cluster;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
@@ -71,7 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
         let presets = presets()?;
         return args.deliver(format, |out| write_presets(&presets, format, out));
     };
-    let Opened { topology, machine, server } = args.import.open(name)?;
+    let Cluster { topology, machine, server } = args.import.open(name)?;
     let (topology, machine) =
         (args.faults.apply(topology)?, if server.is_some() { machine.in_cluster() } else { machine });
     protect_input(name, args.output.as_deref())?;

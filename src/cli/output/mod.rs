@@ -13,6 +13,7 @@ pub mod summary;
 
 pub use {file::OutputFile, summary::Summary};
 
+use crate::formats::text::Note;
 use anstyle::{AnsiColor, Style};
 use anyhow::Context;
 use serde::Serialize;
@@ -137,6 +138,14 @@ pub fn write_table(
 
 pub fn note(message: impl Display) {
     tell(NOTE, "note", message);
+}
+
+/// Prints the notes that `work` collects, whether or not it succeeds.
+pub fn with_notes<T>(work: impl FnOnce(&mut Vec<Note>) -> T) -> T {
+    let mut notes = Vec::new();
+    let result = work(&mut notes);
+    notes.into_iter().for_each(note);
+    result
 }
 
 pub fn error(message: impl Display) {

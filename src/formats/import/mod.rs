@@ -17,12 +17,7 @@ use crate::formats::text::toml::Document;
 use crate::formats::text::{InputError, Note, Source};
 use crate::formats::topology::Machine;
 use crate::model::topology::Topology;
-
-/// What the user knows and a file may not say.
-#[derive(Clone, Debug, Default)]
-pub struct Hints {
-    pub server: gpu::ServerHints,
-}
+use gpu::ServerHints;
 
 /// A fabric, and what its reader assumed.
 type Reading = Result<(Topology, Vec<Note>), InputError>;
@@ -40,7 +35,7 @@ pub enum Imported {
 enum Reader {
     Fabric(fn(&Source) -> Reading),
     Machine(fn(&Source) -> Result<(Topology, Machine), InputError>),
-    Server(fn(&Source, &gpu::ServerHints) -> Result<gpu::Server, InputError>),
+    Server(fn(&Source, &ServerHints) -> Result<gpu::Server, InputError>),
     Network(fn(&Source) -> Result<slurm::Slurm, InputError>),
 }
 
@@ -65,27 +60,20 @@ const FORMATS: &[Format] = &[
 ];
 
 /// Reads a topology in any format, with notes on what was assumed.
-pub fn read(source: &Source, hints: &Hints) -> Result<(Topology, Vec<Note>), InputError> {
-    open(source, hints)?.alone(source)
-}
-
-impl Imported {
-    /// The fabric of the file by itself.
-    pub fn alone(self, source: &Source) -> Result<(Topology, Vec<Note>), InputError> {
-        match self {
-            Self::Fabric(topology, _, notes) => Ok((topology, notes)),
-            Self::Network(_) => Err(source
-                .error("describes a network and no server; give a server, or this file as the topology with --server")),
-            Self::Server(server) => {
-                let (topology, notes) = server.alone().map_err(|message| source.error(message))?;
-                Ok((topology, notes.into_iter().map(|note| source.note_at(server.span.clone(), note)).collect()))
-            }
+pub fn read(source: &Source, hints: &ServerHints) -> Result<(Topology, Vec<Note>), InputError> {
+    match open(source, hints)? {
+        Imported::Fabric(topology, _, notes) => Ok((topology, notes)),
+        Imported::Network(_) => Err(source
+            .error("describes a network and no server; give a server, or this file as the topology with --server")),
+        Imported::Server(server) => {
+            let (topology, notes) = server.alone().map_err(|message| source.error(message))?;
+            Ok((topology, notes.into_iter().map(|note| source.note_at(server.span.clone(), note)).collect()))
         }
     }
 }
 
 /// Reads a file of any format.
-pub fn open(source: &Source, hints: &Hints) -> Result<Imported, InputError> {
+pub fn open(source: &Source, hints: &ServerHints) -> Result<Imported, InputError> {
     let fabric = |(topology, notes)| Imported::Fabric(topology, Box::default(), notes);
     let lines: Vec<_> = source.text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
     let text = lines.join("\n");
@@ -97,7 +85,7 @@ pub fn open(source: &Source, hints: &Hints) -> Result<Imported, InputError> {
             Reader::Machine(read) => {
                 read(source).map(|(topology, machine)| Imported::Fabric(topology, Box::new(machine), Vec::new()))
             }
-            Reader::Server(read) => read(source, &hints.server).map(Imported::Server),
+            Reader::Server(read) => read(source, hints).map(Imported::Server),
             Reader::Network(read) => read(source).map(Imported::Network),
         },
         _ if text.contains("NCCL INFO") && (!toml || Document::parse(source).is_err()) => Err(source.error(

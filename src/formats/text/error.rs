@@ -23,7 +23,7 @@ pub struct InputError {
 }
 
 impl InputError {
-    /// An error about the whole of the input called `name`.
+    /// An error about the whole of the input called `name`, which is empty if there is no such input.
     pub(crate) fn new(name: impl Into<String>, message: impl fmt::Display) -> Self {
         Self { name: name.into(), message: message.to_string(), position: None, excerpt: String::new() }
     }
@@ -50,13 +50,20 @@ impl InputError {
 impl fmt::Display for InputError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let place = self.position.map(|Position { line, column }| format!(":{line}:{column}")).unwrap_or_default();
-        write!(f, "{}{place}: {}{}", self.name, printable(self.message.chars()), self.excerpt)
+        let colon = if self.name.is_empty() { "" } else { ": " };
+        write!(f, "{}{place}{colon}{}{}", self.name, printable(self.message.chars()), self.excerpt)
     }
 }
 
 /// Something that a reader assumed and the user should hear of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Note(pub(crate) String);
+
+impl Note {
+    pub(crate) fn idle(flag: &str, reason: &str) -> Self {
+        Self(format!("{flag} changes nothing: {reason}"))
+    }
+}
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,7 +1,8 @@
 //! Input files built into the binary.
 
-use super::Source;
+use super::{InputError, Source};
 use crate::support::names;
+use std::path::Path;
 
 /// A built-in file.
 #[derive(Clone, Copy, Debug)]
@@ -16,6 +17,30 @@ impl Preset {
     pub fn find(presets: &[Self], name: &str) -> Option<Self> {
         let name = name.strip_suffix(".toml").unwrap_or(name);
         presets.iter().copied().find(|preset| names::same(preset.name, name))
+    }
+
+    /// The file that `name` names, standard input for `-`, or else the preset.
+    pub fn or_file(presets: &[Self], name: &str) -> Result<Option<Source>, InputError> {
+        let path = Path::new(name);
+        let exists = name == "-" || !matches!(path.try_exists(), Ok(false));
+        match Self::find(presets, name) {
+            // A folder of results is often named after its fabric.
+            Some(preset) if !exists || path.is_dir() => Ok(Some(preset.source())),
+            _ => exists.then(|| Source::read(path)).transpose(),
+        }
+    }
+
+    /// Suggests a file, a preset or one of the `others`.
+    pub fn not_found(what: &str, name: &str, presets: &[Self], others: &[&'static str]) -> InputError {
+        let file = format!("{name}.toml");
+        let stem = Path::new(name).file_stem().and_then(|stem| stem.to_str()).unwrap_or(name);
+        let choices = presets.iter().map(|preset| preset.name).chain(others.iter().copied());
+        let guess = if Path::new(&file).is_file() { Some(&*file) } else { names::nearest(stem, choices) };
+        let guess = guess.map_or_else(|| "Check the path;".to_owned(), |guess| format!("Did you mean {guess:?}?"));
+        InputError::new(
+            "",
+            format!("there is no {what} file or preset {name:?}. {guess} `tacos topo` lists the presets"),
+        )
     }
 
     /// The comment on its first line.

@@ -8,7 +8,7 @@ use crate::formats::text::{InputError, Source};
 use crate::model::gpu::Gpu;
 use crate::model::library::{Constants, SPECS};
 use crate::model::topology::nodes::Nodes;
-use crate::model::topology::{Cluster, NicPaths, PlacedNic, Tiers, Topology};
+use crate::model::topology::{ClusterSpec, NicPaths, PlacedNic, Tiers, Topology};
 use crate::support::units::{Bandwidth, Picos};
 use std::io::{self, Write};
 
@@ -26,7 +26,7 @@ pub(super) const CLUSTER_KEYS: &[&str] = &[
 pub struct Machine {
     pub gpu: Option<Gpu>,
     /// How `--nodes` joins copies of it, unless flags say otherwise.
-    pub network: UsualNetwork,
+    pub network: DefaultNetwork,
     /// What `[library]` makes of its generation's constants.
     pub library: Option<Constants>,
     /// Where its NICs sit, if not directly on its NPUs.
@@ -34,7 +34,7 @@ pub struct Machine {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct UsualNetwork {
+pub struct DefaultNetwork {
     pub nics: Option<u32>,
     pub nic: Option<Bandwidth>,
     pub latency: Option<Picos>,
@@ -67,7 +67,7 @@ impl Machine {
 
     /// Of the library, only the constants that are not its generation's.
     fn write_tables(&self, npus: u32, out: &mut impl Write) -> io::Result<()> {
-        if self.network != UsualNetwork::default() {
+        if self.network != DefaultNetwork::default() {
             write_network(self.network, out)?;
         }
         self.pcie.iter().try_for_each(|paths| write_pcie(paths, npus, out))?;
@@ -119,15 +119,15 @@ fn speed(nic: Value<'_>) -> Result<Bandwidth, InputError> {
 }
 
 /// The keys that `[cluster]` and `[network]` share.
-pub(super) fn network(table: &Table<'_>) -> Result<UsualNetwork, InputError> {
+pub(super) fn network(table: &Table<'_>) -> Result<DefaultNetwork, InputError> {
     let count = |key| table.read(key, |count| count.number(1));
-    let ratio = |key| table.read(key, |ratio| ratio.parse_with(Cluster::ratio));
-    Ok(UsualNetwork {
+    let ratio = |key| table.read(key, |ratio| ratio.parse_with(ClusterSpec::ratio));
+    Ok(DefaultNetwork {
         nic: table.read("nic", speed)?,
         nics: count("nics")?,
         latency: table.read("latency", Value::parse)?,
         tiers: Tiers {
-            network: table.read("fabric", Value::parse)?.unwrap_or_default(),
+            fabric: table.read("fabric", Value::parse)?.unwrap_or_default(),
             oversubscription: ratio("oversubscription")?,
             leaf_nodes: count("leaf_nodes")?,
             spines: count("spines")?,
@@ -159,10 +159,10 @@ pub fn write_machine(topology: &Topology, machine: &Machine, out: &mut impl Writ
     machine.write_tables(topology.npus(), out)
 }
 
-fn write_network(UsualNetwork { nics, nic, latency, tiers }: UsualNetwork, out: &mut impl Write) -> io::Result<()> {
+fn write_network(DefaultNetwork { nics, nic, latency, tiers }: DefaultNetwork, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "\n[network]")?;
     nic.iter().try_for_each(|nic| writeln!(out, "nic = \"{}\"", nic.exact()))?;
-    writeln!(out, "fabric = \"{}\"", tiers.network.name())?;
+    writeln!(out, "fabric = \"{}\"", tiers.fabric.name())?;
     latency.iter().try_for_each(|latency| writeln!(out, "latency = \"{}\"", latency.exact()))?;
     let counts = [
         ("nics", nics),

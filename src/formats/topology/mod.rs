@@ -7,7 +7,7 @@ mod read;
 mod reader;
 mod write;
 
-pub use machine::{MACHINE_KEYS, Machine, UsualNetwork, write_machine};
+pub use machine::{DefaultNetwork, MACHINE_KEYS, Machine, write_machine};
 pub use read::{read, read_machine};
 pub use write::{write_dot, write_toml};
 

@@ -1,13 +1,13 @@
 //! The topology file.
 
 use super::links::{self, DAMAGE_KEYS, Damage};
-use super::machine::{CLUSTER_KEYS, Machine, UsualNetwork, network};
+use super::machine::{CLUSTER_KEYS, DefaultNetwork, Machine, network};
 use super::reader::{Reader, add_switches};
 use crate::formats::text::toml::{Document, Table, Value};
 use crate::formats::text::{InputError, Note, Source};
 use crate::model::topology::nodes::Nodes;
 use crate::model::topology::{
-    Cluster, Fault, Faults, Host, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError, reducing,
+    ClusterSpec, Fault, Faults, Host, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError, reducing,
 };
 use crate::support::units::Picos;
 
@@ -109,8 +109,8 @@ impl<'a> Reader<'a> {
     fn cluster(&self, value: Value<'a>, server: &TopologyBuilder) -> Result<(TopologyBuilder, Vec<Note>), InputError> {
         let table = value.table(CLUSTER_KEYS)?;
         let nic = table.require("nic", "\"400 Gbps\"")?;
-        let UsualNetwork { nics, latency, tiers, .. } = network(&table)?;
-        let cluster = Cluster { nodes: table.require("nodes", "4")?.number(1)?, latency, tiers, hosts: None };
+        let DefaultNetwork { nics, latency, tiers, .. } = network(&table)?;
+        let cluster = ClusterSpec { nodes: table.require("nodes", "4")?.number(1)?, latency, tiers, hosts: None };
         let (mut parts, notes) = cluster.build(server, nics, nic.parse()?).map_err(|error| table.error(error))?;
         parts.name.clone_from(&server.name);
         Ok((parts, notes.into_iter().map(|note| self.source.note_at(value.span(), note)).collect()))

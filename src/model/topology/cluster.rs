@@ -1,7 +1,7 @@
 //! Copies of one server, joined by a network.
 
 use super::nodes::distinct_names;
-use super::{ClusterError, Host, HostNetwork, Link, Network, NodeId, Tiers, Topology, TopologyBuilder};
+use super::{ClusterError, FabricKind, Host, HostNetwork, Link, NodeId, Tiers, Topology, TopologyBuilder};
 use crate::support::units::{Bandwidth, Picos};
 
 /// Where a network port sits in its server.
@@ -19,7 +19,7 @@ pub struct Nic {
 
 /// The counts are at least 1.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Cluster {
+pub struct ClusterSpec {
     pub nodes: u32,
     /// Of each network link.
     pub latency: Option<Picos>,
@@ -28,7 +28,7 @@ pub struct Cluster {
     pub hosts: Option<HostNetwork>,
 }
 
-impl Cluster {
+impl ClusterSpec {
     /// As in the presets of InfiniBand clusters.
     const LATENCY: Picos = Picos(1_300_000);
 
@@ -93,7 +93,7 @@ impl Cluster {
                 "assuming {latency} for each network link; set --nic-latency, or `latency` in [cluster]"
             ));
         }
-        if self.hosts.is_none() && self.tiers.network == Network::LeafSpine && self.tiers.leaf_nodes.is_none() {
+        if self.hosts.is_none() && self.tiers.fabric == FabricKind::LeafSpine && self.tiers.leaf_nodes.is_none() {
             let leaf_nodes = plane.leaf_nodes;
             notes.push(format!(
                 "assuming {leaf_nodes} of the servers on each leaf; set --leaf-nodes, or `leaf_nodes` in [cluster]"

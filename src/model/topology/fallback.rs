@@ -6,8 +6,11 @@ use rustc_hash::FxHashSet;
 
 impl Topology {
     /// The fabric without the links at its fallback switches, if it has such links and the others join each group.
+    /// No groups stand for one of all healthy NPUs.
     pub(crate) fn without_fallback(&self, groups: &[Vec<NodeId>]) -> Option<Self> {
         self.fallback_switches().first()?;
+        let all = [self.healthy_npus().collect()];
+        let groups = if groups.is_empty() { &all[..] } else { groups };
         let (fallback, mut parts) = (FxHashSet::from_iter(self.fallback_switches()), self.to_builder());
         parts.links.retain(|link| !fallback.contains(&link.from) && !fallback.contains(&link.to));
         let ends: FxHashSet<_> = parts.links.iter().map(|link| (link.from, link.to)).collect();
@@ -21,6 +24,6 @@ impl Topology {
             group.iter().all(|&npu| self.is_npu(npu) && sets.equiv(group[0].index(), npu.index()))
         };
         let smaller = parts.links.len() < self.links().len();
-        (smaller && !groups.is_empty() && groups.iter().all(joined)).then(|| parts.build().ok())?
+        (smaller && groups.iter().all(joined)).then(|| parts.build().ok())?
     }
 }

@@ -20,7 +20,7 @@ mod servers;
 mod symmetry;
 
 pub use builder::{TopologyBuilder, TopologyError};
-pub use cluster::{Cluster, Nic};
+pub use cluster::{ClusterSpec, Nic};
 pub use describe::{Description, LinkClass};
 pub use diameter::Diameter;
 pub use faults::{Fault, FaultError, Faults};
@@ -29,7 +29,7 @@ pub use hops::{Direction, Hops};
 pub use host_network::{HostNetwork, ListedHost};
 pub use hosts::Host;
 pub use link::{Hop, Link, LinkId, LinkModel, NodeId};
-pub use network::{ClusterError, Network, Tiers};
+pub use network::{ClusterError, FabricKind, Tiers};
 pub use nic_paths::{NicPaths, PlacedNic};
 pub use servers::Servers;
 pub use symmetry::{Shift, Symmetry};

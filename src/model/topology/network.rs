@@ -20,7 +20,8 @@ const MAX_SPINES: u32 = 8;
 
 /// How the NICs are joined.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Network {
+#[non_exhaustive]
+pub enum FabricKind {
     /// All on one non-blocking switch.
     #[default]
     Switch,
@@ -30,10 +31,10 @@ pub enum Network {
     LeafSpine,
 }
 
-impl Network {
-    pub const ALL: &[Self] = &[Self::Switch, Self::Rail, Self::LeafSpine];
+impl FabricKind {
+    pub(crate) const ALL: &[Self] = &[Self::Switch, Self::Rail, Self::LeafSpine];
 
-    pub fn name(self) -> &'static str {
+    pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Switch => "switch",
             Self::Rail => "rail",
@@ -42,7 +43,7 @@ impl Network {
     }
 }
 
-impl FromStr for Network {
+impl FromStr for FabricKind {
     type Err = UnknownName;
 
     fn from_str(text: &str) -> Result<Self, UnknownName> {
@@ -81,7 +82,7 @@ pub enum ClusterError {
 /// The shape of the network, as the user gives it. The counts are at least 1.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tiers {
-    pub network: Network,
+    pub fabric: FabricKind,
     /// A leaf's bandwidth towards the servers over that towards the spines.
     pub oversubscription: Option<f64>,
     pub leaf_nodes: Option<u32>,
@@ -107,7 +108,7 @@ impl Tiers {
     /// Only what the kind of network leaves of these, once the user has named it: its planes, and for pods their units.
     pub fn bare(self, has_pods: bool) -> Self {
         Self {
-            network: self.network,
+            fabric: self.fabric,
             planes: self.planes,
             leaf_nodes: self.leaf_nodes.filter(|_| has_pods),
             ..Self::default()
@@ -116,9 +117,9 @@ impl Tiers {
 
     /// These, with what they leave open taken from the `usual` ones of the same kind of network.
     pub fn or(self, usual: Self) -> Self {
-        let usual = if usual.network == self.network { usual } else { Self::default() };
+        let usual = if usual.fabric == self.fabric { usual } else { Self::default() };
         Self {
-            network: self.network,
+            fabric: self.fabric,
             oversubscription: self.oversubscription.or(usual.oversubscription),
             leaf_nodes: self.leaf_nodes.or(usual.leaf_nodes),
             spines: self.spines.or(usual.spines),
@@ -135,23 +136,25 @@ impl Tiers {
             return Err(ClusterError::Ratio(ratio));
         }
         let planes = self.planes.unwrap_or(1);
-        match self.network {
-            Network::Switch if self.oversubscription.is_some_and(|ratio| ratio != 1.0) => Err(ClusterError::NoUplinks),
-            Network::Switch if self.leaf_nodes.or(self.spines).or(self.pod_nodes).is_some() => {
+        match self.fabric {
+            FabricKind::Switch if self.oversubscription.is_some_and(|ratio| ratio != 1.0) => {
+                Err(ClusterError::NoUplinks)
+            }
+            FabricKind::Switch if self.leaf_nodes.or(self.spines).or(self.pod_nodes).is_some() => {
                 Err(ClusterError::NoLeaves)
             }
-            Network::Rail if self.pod_nodes.is_some() && self.leaf_nodes.is_none() => Err(ClusterError::WholeRails),
+            FabricKind::Rail if self.pod_nodes.is_some() && self.leaf_nodes.is_none() => Err(ClusterError::WholeRails),
             _ if self.core_oversubscription.is_some() && self.pod_nodes.is_none() => Err(ClusterError::NoCore),
             _ if !nics.is_multiple_of(planes) => Err(ClusterError::Planes { nics, planes }),
             _ => Ok(()),
         }?;
         let (nics, pod) = (nics / planes, self.pod_nodes.filter(|&pod| pod < nodes));
-        let usual = match self.network {
-            Network::LeafSpine => {
+        let usual = match self.fabric {
+            FabricKind::LeafSpine => {
                 let most = (LEAF_PORTS / nics).min(nodes.div_ceil(2));
                 (1..=most).rfind(|&leaf| pod.is_none_or(|pod| pod.is_multiple_of(leaf))).unwrap_or(1)
             }
-            Network::Switch | Network::Rail => nodes,
+            FabricKind::Switch | FabricKind::Rail => nodes,
         };
         let leaf = self.leaf_nodes.unwrap_or(usual).min(nodes);
         let units = nodes.div_ceil(leaf);
@@ -167,11 +170,11 @@ impl Tiers {
 impl Plane {
     /// Whether it has rails in units, as a SuperPOD does.
     fn has_rail_units(&self) -> bool {
-        self.tiers.network == Network::Rail && self.tiers.leaf_nodes.is_some()
+        self.tiers.fabric == FabricKind::Rail && self.tiers.leaf_nodes.is_some()
     }
 
     fn unit_leaves(&self) -> u32 {
-        if self.tiers.network == Network::Rail { self.nics } else { 1 }
+        if self.tiers.fabric == FabricKind::Rail { self.nics } else { 1 }
     }
 
     /// The leaf of a server's `nic`, counted within the plane.
@@ -180,9 +183,9 @@ impl Plane {
     }
 
     pub fn add_leaves(&self, parts: &mut TopologyBuilder, prefix: &str) -> Vec<NodeId> {
-        let family = match self.tiers.network {
-            Network::Switch => "net",
-            Network::Rail if !self.has_rail_units() => "rail",
+        let family = match self.tiers.fabric {
+            FabricKind::Switch => "net",
+            FabricKind::Rail if !self.has_rail_units() => "rail",
             _ => "leaf",
         };
         (0..self.units * self.unit_leaves()).map(|index| parts.switch(format!("{prefix}{family}{index}"))).collect()
@@ -196,9 +199,9 @@ impl Plane {
         leaves: &[NodeId],
         (speeds, latency): (&[f64], Picos),
     ) -> Result<(), ClusterError> {
-        let Tiers { network, oversubscription, leaf_nodes, spines, core_oversubscription, .. } = self.tiers;
+        let Tiers { fabric, oversubscription, leaf_nodes, spines, core_oversubscription, .. } = self.tiers;
         let is_asked_for = oversubscription.is_some() || leaf_nodes.or(spines).is_some();
-        if leaves.len() == 1 || network == Network::Rail && !is_asked_for {
+        if leaves.len() == 1 || fabric == FabricKind::Rail && !is_asked_for {
             return Ok(());
         }
         let (pods, pod_leaves) = (self.units.div_ceil(self.pod_units), self.pod_units * self.unit_leaves());
@@ -226,7 +229,7 @@ impl Plane {
             for _ in 0..spines {
                 let spine = parts.switch(format!("{prefix}spine{}", all_spines.len()));
                 for (index, &leaf) in pod.iter().enumerate() {
-                    let nic = if network == Network::Rail { speeds[index % speeds.len()] } else { mean };
+                    let nic = if fabric == FabricKind::Rail { speeds[index % speeds.len()] } else { mean };
                     parts.duplex(leaf, spine, bandwidth(per_spine(nic))?, latency);
                 }
                 all_spines.push(spine);

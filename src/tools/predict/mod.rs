@@ -11,13 +11,18 @@ pub use fit::{Series, fit};
 pub use lines::{Algorithm, Algorithms, Line};
 pub use view::FabricView;
 
+use super::cluster::Cluster;
 use crate::formats::topology::Machine;
-use crate::model::collective::{Job, Kind};
+use crate::judge::sim::SimError;
+use crate::model::collective::{Collective, Job, JobError, Kind};
 use crate::model::library::Constants;
 use crate::model::topology::Topology;
 use crate::support::units::{Bandwidth, Bytes, Picos};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+/// Why there is no prediction.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the messages explain the variants")]
 pub enum PredictError {
     #[error("there is no model of {0}; choose all-reduce, all-gather, reduce-scatter, all-to-all, broadcast or reduce")]
     Kind(Kind),
@@ -30,8 +35,12 @@ pub enum PredictError {
          and the units of the bandwidths"
     )]
     Apart,
-    #[error("{0}; choose another algorithm, or leave --algorithm out")]
+    #[error("--algorithm: {0}; choose another algorithm, or leave --algorithm out")]
     Algorithm(String),
+    #[error(transparent)]
+    Job(#[from] JobError),
+    #[error("{}", SimError::TooLong)]
+    TooLong,
 }
 
 /// One job as the library sees it, at any size.
@@ -43,12 +52,61 @@ pub struct Workload {
     pub cut: Cut,
 }
 
+/// What NCCL or RCCL is predicted to do at one size.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prediction {
+    /// The predicted time.
     pub time: Picos,
-    pub line: Line,
+    /// No schedule is faster than this.
+    pub bound: Picos,
     /// What takes most of the time, in words.
     pub limit: String,
+    pub(crate) line: Line,
+}
+
+impl Cluster {
+    /// The time that NCCL or RCCL takes, as `tacos predict` reports it. For a GPU of no known generation, that is the
+    /// time on the nominal links, with no cost of the library's own.
+    ///
+    /// ```
+    /// use tacos::{Bytes, Cluster, ClusterOptions, Collective, FabricKind, Kind};
+    ///
+    /// let mut options = ClusterOptions::default();
+    /// options.nodes = Some(4);
+    /// options.fabric = Some(FabricKind::Rail);
+    /// let cluster = Cluster::open("dgx-h100", &options, &mut Vec::new())?;
+    ///
+    /// let nccl = cluster.predict(&Collective::new(Kind::AllReduce, Bytes(1 << 30)))?;
+    /// println!("{}, limited by {}", nccl.time, nccl.limit);
+    /// assert!(nccl.time >= nccl.bound);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn predict(&self, collective: &Collective) -> Result<Prediction, PredictError> {
+        let narrowed = self.topology.without_fallback(&collective.groups);
+        let topology = narrowed.as_ref().unwrap_or(&self.topology);
+        let (_, mut one) = at_sizes(topology, &self.machine, collective, &[collective.size], None)?;
+        Ok(one.remove(0))
+    }
+}
+
+/// A prediction for each of `sizes`, by the fastest of the `allowed` algorithms.
+pub fn at_sizes(
+    topology: &Topology,
+    machine: &Machine,
+    collective: &Collective,
+    sizes: &[Bytes],
+    allowed: Option<&Algorithms>,
+) -> Result<(FabricView, Vec<Prediction>), PredictError> {
+    let job = Job { size: sizes.iter().copied().fold(Bytes(1), Bytes::max), ..Job::new(collective, topology)? };
+    let workload = Workload::new(topology, &job)?;
+    let constants = constants_of(machine).unwrap_or_else(|| workload.plain());
+    let lines = allowed.map_or_else(|| Ok(workload.lines(&constants)), |only| workload.lines_of(only, &constants))?;
+    // The library uses no relays, but the bound must hold for schedules that do.
+    let has_relays = job.relay && job.ranks() < topology.healthy_npus().count();
+    let relayed = has_relays.then(|| Cut::of(topology, &job, job.size));
+    let bounds = relayed.as_ref().unwrap_or(&workload.cut).bounds(topology, &job, sizes);
+    let all: Vec<_> = sizes.iter().zip(bounds).map(|(&size, bound)| workload.predict(&lines, size, bound)).collect();
+    if all.iter().any(|one| one.time > Picos::LIMIT) { Err(PredictError::TooLong) } else { Ok((workload.view, all)) }
 }
 
 /// The constants of the file's `[library]` or its GPU's generation, unless it has neither.
@@ -100,7 +158,7 @@ impl Workload {
     }
 
     /// The lines of the `allowed` algorithms, of which one at least must be able to run.
-    pub fn lines_of(&self, Algorithms(allowed): &Algorithms, constants: &Constants) -> Result<Vec<Line>, PredictError> {
+    fn lines_of(&self, Algorithms(allowed): &Algorithms, constants: &Constants) -> Result<Vec<Line>, PredictError> {
         let mut lines = self.lines(constants);
         lines.retain(|line| allowed.contains(&line.algorithm));
         let reason =
@@ -126,7 +184,7 @@ impl Workload {
             }
             None => format!("a rank's own links: {}", speed(inner.ports)),
         };
-        Prediction { time: Picos::from_micros(line.micros(bytes)).max(bound), line, limit }
+        Prediction { time: Picos::from_micros(line.micros(bytes)).max(bound), bound, line, limit }
     }
 
     /// `topology` with the link efficiencies, the cost for each message and the start-up of `line`.

@@ -1,9 +1,10 @@
 //! The COLLECTIVE argument, and the flags that override it.
 
-use super::{find, not_found};
+use super::find;
 use crate::cli::args::Given;
 use crate::cli::output;
-use crate::formats::collective::CollectiveFile;
+use crate::formats::collective::{CollectiveFile, PRESETS};
+use crate::formats::text::Preset;
 use crate::model::collective::{Chunking, Collective, Job, JobError, Kind};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::ranges;
@@ -107,7 +108,7 @@ impl CollectiveArgs {
     fn base(&self) -> Result<(Collective, Option<CollectiveFile>)> {
         let mut collective = Collective::default();
         let Some(arg) = &self.file else { return Ok((collective, None)) };
-        match (find(arg, crate::formats::collective::PRESETS), arg.parse()) {
+        match (find(arg, PRESETS), arg.parse()) {
             (Ok(Some(source)), _) => {
                 let file = CollectiveFile::read(&source)?;
                 return Ok((file.collective.clone(), Some(file)));
@@ -117,7 +118,7 @@ impl CollectiveArgs {
             (Err(error), _) => return Err(error),
             (Ok(None), Err(_)) => {
                 let kinds: Vec<_> = Kind::ALL.iter().map(|kind| kind.name()).collect();
-                bail!(not_found("collective", arg, crate::formats::collective::PRESETS, &kinds));
+                bail!(Preset::not_found("collective", arg, PRESETS, &kinds));
             }
         }
         Ok((collective, None))

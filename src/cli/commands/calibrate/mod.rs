@@ -8,7 +8,7 @@ use crate::cli::CheckFailed;
 use crate::cli::args::inputs::{self, protect_input};
 use crate::cli::args::search::{SearchArgs, with_exit_status};
 use crate::cli::args::thresholds::measured_fraction;
-use crate::cli::args::{Given, ImportArgs, Opened};
+use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
 use crate::formats::nccl_tests;
@@ -18,6 +18,7 @@ use crate::model::collective::Kind;
 use crate::model::library::Constants;
 use crate::support::units::Picos;
 use crate::tools::calibrate::{self, Criteria, Evidence, LARGE, Library};
+use crate::tools::cluster::Cluster;
 use crate::tools::predict;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::PathBuf;
@@ -82,8 +83,7 @@ pub fn run(args: &Args) -> Result<()> {
     // The hosts of a rack are one node, so their number says nothing.
     let hosts = tables.iter().map(|(_, table)| table.hosts().len() as u32).max();
     let hosts = hosts.filter(|&hosts| hosts > 1 && logged.is_none_or(|gpu| gpu.tray.is_none()));
-    let import = hosts.map_or_else(|| args.import.clone(), |hosts| args.import.or_nodes(hosts));
-    let Opened { topology: given, machine, server } = import.open(&args.topology)?;
+    let Cluster { topology: given, machine, server } = args.import.open_with_default_nodes(&args.topology, hosts)?;
     let generation = machine.gpu.and_then(|gpu| gpu.generation);
     let criteria = Criteria {
         gpu: machine.gpu,

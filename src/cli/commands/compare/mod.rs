@@ -6,12 +6,13 @@ mod sweep;
 use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs, MatrixArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, with_exit_status};
-use crate::cli::args::{Given, ImportArgs, Opened};
+use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
 use crate::model::collective::Collective;
 use crate::model::topology::Topology;
 use crate::synth::Effort;
+use crate::tools::cluster::Cluster;
 use crate::tools::compare::{self, Sizes};
 use crate::tools::predict;
 use anyhow::{Result, ensure};
@@ -65,7 +66,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(if args.each_link_failure { Effort::Quick } else { Effort::Normal })?;
-    let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
+    let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     if args.each_link_failure {

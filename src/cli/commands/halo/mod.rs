@@ -136,7 +136,7 @@ pub fn run(args: &Args) -> Result<()> {
     let StencilArgs { grid, halo, stencil, element_size, periodic } = args.stencil;
     let stencil = Stencil::new(grid, halo, stencil == StencilKind::Box, element_size, periodic)?;
     let poisson = args.run.problem(stencil)?;
-    let topology = &args.faults.apply(args.import.load(&args.topology)?)?;
+    let topology = &args.faults.apply(args.import.open(&args.topology)?.topology)?;
     let npus = args.parts.npus(topology).context("--ranks")?;
     if poisson.is_some() {
         RunError::check_size(npus.len())?;

@@ -5,14 +5,14 @@ mod tests;
 
 use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs};
-use crate::cli::args::{Given, ImportArgs, Opened};
+use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::{self, Align, Format, print_csv, write_table};
-use crate::judge::sim::SimError;
-use crate::model::collective::{Chunking, Job};
-use crate::support::units::{Bytes, Picos};
+use crate::model::collective::Chunking;
+use crate::support::units::Bytes;
+use crate::tools::cluster::Cluster;
 use crate::tools::compare::Sizes;
-use crate::tools::predict::{self, Algorithms, Cut, Workload};
-use anyhow::{Context, Result, ensure};
+use crate::tools::predict::{self, Algorithms, Prediction};
+use anyhow::Result;
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -80,7 +80,7 @@ struct Row {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
+    let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let loaded = args.collective.load(&topology)?;
     let (sweep, collective) = (loaded.sweep(&args.given, &args.sizes), loaded.collective);
@@ -94,33 +94,20 @@ pub fn run(args: &Args) -> Result<()> {
         output::note(format_args!("the collective's `chunks` changes nothing: {OWN_CHUNKS}"));
     }
 
-    let job = Job { size: sizes.iter().copied().fold(Bytes(1), Bytes::max), ..Job::new(&collective, &topology)? };
-    let workload = Workload::new(&topology, &job)?;
-    let constants = predict::constants_of(&machine).unwrap_or_else(|| {
+    let (view, predictions) = predict::at_sizes(&topology, &machine, &collective, &sizes, args.algorithm.as_ref())?;
+    if predict::constants_of(&machine).is_none() {
         output::note(
             "the GPU is of no generation that tacos has constants for, so this is the plain model: nominal links, and no \
              cost of the library's own; set `gpu` in the topology, or fit it with `tacos calibrate`",
         );
-        workload.plain()
-    });
-    let lines = args
-        .algorithm
-        .as_ref()
-        .map_or_else(|| Ok(workload.lines(&constants)), |only| workload.lines_of(only, &constants));
-    let lines = lines.context("--algorithm")?;
-    let has_relays = job.relay && job.ranks() < topology.healthy_npus().count();
-    let relayed = has_relays.then(|| Cut::of(&topology, &job, job.size));
-    let bounds = relayed.as_ref().unwrap_or(&workload.cut).bounds(&topology, &job, &sizes);
-    let longest = workload.predict(&lines, job.size, bounds.iter().copied().max().unwrap_or_default()).time;
-    ensure!(longest <= Picos::LIMIT, SimError::TooLong);
-    let rows = sizes.iter().zip(bounds).map(|(&size, bound)| {
-        let predict::Prediction { time, line, limit } = workload.predict(&lines, size, bound);
+    }
+    let rows = sizes.iter().zip(predictions).map(|(size, Prediction { time, bound, limit, line })| {
         let algbw = size.0 as f64 / time.seconds() / 1e9;
         Row {
             size_bytes: size.0,
             time_us: time.micros(),
             algbw_gb_per_s: algbw,
-            busbw_gb_per_s: algbw * job.kind.bus_factor(job.ranks()),
+            busbw_gb_per_s: algbw * collective.kind.bus_factor(view.ranks),
             algorithm: line.algorithm.name(),
             protocol: line.protocol.name(),
             lower_bound_us: bound.micros(),
@@ -130,12 +117,12 @@ pub fn run(args: &Args) -> Result<()> {
     });
     let report = Report {
         topology: topology.name().to_owned(),
-        collective: job.kind.name(),
+        collective: collective.kind.name(),
         library: predict::library_name(&machine),
         model: predict::model_name(&machine),
-        ranks: job.ranks(),
-        nodes: workload.view.nodes,
-        rings: workload.view.inner.rings,
+        ranks: view.ranks,
+        nodes: view.nodes,
+        rings: view.inner.rings,
         rows: rows.collect(),
     };
     match args.format {

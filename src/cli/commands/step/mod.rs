@@ -8,7 +8,7 @@ use crate::cli::args::import;
 use crate::cli::args::inputs::{self, FaultArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, line_failure};
 use crate::cli::args::thresholds::Thresholds;
-use crate::cli::args::{Given, ImportArgs, Opened};
+use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
 use crate::formats;
@@ -18,6 +18,7 @@ use crate::model::topology::NodeId;
 use crate::support::ranges;
 use crate::support::units::Picos;
 use crate::synth::Effort;
+use crate::tools::cluster::Cluster;
 use crate::tools::step::{Clock, orders};
 use anyhow::{Context, Result, bail, ensure};
 use model::ModelArgs;
@@ -74,7 +75,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Opened { topology, machine, .. } = args.import.open(&args.topology)?;
+    let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let options = args.search.start_at(if topology.npus() > MANY_NPUS { Effort::Quick } else { Effort::Normal })?;
     let chosen = args.ranks.as_deref().map(ranges::parse).transpose().context("--ranks")?;

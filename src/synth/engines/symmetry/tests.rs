@@ -5,7 +5,7 @@ use crate::judge::sim::{Usage, simulate, simulate_folded};
 use crate::judge::verify::{verify, verify_folded};
 use crate::model::collective::{Collective, Kind};
 use crate::model::schedule::Body;
-use crate::model::topology::{Cluster, LinkModel, Network, NodeId, Shift, Tiers};
+use crate::model::topology::{ClusterSpec, FabricKind, LinkModel, NodeId, Shift, Tiers};
 use crate::support::units::Bandwidth;
 
 /// A product of rings and switches, innermost first, each axis slower than the last.
@@ -30,18 +30,18 @@ fn fabric(axes: &[(u32, bool)], twist: u32, model: LinkModel) -> Arc<Topology> {
 }
 
 /// Six servers whose three NPUs stand in a line, with fewer NICs than NPUs. Returns the NPUs of a block too.
-fn cluster(network: Network, model: LinkModel) -> (Arc<Topology>, u32) {
+fn cluster(network: FabricKind, model: LinkModel) -> (Arc<Topology>, u32) {
     let (mut server, nic) = (Topology::builder(3), Bandwidth::new(1e10).unwrap());
     server.link_model = model;
     server.duplex(NodeId(0), NodeId(1), Bandwidth::new(1e11).unwrap(), Picos(500_000));
     server.duplex(NodeId(1), NodeId(2), Bandwidth::new(5e10).unwrap(), Picos(500_000));
     let (oversubscription, leaf_nodes) =
-        ((network != Network::Switch).then_some(2.0), (network == Network::LeafSpine).then_some(2));
-    let cluster = Cluster {
+        ((network != FabricKind::Switch).then_some(2.0), (network == FabricKind::LeafSpine).then_some(2));
+    let cluster = ClusterSpec {
         nodes: 6,
         latency: None,
         hosts: None,
-        tiers: Tiers { network, oversubscription, leaf_nodes, ..Tiers::default() },
+        tiers: Tiers { fabric: network, oversubscription, leaf_nodes, ..Tiers::default() },
     };
     (Arc::new(cluster.build(&server, Some(2), nic).unwrap().0.build().unwrap()), 3 * leaf_nodes.unwrap_or(1))
 }
@@ -68,7 +68,7 @@ fn each_case(mut check: impl FnMut((Folded, Arc<Layout>))) {
         [(LinkModel::AlphaBeta, 1000), (LinkModel::AlphaBeta, 1 << 28), (LinkModel::Pipelined, 1 << 22)]
     {
         let products = fabrics.iter().map(|&(axes, twist)| (fabric(axes, twist, model), 1));
-        for (topology, block) in products.chain(Network::ALL.iter().map(|&network| cluster(network, model))) {
+        for (topology, block) in products.chain(FabricKind::ALL.iter().map(|&network| cluster(network, model))) {
             for kind in [Kind::AllGather, Kind::ReduceScatter, Kind::AllReduce, Kind::AllToAll] {
                 let found = find(&topology, kind, size).unwrap();
                 assert_eq!(found.0.fold.symmetry.block(), block);
