@@ -3,6 +3,7 @@
 pub mod estimate;
 pub mod kubernetes;
 pub mod mesh;
+pub mod ranking;
 pub mod tpu;
 pub mod vnpu;
 pub mod wiring;

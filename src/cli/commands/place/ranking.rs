@@ -1,18 +1,17 @@
-//! Several shapes of one size, fastest first.
+//! Prints several shapes of one size, fastest first.
 
 use super::mesh::Mesh;
 use super::report::{self, form, slice_json};
-use super::request::{SliceArgs, wiring};
+use super::request::SliceArgs;
 use super::times::TimesArgs;
 use crate::cli::args::search::with_exit_status;
 use crate::cli::output::{self, Align, Format, progress};
-use crate::model::collective::Kind;
+use crate::model::collective::{Collective, Kind};
 use crate::support::names::joined;
-use crate::support::parallel::in_parallel;
-use crate::support::units::{Bytes, Picos};
+use crate::support::units::Bytes;
 use crate::tools::place::estimate::estimate;
-use crate::tools::place::mesh::Basis;
-use crate::tools::place::tpu::{Network, Slice, TpuPlan};
+use crate::tools::place::ranking::{Ranked, Score, rank};
+use crate::tools::place::tpu::{Slice, TpuPlan};
 use anyhow::Result;
 use serde_json::json;
 
@@ -20,78 +19,37 @@ pub struct Ranking {
     /// The collectives that are timed, or none for a mesh.
     kinds: Vec<Kind>,
     size: Bytes,
-    /// For each time. A simulated one does not compare with a bound or a model's, so one shape's holds for all.
-    simulated: Vec<bool>,
-    rows: Vec<Row>,
-}
-
-struct Row {
-    plan: TpuPlan,
-    network: Network,
-    times: Vec<Picos>,
-    bounds: Vec<Picos>,
+    rows: Vec<Ranked>,
 }
 
 impl Ranking {
-    /// Ranks by the best order of `mesh`, or else by the sum of the chosen collective and an all-to-all, which tells tori of one size apart.
+    /// Ranks by the best order of `mesh`, or else by the chosen collective plus an all-to-all, which tells tori
+    /// of one size apart.
     pub fn new(slices: Vec<Slice>, request: &SliceArgs, times: &TimesArgs, mesh: Option<&Mesh<'_>>) -> Result<Self> {
         let (options, collective) = (times.options()?, times.collective());
         let mut kinds = vec![collective.kind, Kind::AllToAll];
         kinds.dedup();
         kinds.retain(|_| mesh.is_none());
-        let row = |slice| {
-            Ok(Row {
-                network: request.network(&slice)?,
-                plan: request.plan(slice)?,
-                times: Vec::new(),
-                bounds: Vec::new(),
+        let shape = |slice| request.network(&slice).and_then(|network| Ok((request.plan(slice)?, network)));
+        let shapes = slices.into_iter().map(shape).collect::<Result<_>>()?;
+        let rows = progress::with_bar("Ranking", |done| {
+            rank(shapes, done, |slices @ (_, _, topology), share| {
+                if let Some(mesh) = mesh {
+                    return Ok(vec![Score::of_mesh(&mesh.plan(slices, (times, share), &|_| {})?.plan)]);
+                }
+                let score = |&kind: &Kind| {
+                    let found =
+                        estimate(topology, &Collective { kind, ..collective.clone() }, options, times.share(share)?);
+                    Ok(Score::of_collective(&found.map_err(with_exit_status)?))
+                };
+                kinds.iter().map(score).collect::<Result<_>>()
             })
-        };
-        let mut rows = slices.into_iter().map(row).collect::<Result<Vec<_>>>()?;
-
-        // The order of a shape's axes does not change its speed, so only one order is timed.
-        let key = |row: &Row| {
-            let axes = row.plan.slice.shape().axes().iter().copied();
-            let mut axes: Vec<_> = axes.zip(row.network.wraparound.value.clone()).collect();
-            axes.sort_unstable();
-            axes
-        };
-        let keys: Vec<_> = rows.iter().map(key).collect();
-        let first_alike = |index: usize| keys.iter().position(|key| *key == keys[index]).unwrap_or(index);
-        let boxes: Vec<_> = (0..rows.len()).filter(|&index| first_alike(index) == index).collect();
-        let share = times.share(1.0 / boxes.len() as f64)?;
-        let time = |&index: &usize| {
-            let (version, wiring) = (rows[index].plan.slice.version(), wiring(&rows[index].plan, &rows[index].network));
-            let topology = wiring.topology("")?;
-            if let Some(mesh) = mesh {
-                let plan = mesh.plan((version, &wiring, &topology), (times, 1.0 / boxes.len() as f64), &|_| {})?.plan;
-                return Ok(vec![((plan.basis != Basis::Modelled).then_some(plan.time), plan.modelled)]);
-            }
-            let one = |&kind: &Kind| {
-                let mut collective = collective.clone();
-                collective.kind = kind;
-                let found = estimate(&topology, &collective, options, share).map_err(with_exit_status)?;
-                Ok((found.simulated.then_some(found.time), found.bound.time))
-            };
-            kinds.iter().map(one).collect::<Result<Vec<_>>>()
-        };
-        let timed = progress::with_bar("Ranking", |done| in_parallel(&boxes, done, time))?;
-
-        let simulated: Vec<_> =
-            (0..timed[0].len()).map(|kind| timed.iter().all(|times| times[kind].0.is_some())).collect();
-        for (index, row) in rows.iter_mut().enumerate() {
-            let times = timed[boxes.partition_point(|&first| first < first_alike(index))].iter().zip(&simulated);
-            row.bounds = times.clone().map(|(&(_, bound), _)| bound).collect();
-            row.times = times.map(|(&(time, bound), &simulated)| time.filter(|_| simulated).unwrap_or(bound)).collect();
-        }
-        // On a tie, the shape nearer to a cube wins, since its paths are shorter.
-        let girth = |row: &Row| row.plan.slice.shape().axes().iter().sum::<u32>();
-        rows.sort_by_key(|row| (row.times.iter().copied().sum::<Picos>(), girth(row)));
-        Ok(Self { kinds, size: collective.size, simulated, rows })
+        })?;
+        Ok(Self { kinds, size: collective.size, rows })
     }
 
     pub fn print(&self, format: Format) -> Result<()> {
-        let Row { plan: TpuPlan { slice: best, .. }, .. } = &self.rows[0];
+        let Ranked { plan: TpuPlan { slice: best, .. }, .. } = &self.rows[0];
         match format {
             Format::Json => output::print_json(&json!({
                 "version": best.version().name(),
@@ -124,39 +82,39 @@ impl Ranking {
 
     fn heading(&self) -> Vec<String> {
         let mut heading = ["Topology", "Wiring", "Hosts", "Ray accepts"].map(str::to_owned).to_vec();
-        heading.extend(self.kinds.iter().zip(&self.simulated).map(|(kind, &simulated)| {
-            format!("{} {} (us)", kind.name(), if simulated { "simulated" } else { "lower bound" })
+        heading.extend(self.kinds.iter().zip(&self.rows[0].scores).map(|(kind, score)| {
+            format!("{} {} (us)", kind.name(), if score.is_simulated() { "simulated" } else { "lower bound" })
         }));
         heading.extend(self.mesh_basis().map(|basis| format!("Mesh {basis} (us)")));
         heading
     }
 
     fn mesh_basis(&self) -> Option<&'static str> {
-        self.kinds.is_empty().then_some(if self.simulated[0] { "simulated" } else { "modelled" })
+        self.kinds.is_empty().then_some(if self.rows[0].scores[0].is_simulated() { "simulated" } else { "modelled" })
     }
 
     fn cells(&self) -> impl Iterator<Item = Vec<String>> {
-        let row = |Row { plan: TpuPlan { slice, .. }, network, times, .. }: &Row| {
+        let row = |Ranked { plan: TpuPlan { slice, .. }, network, scores }: &Ranked| {
             let accepted = if slice.ray_accepts() { "yes" } else { "no" };
             let facts = [slice.shape().to_string(), form(network).into(), slice.hosts().to_string(), accepted.into()];
-            facts.into_iter().chain(times.iter().map(|time| format!("{:.3}", time.micros()))).collect()
+            facts.into_iter().chain(scores.iter().map(|score| format!("{:.3}", score.time().micros()))).collect()
         };
         self.rows.iter().map(row)
     }
 
-    fn json(&self, row: &Row) -> serde_json::Value {
-        let time = |(index, kind): (usize, &Kind)| {
-            let bound = row.bounds[index].micros();
+    fn json(&self, row: &Ranked) -> serde_json::Value {
+        let time = |(kind, score): (&Kind, &Score)| {
+            let bound = score.estimate.micros();
             let mut json = json!({ "collective": kind.name(), "size_bytes": self.size.0, "lower_bound_us": bound });
-            if self.simulated[index] {
-                json["simulated_us"] = row.times[index].micros().into();
+            if score.is_simulated() {
+                json["simulated_us"] = score.time().micros().into();
             }
             json
         };
         let mut json = slice_json(&row.plan.slice, &row.network);
-        json["collectives"] = self.kinds.iter().enumerate().map(time).collect();
+        json["collectives"] = self.kinds.iter().zip(&row.scores).map(time).collect();
         if let Some(basis) = self.mesh_basis() {
-            json["mesh"] = json!({"time_us": row.times[0].micros(), "basis": basis});
+            json["mesh"] = json!({"time_us": row.scores[0].time().micros(), "basis": basis});
         }
         json
     }

@@ -5,7 +5,6 @@ use crate::cli::{CheckFailed, output};
 use crate::support::names::joined;
 use crate::support::units::{Bandwidth, Picos};
 use crate::tools::place::tpu::{Inventory, Network, Resources, Shape, Slice, TpuPlan, Version};
-use crate::tools::place::wiring::Wiring;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::PathBuf;
 
@@ -190,17 +189,4 @@ fn wrapped_axes(text: &str, slice: &Slice) -> Result<Vec<bool>> {
         ["all", "none"].contains(&&*named) || !named.is_empty() && named.chars().all(|axis| axes.contains(&axis));
     ensure!(known, "--wraparound {text:?} names no axes of {slice}; use all, none or some of {}", joined(axes, ","));
     Ok(axes.iter().map(|&axis| named == "all" || named.contains(axis)).collect())
-}
-
-pub fn wiring(plan: &TpuPlan, network: &Network) -> Wiring {
-    Wiring {
-        shape: plan.slice.shape().axes().to_vec(),
-        wraparound: network.wraparound.value.clone(),
-        twisted: network.twisted,
-        bandwidth: network.bandwidth.value,
-        latency: network.latency.value,
-        slices: plan.slices,
-        within_chip: None,
-        dcn: Some((network.dcn_bandwidth.value, network.dcn_latency.value)),
-    }
 }

@@ -4,7 +4,7 @@ use super::emit::{EmitArgs, EmitFormat};
 use super::mesh::MeshArgs;
 use super::ranking::Ranking;
 use super::report::{Report, SCREEN_ROWS};
-use super::request::{SliceArgs, wiring};
+use super::request::SliceArgs;
 use super::times::TimesArgs;
 use crate::cli::args::{FaultArgs, Given};
 use crate::cli::output::progress::with_bar;
@@ -88,17 +88,11 @@ fn print(args: &Args, plan: &TpuPlan) -> Result<()> {
     let (network, warnings) =
         (args.request.network(&plan.slice)?, args.request.warnings(plan, args.emit.runs_bundles()));
     warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
-    let wiring = wiring(plan, &network);
+    let wiring = plan.wiring(&network);
     let name =
         if plan.slices == 1 { plan.slice.to_string() } else { format!("{} slices of {}", plan.slices, plan.slice) };
-    let topology = wiring.topology(&name).with_context(|| format!("cannot wire {name}; lower --num-slices"))?;
-    let mut parts = topology.to_builder();
-    for (slice, worker) in (0..plan.slices).flat_map(|slice| (0..plan.slice.hosts()).map(move |worker| (slice, worker)))
-    {
-        let chips = plan.slice.chips_of(worker).iter().map(|at| wiring.chip(slice, at)).collect();
-        parts.host(format!("slice{slice}-worker{worker}"), chips, Vec::new());
-    }
-    let topology = args.faults.apply(parts.build()?)?;
+    let topology = plan.topology(&wiring, &name).with_context(|| format!("cannot wire {name}; lower --num-slices"))?;
+    let topology = args.faults.apply(topology)?;
     if let Some(target) = args.emit.emit {
         return args.emit.print(target, plan, &network, &topology);
     }

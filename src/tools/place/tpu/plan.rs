@@ -1,7 +1,10 @@
 //! A job's bundles, laid over its slices as Ray's `SlicePlacementGroup` lays them.
 
-use super::{Reserved, Resources, Slice, TpuError, label};
+use super::{Network, Reserved, Resources, Slice, TpuError, label};
+use crate::model::topology::{Topology, TopologyError};
 use crate::support::names::joined;
+use crate::tools::place::wiring::Wiring;
+use itertools::iproduct;
 use std::collections::BTreeMap;
 
 pub const MEGASCALE_PORT: u16 = 8081;
@@ -56,6 +59,29 @@ impl TpuPlan {
 
     pub fn bundle_count(&self) -> u32 {
         self.slices * self.slice.hosts() * self.bundles_per_host
+    }
+
+    pub fn wiring(&self, network: &Network) -> Wiring {
+        Wiring {
+            shape: self.slice.shape().axes().to_vec(),
+            wraparound: network.wraparound.value.clone(),
+            twisted: network.twisted,
+            bandwidth: network.bandwidth.value,
+            latency: network.latency.value,
+            slices: self.slices,
+            within_chip: None,
+            dcn: Some((network.dcn_bandwidth.value, network.dcn_latency.value)),
+        }
+    }
+
+    /// The chips and links of all slices, with each worker as a host.
+    pub fn topology(&self, wiring: &Wiring, name: &str) -> Result<Topology, TopologyError> {
+        let mut parts = wiring.topology(name)?.to_builder();
+        for (slice, worker) in iproduct!(0..self.slices, 0..self.slice.hosts()) {
+            let chips = self.slice.chips_of(worker).iter().map(|at| wiring.chip(slice, at)).collect();
+            parts.host(format!("slice{slice}-worker{worker}"), chips, Vec::new());
+        }
+        parts.build()
     }
 
     /// The bundles, slice by slice and worker by worker.
