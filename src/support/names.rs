@@ -108,6 +108,15 @@ fn runs(numbers: &BTreeSet<u32>) -> String {
     if runs.len() == 1 { runs.concat() } else { format!("[{}]", runs.join(",")) }
 }
 
+/// "1 link", "2 links", "3 switches".
+pub fn count(number: impl ToString, noun: &str) -> String {
+    match number.to_string() {
+        one if one == "1" => format!("1 {noun}"),
+        many if noun.ends_with("ch") => format!("{many} {noun}es"),
+        many => format!("{many} {noun}s"),
+    }
+}
+
 /// The items with `separator` between them.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)

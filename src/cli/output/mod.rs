@@ -11,6 +11,7 @@ pub mod python;
 pub mod schedule_table;
 pub mod summary;
 
+pub use crate::support::names::count;
 pub use {file::OutputFile, summary::Summary};
 
 use crate::formats::text::Note;
@@ -155,15 +156,6 @@ pub fn error(message: impl Display) {
 fn tell(style: Style, label: &str, message: impl Display) {
     // A failure to write to standard error cannot be reported anywhere.
     let _ = anstream::stderr().write_all(format!("{style}{label}:{style:#} {message}\n").as_bytes());
-}
-
-/// "1 link", "2 links", "3 switches".
-pub fn count(number: impl Display, noun: &str) -> String {
-    match number.to_string() {
-        one if one == "1" => format!("1 {noun}"),
-        many if noun.ends_with("ch") => format!("{many} {noun}es"),
-        many => format!("{many} {noun}s"),
-    }
 }
 
 /// Text from a user's file, with control characters and line breaks escaped.

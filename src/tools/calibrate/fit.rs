@@ -30,7 +30,7 @@ const SETTLED: f64 = 0.02;
 
 /// A fabric with fitted figures.
 #[derive(Clone, Debug)]
-pub struct Calibration {
+pub struct LinkFit {
     pub topology: Topology,
     pub classes: Vec<ClassFit>,
     pub evidence: Evidence,
@@ -75,7 +75,7 @@ pub fn fit(
     sweeps: &[&Sweep],
     seed: u64,
     progress: &(dyn Fn(f64) + Sync),
-) -> Result<Option<Calibration>, SynthError> {
+) -> Result<Option<LinkFit>, SynthError> {
     let Some(evidence) = Evidence::of(sweeps).filter(|it| it.tells_bandwidth || it.tells_fixed_costs) else {
         return Ok(None);
     };
@@ -96,7 +96,7 @@ pub fn fit(
             break;
         }
     }
-    Ok(Some(Calibration { topology: model.fabric(&values), classes: model.class_fits(&values), evidence }))
+    Ok(Some(LinkFit { topology: model.fabric(&values), classes: model.class_fits(&values), evidence }))
 }
 
 /// Evenly spaced sizes of each collective, each with the median of its measurements.

@@ -23,10 +23,10 @@ pub enum Health {
 }
 
 impl Health {
-    /// `usual` is the prediction by the constants of its generation.
-    pub fn of(row: &Row, usual: Picos) -> Self {
+    /// `healthy` is the prediction by the constants of its generation.
+    pub fn of(row: &Row, healthy: Picos) -> Self {
         let band = BANDS.iter().find(|band| row.reaches(band.0)).map_or(1.0, |band| band.1);
-        match row.time.micros() / usual.micros() {
+        match row.time.micros() / healthy.micros() {
             ratio if ratio > band => Self::Slow,
             ratio if ratio * band < 1.0 => Self::Fast,
             _ => Self::Normal,
@@ -60,9 +60,9 @@ impl<'a> Library<'a> {
         self.0.iter().map(times).collect()
     }
 
-    /// To the sweeps that are `chosen`, if there are any.
-    pub fn fit(&self, start: Constants, chosen: &[bool]) -> Option<Constants> {
-        let series = self.0.iter().zip(chosen).filter(|it| *it.1).filter_map(|((sweep, workload), _)| {
+    /// Fits to the `usable` sweeps, if there are any.
+    pub fn fit(&self, start: Constants, usable: &[bool]) -> Option<Constants> {
+        let series = self.0.iter().zip(usable).filter(|it| *it.1).filter_map(|((sweep, workload), _)| {
             let times = sweep.rows.iter().map(|row| (row.size, row.time)).collect();
             Some(Series { set: 0, workload: workload.as_ref()?, times })
         });

@@ -3,37 +3,38 @@
 mod evidence;
 mod fit;
 mod library;
+mod logs;
 mod ranks;
+mod review;
 mod sweep;
 mod verdict;
 
 pub use crate::formats::nccl_tests::row::Row;
 pub use evidence::Evidence;
-pub use fit::{Calibration, ClassFit, fit};
-pub use library::{Health, Library};
+pub use fit::{ClassFit, LinkFit};
+pub use library::Health;
+pub use logs::Logs;
 pub use ranks::Shortfall;
+pub use review::Review;
 pub use sweep::{Excess, LARGE, Sweep};
 pub use verdict::{Criteria, Flaw, GATED};
 
-use crate::model::topology::Topology;
-use crate::support::parallel::in_parallel;
-use crate::support::units::Picos;
-use crate::synth::{Options, SynthError, solve};
-use std::collections::BTreeMap;
+use crate::formats::text::InputError;
+use crate::model::collective::Kind;
+use crate::support::names::count;
 
-/// The simulated time of a synthesized schedule for each row of each sweep.
-pub fn predict(
-    topology: &Topology,
-    sweeps: &[Sweep],
-    options: &Options,
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Vec<Vec<Picos>>, SynthError> {
-    let key = |sweep: &Sweep, row: &Row| (sweep.kind.name(), sweep.npus.clone(), row.size, row.root);
-    let rows = sweeps.iter().flat_map(|sweep| sweep.rows.iter().map(move |row| (sweep, row)));
-    let distinct: BTreeMap<_, _> = rows.map(|(sweep, row)| (key(sweep, row), sweep.collective(row))).collect();
-    let time = |&(key, collective): &(_, _)| {
-        solve(topology, collective, options, &|_| {}).map(|found| (key, found.report.time))
-    };
-    let times = BTreeMap::from_iter(in_parallel(&Vec::from_iter(&distinct), progress, time)?);
-    Ok(sweeps.iter().map(|sweep| sweep.rows.iter().map(|row| times[&key(sweep, row)]).collect()).collect())
+#[derive(Debug, thiserror::Error)]
+pub enum CalibrateError {
+    #[error(transparent)]
+    Log(#[from] InputError),
+    #[error("--collective: nccl-tests has no custom collective; name the one it ran")]
+    Custom,
+    #[error("--collective: the logs name their collectives, and {0} is not among them; remove it")]
+    NotLogged(Kind),
+    #[error("--collective lists {kinds} kinds for {} without a name; give one for all, or one each", count(.unnamed, "table"))]
+    KindCount { kinds: usize, unnamed: usize },
+    #[error("--gate: tacos knows no healthy machines of this kind; set `gpu` in the topology, or use --min-efficiency")]
+    NoGeneration,
+    #[error("--gate: there is no model of gather or scatter, or of ranks that need relays; use --min-efficiency")]
+    NoModel,
 }

@@ -2,7 +2,7 @@
 
 use super::evidence::tells_bandwidth;
 use super::library::MEDIUM_BAND;
-use super::{Excess, Health, LARGE, Row, Shortfall, Sweep};
+use super::{CalibrateError, Excess, Health, LARGE, Row, Shortfall, Sweep};
 use crate::model::gpu::Gpu;
 use crate::support::units::{Bytes, Picos};
 
@@ -22,10 +22,10 @@ pub enum Flaw {
     },
     /// It is faster than the links allow, even if every switch that can reduce did.
     Impossible(Excess),
-    /// `usual` is what a healthy machine takes for that row.
+    /// With the time that a healthy machine takes for that row.
     Slow {
         row: Row,
-        usual: Picos,
+        healthy: Picos,
     },
     Inefficient {
         least: f64,
@@ -61,16 +61,23 @@ pub struct Criteria {
     /// Whether a table must keep up with healthy machines.
     pub gates_health: bool,
     pub min_efficiency: Option<f64>,
+    pub wants_fit: bool,
     pub fits_slow: bool,
 }
 
 impl Criteria {
+    /// Refuses a gate that has no healthy machines to compare with.
+    pub fn checked(self) -> Result<Self, CalibrateError> {
+        let is_known = self.gpu.is_some_and(|gpu| gpu.generation.is_some());
+        if self.gates_health && !is_known { Err(CalibrateError::NoGeneration) } else { Ok(self) }
+    }
+
     pub fn is_gate(&self) -> bool {
         self.gates_health || self.min_efficiency.is_some()
     }
 
-    /// `usual` has the times of a healthy machine, if they are known. `all` includes `sweep`.
-    pub fn flaws(&self, sweep: &Sweep, usual: Option<&[Picos]>, all: &[Sweep]) -> Vec<Flaw> {
+    /// `healthy` has the times of a healthy machine, if they are known. `all` includes `sweep`.
+    pub(super) fn flaws(&self, sweep: &Sweep, healthy: Option<&[Picos]>, all: &[Sweep]) -> Vec<Flaw> {
         let gpus = sweep.gpu.zip(self.gpu).filter(|(a, b)| a.generation != b.generation && a.arch != b.arch);
         let alike = all.iter().filter(|other| other.npus == sweep.npus && other.hosts == sweep.hosts);
         let can_judge = |row: &Row| if self.gates_health { row.reaches(GATED) } else { tells_bandwidth(row) };
@@ -78,7 +85,7 @@ impl Criteria {
             sweep.has_failed.then_some(Flaw::Failed),
             gpus.map(|(logged, named)| Flaw::OtherGpu { logged, named }),
             sweep.excess.filter(|excess| !excess.in_switch_reduction).map(Flaw::Impossible),
-            usual.and_then(|usual| slow(sweep, usual)),
+            healthy.and_then(|healthy| slow(sweep, healthy)),
             self.min_efficiency.filter(|&least| sweep.efficiency() < least).map(|least| Flaw::Inefficient { least }),
             sweep.shortfall.map(Flaw::MissingGpus),
             (!alike.flat_map(|other| &other.rows).any(can_judge)).then_some(Flaw::TooSmall),
@@ -102,18 +109,18 @@ impl Criteria {
     }
 
     /// The fit cannot explain a table that beats the links, even where reduction in a switch does.
-    pub fn fits(&self, sweep: &Sweep, flaws: &[Flaw]) -> bool {
+    pub(super) fn fits(&self, sweep: &Sweep, flaws: &[Flaw]) -> bool {
         sweep.excess.is_none() && !flaws.iter().any(|&flaw| self.bars_fit(flaw))
     }
 }
 
 /// Half of the large sizes are slow, or one is slower than even a medium size may be. Small sizes depend on how the
 /// test is launched, so they count only in a sweep that has no others.
-fn slow(sweep: &Sweep, usual: &[Picos]) -> Option<Flaw> {
+fn slow(sweep: &Sweep, healthy: &[Picos]) -> Option<Flaw> {
     let from = sweep.large_from();
-    let large = sweep.rows.iter().zip(usual).filter(|(row, _)| row.size >= from);
-    let (slow, rest): (Vec<_>, Vec<_>) = large.partition(|(row, usual)| Health::of(row, **usual) == Health::Slow);
-    let is_far = |(row, usual): &&(&Row, &Picos)| row.time.micros() > MEDIUM_BAND * usual.micros();
-    let &(&row, &usual) = slow.last().filter(|_| slow.len() >= rest.len()).or(slow.iter().rfind(is_far))?;
-    Some(Flaw::Slow { row, usual })
+    let large = sweep.rows.iter().zip(healthy).filter(|(row, _)| row.size >= from);
+    let (slow, rest): (Vec<_>, Vec<_>) = large.partition(|(row, healthy)| Health::of(row, **healthy) == Health::Slow);
+    let is_far = |(row, healthy): &&(&Row, &Picos)| row.time.micros() > MEDIUM_BAND * healthy.micros();
+    let &(&row, &healthy) = slow.last().filter(|_| slow.len() >= rest.len()).or(slow.iter().rfind(is_far))?;
+    Some(Flaw::Slow { row, healthy })
 }

@@ -11,7 +11,10 @@ pub use matrix::MatrixArgs;
 use crate::cli::output;
 use crate::formats::step;
 use crate::formats::text::{Preset, Source};
-use anyhow::{Result, ensure};
+use crate::model::collective::{Collective, Job};
+use crate::model::topology::{NodeId, Topology};
+use crate::support::ranges;
+use anyhow::{Context, Result, ensure};
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
@@ -23,6 +26,13 @@ pub fn step_source(arg: &str) -> Result<Source> {
 /// The text of a file or of standard input (`-`), with a note if some bytes could not be read.
 pub fn read(path: impl AsRef<Path>) -> Result<Source> {
     Ok(Source::read(path).inspect(|source| source.note.iter().for_each(output::note))?)
+}
+
+/// The NPUs that `--ranks` lists, checked against `topology`, or else all healthy ones.
+pub fn ranks(text: Option<&str>, topology: &Topology) -> Result<Vec<NodeId>> {
+    let listed = text.map(ranges::parse).transpose().context("--ranks")?;
+    let groups = Vec::from_iter(listed.map(|npus| npus.into_iter().map(NodeId).collect()));
+    Ok(Job::new(&Collective { groups, ..Collective::default() }, topology).context("--ranks")?.groups.remove(0))
 }
 
 /// Refuses an output path that is the file `input`.

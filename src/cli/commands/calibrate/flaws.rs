@@ -1,31 +1,27 @@
 //! The flaws of the tables, in words.
 
 use crate::cli::output;
-use crate::tools::calibrate::{Criteria, Excess, Flaw, GATED, Shortfall, Sweep};
+use crate::tools::calibrate::{Criteria, Excess, Flaw, GATED, Review, Shortfall, Sweep};
 
 /// Why the gate fails, besides the runs that failed, which name their own lines.
-pub fn against_gate(criteria: &Criteria, sweeps: &[Sweep], flaws: &[Vec<Flaw>]) -> Vec<String> {
-    let failing = each(sweeps, flaws).filter(|&(_, flaw)| flaw != Flaw::Failed && criteria.fails_gate(flaw));
+pub fn against_gate(criteria: &Criteria, review: &Review<'_>) -> Vec<String> {
+    let failing = review.each_flaw().filter(|&(_, flaw)| flaw != Flaw::Failed && criteria.fails_gate(flaw));
     failing.map(|(sweep, flaw)| sentence(sweep, flaw)).collect()
 }
 
 /// What is left out of a fit, and why.
-pub fn against_fit(criteria: &Criteria, sweeps: &[Sweep], flaws: &[Vec<Flaw>]) -> Vec<String> {
+pub fn against_fit(criteria: &Criteria, review: &Review<'_>) -> Vec<String> {
     let say = |(sweep, flaw): (_, Flaw)| {
         let fix = if flaw.is_slowness() { "; if that is this machine's normal speed, add --fit-slow" } else { "" };
         format!("not fitted: {}{fix}", sentence(sweep, flaw))
     };
-    each(sweeps, flaws).filter(|&(_, flaw)| criteria.bars_fit(flaw)).map(say).collect()
+    review.each_flaw().filter(|&(_, flaw)| criteria.bars_fit(flaw)).map(say).collect()
 }
 
 /// The flaws that make a comparison misleading, and that no table of the report shows.
-pub fn against_comparison(sweeps: &[Sweep], flaws: &[Vec<Flaw>]) -> Vec<String> {
-    let hidden = each(sweeps, flaws).filter(|(_, flaw)| matches!(flaw, Flaw::OtherGpu { .. }));
+pub fn against_comparison(review: &Review<'_>) -> Vec<String> {
+    let hidden = review.each_flaw().filter(|(_, flaw)| matches!(flaw, Flaw::OtherGpu { .. }));
     hidden.take(1).map(|(sweep, flaw)| sentence(sweep, flaw)).collect()
-}
-
-fn each<'a>(sweeps: &'a [Sweep], flaws: &'a [Vec<Flaw>]) -> impl Iterator<Item = (&'a Sweep, Flaw)> {
-    sweeps.iter().zip(flaws).flat_map(|(sweep, flaws)| flaws.iter().map(move |&flaw| (sweep, flaw)))
 }
 
 fn sentence(sweep: &Sweep, flaw: Flaw) -> String {
@@ -38,8 +34,8 @@ fn sentence(sweep: &Sweep, flaw: Flaw) -> String {
             "takes {} at {}, but the links need at least {bound}; check that the topology is the machine's",
             row.time, row.size
         ),
-        Flaw::Slow { row, usual } => {
-            format!("takes {} at {}, where a healthy machine is predicted to take {usual}", row.time, row.size)
+        Flaw::Slow { row, healthy } => {
+            format!("takes {} at {}, where a healthy machine is predicted to take {healthy}", row.time, row.size)
         }
         Flaw::Inefficient { least } => {
             // Rounded down, so that a near miss does not read as a tie.

@@ -1,7 +1,6 @@
 //! `tacos calibrate`.
 
 mod flaws;
-mod logs;
 mod report;
 
 use crate::cli::CheckFailed;
@@ -11,16 +10,9 @@ use crate::cli::args::thresholds::measured_fraction;
 use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
-use crate::formats::nccl_tests;
-use crate::formats::topology::{Machine, write_machine, write_toml};
-use crate::judge::sim::SimError;
 use crate::model::collective::Kind;
-use crate::model::library::Constants;
-use crate::support::units::Picos;
-use crate::tools::calibrate::{self, Criteria, Evidence, LARGE, Library};
-use crate::tools::cluster::Cluster;
-use crate::tools::predict;
-use anyhow::{Context, Result, bail, ensure};
+use crate::tools::calibrate::{Criteria, Evidence, LARGE, Logs, Review};
+use anyhow::{Result, bail, ensure};
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "\
@@ -33,7 +25,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    typed: Given,
+    given: Given,
     /// A topology file, `-` for standard input, or a preset that `tacos topo` lists
     topology: String,
     /// The output of nccl-tests, rccl-tests or hccl_test, as text or JSON; `-` for standard input
@@ -76,32 +68,17 @@ pub fn run(args: &Args) -> Result<()> {
     inputs().try_for_each(|input| protect_input(input, args.output.as_deref()))?;
     let file = args.output.as_deref().map(OutputFile::open).transpose()?;
     let sources = args.logs.iter().map(inputs::read).collect::<Result<Vec<_>, _>>()?;
-    let logs: Vec<_> = sources.iter().map(|source| (source, nccl_tests::read(source))).collect();
-    let tables = logs.iter().flat_map(|(source, log)| log.tables.iter().flatten().map(|table| (*source, table)));
-    let tables: Vec<_> = tables.collect();
-    let logged = logs::gpu(&tables)?;
-    // The hosts of a rack are one node, so their number says nothing.
-    let hosts = tables.iter().map(|(_, table)| table.hosts().len() as u32).max();
-    let hosts = hosts.filter(|&hosts| hosts > 1 && logged.is_none_or(|gpu| gpu.tray.is_none()));
-    let Cluster { topology: given, machine, server } = args.import.open_with_default_nodes(&args.topology, hosts)?;
-    let generation = machine.gpu.and_then(|gpu| gpu.generation);
-    let criteria = Criteria {
-        gpu: machine.gpu,
-        gates_health: args.gate,
-        min_efficiency: args.min_efficiency,
-        fits_slow: args.fit_slow,
-    };
-    let is_gate = criteria.is_gate();
-    ensure!(
-        generation.is_some() || !args.gate,
-        "--gate: tacos knows no healthy machines of this kind; set `gpu` in the topology, or use --min-efficiency"
-    );
-    let npus = args.ranks.as_ref().map(|text| logs::listed_npus(text, &given)).transpose().context("--ranks")?;
-    let failures: Vec<_> = logs.iter().flat_map(|(_, log)| &log.failures).map(ToString::to_string).collect();
+    let logs = Logs::read(&sources);
+    let cluster = args.import.open_with_default_nodes(&args.topology, logs.nodes()?)?;
+    let Args { gate: gates_health, min_efficiency, no_fit, fit_slow: fits_slow, .. } = *args;
+    let criteria = Criteria { gpu: cluster.machine.gpu, gates_health, min_efficiency, wants_fit: !no_fit, fits_slow };
+    let is_gate = criteria.checked()?.is_gate();
+    let npus = args.ranks.as_ref().map(|text| inputs::ranks(Some(text), &cluster.topology)).transpose()?;
+    let failures = logs.failures();
     if !is_gate {
         failures.iter().for_each(output::note);
     }
-    let sweeps = match logs::sweeps(args, logs, &given, machine.gpu, npus.as_deref()) {
+    let sweeps = match output::with_notes(|notes| logs.sweeps(&cluster, &args.collective, npus.as_deref(), notes)) {
         // A failed run is reported even if its log has no readable rows.
         Err(error) if is_gate && !failures.is_empty() => {
             output::note(error);
@@ -110,80 +87,36 @@ pub fn run(args: &Args) -> Result<()> {
         sweeps => sweeps?,
     };
 
-    // A fabric that stands alone keeps the fit of its links, which `synth` then uses.
-    let scales = server.is_some() || machine.network.nic.is_some() || machine.library.is_some();
-    let library = (scales || generation.is_some()).then(|| Library::new(&given, &sweeps));
-    let usual = match library.as_ref().zip(generation) {
-        Some((library, generation)) => library.predict(&Constants::of(generation)),
-        None => vec![None; sweeps.len()],
-    };
-    let library = library.filter(Library::models_all);
-    ensure!(
-        library.is_some() || !args.gate,
-        "--gate: there is no model of gather or scatter, or of ranks that need relays; use --min-efficiency"
-    );
-    let known = predict::constants_of(&machine);
-    let library = library.filter(|_| scales && (known.is_some() || !args.no_fit));
-    let flaws = sweeps.iter().zip(&usual).map(|(sweep, usual)| criteria.flaws(sweep, usual.as_deref(), &sweeps));
-    let flaws: Vec<_> = flaws.collect();
-    let chosen: Vec<_> = sweeps.iter().zip(&flaws).map(|(sweep, flaws)| criteria.fits(sweep, flaws)).collect();
-
-    let is_quiet = file.as_ref().is_some_and(OutputFile::is_stdout);
-    let (mut links, mut constants) = (None, None);
-    if !args.no_fit {
-        flaws::against_fit(&criteria, &sweeps, &flaws).into_iter().for_each(output::note);
-        if !flaws.iter().flatten().any(|flaw| flaw.is_slowness()) {
-            args.typed.note_idle("fit_slow", "no table is slow");
+    let mut review = Review::new(&cluster, &sweeps, &criteria)?;
+    if criteria.wants_fit {
+        flaws::against_fit(&criteria, &review).into_iter().for_each(output::note);
+        if !review.each_flaw().any(|(_, flaw)| flaw.is_slowness()) {
+            args.given.note_idle("fit_slow", "no table is slow");
         }
-        let sound: Vec<_> =
-            sweeps.iter().zip(&chosen).filter_map(|(sweep, is_chosen)| is_chosen.then_some(sweep)).collect();
-        match &library {
-            Some(library) => constants = library.fit(known.unwrap_or_else(Constants::prior), &chosen),
-            None => {
-                links = with_bar("Fitting", |done| calibrate::fit(&given, &sound, options.seed, done))
-                    .map_err(with_exit_status)?
-            }
-        }
-        limit_of_fit(Evidence::of(&sound), library.is_some()).into_iter().for_each(output::note);
+        with_bar("Fitting", |done| review.fit(options.seed, done)).map_err(with_exit_status)?;
+        limit_of_fit(Evidence::of(&review.usable_sweeps()), review.uses_library()).into_iter().for_each(output::note);
     } else if !is_gate {
-        flaws::against_comparison(&sweeps, &flaws).into_iter().for_each(output::note);
+        flaws::against_comparison(&review).into_iter().for_each(output::note);
     }
-    let (model, is_fitted) =
-        (links.as_ref().map_or(&given, |fit| &fit.topology), links.is_some() || constants.is_some());
-    if let Some(file) = file.as_ref().filter(|_| is_fitted) {
-        let machine = Machine { library: constants.or(machine.library), ..machine.clone() };
-        file.write(|mut out| match library {
-            Some(_) => write_machine(server.as_ref().unwrap_or(&given), &machine, &mut out),
-            None => write_toml(model, &mut out),
-        })?;
+    if let Some(file) = file.as_ref().filter(|_| review.is_fitted()) {
+        file.write(|mut out| review.write(&mut out))?;
     }
-    if library.is_some() {
-        ["effort", "seed"].iter().for_each(|id| args.typed.note_idle(id, "the library's model needs no search"));
+    let is_quiet = file.as_ref().is_some_and(OutputFile::is_stdout);
+    if review.uses_library() {
+        ["effort", "seed"].iter().for_each(|id| args.given.note_idle(id, "the library's model needs no search"));
     } else if is_quiet {
-        args.typed.note_idle("effort", "with `-o -` nothing is predicted, and the fit is always quick");
+        args.given.note_idle("effort", "with `-o -` nothing is predicted, and the fit is always quick");
     }
     if is_quiet {
-        args.typed.note_idle("format", "with `-o -` the topology replaces the report");
+        args.given.note_idle("format", "with `-o -` the topology replaces the report");
     } else {
-        let predicted = match &library {
-            Some(library) => {
-                library.predict(&constants.or(known).unwrap_or_else(Constants::prior)).into_iter().flatten().collect()
-            }
-            None => with_bar("Predicting", |done| calibrate::predict(model, &sweeps, &options, done))
-                .map_err(with_exit_status)?,
-        };
-        ensure!(predicted.iter().flatten().all(|&time| time <= Picos::LIMIT), SimError::TooLong);
-        let mut report = report::Report::new(&given, links.as_ref(), &sweeps, &predicted, &failures);
-        library
-            .iter()
-            .for_each(|_| report.set_library(predict::library_name(&machine).unwrap_or("the library"), constants));
-        report.set_health(&sweeps, &usual);
-        report.set_verdicts(&flaws, &chosen);
-        report.print(args.format)?;
+        let predicted = with_bar("Predicting", |done| review.predict(&options, done)).map_err(with_exit_status)?;
+        report::Report::new(&review, &predicted, &failures).print(args.format)?;
     }
     let mut objections = if is_gate { failures } else { Vec::new() };
-    objections.extend(flaws::against_gate(&criteria, &sweeps, &flaws));
-    objections.extend((file.is_some() && !is_fitted).then(|| "nothing was fitted, so -o writes nothing".into()));
+    objections.extend(flaws::against_gate(&criteria, &review));
+    objections
+        .extend((file.is_some() && !review.is_fitted()).then(|| "nothing was fitted, so -o writes nothing".into()));
     ensure!(objections.is_empty(), CheckFailed(objections.join(", and ")));
     Ok(())
 }

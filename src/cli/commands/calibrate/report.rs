@@ -1,10 +1,11 @@
 //! Measured, predicted and bound, and the fitted figures.
 
 use crate::cli::output::{self, Align, Format, HEADING, print_csv, write_table};
-use crate::model::library::{Constants, SPECS};
-use crate::model::topology::Topology;
+use crate::model::library::SPECS;
 use crate::support::units::{Bytes, Picos};
-use crate::tools::calibrate::{Calibration, ClassFit, Excess, Flaw, Health, Sweep};
+use crate::tools::calibrate::{ClassFit, Excess, Health, LinkFit, Review, Sweep};
+use crate::tools::predict::library_name;
+use itertools::izip;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -85,17 +86,14 @@ impl Class {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(
-        given: &'a Topology,
-        fit: Option<&Calibration>,
-        sweeps: &'a [Sweep],
-        predicted: &[Vec<Picos>],
-        failures: &'a [String],
-    ) -> Self {
+    pub fn new(review: &Review<'a>, predicted: &[Vec<Picos>], failures: &'a [String]) -> Self {
+        let &Review { cluster, sweeps, constants, .. } = review;
+        let fit = review.links.as_ref();
         let (mut tables, mut rows) = (Vec::new(), Vec::new());
         for (table, (sweep, predicted)) in sweeps.iter().zip(predicted).enumerate() {
             let (first, collective, large_from_bytes) = (rows.len(), sweep.kind.name(), sweep.large_from().0);
-            rows.extend(sweep.rows.iter().zip(predicted).zip(&sweep.bounds).map(|((row, predicted), bound)| Row {
+            let healthy = |at: usize| review.healthy[table].as_ref().map(|times| times[at]);
+            rows.extend(izip!(0.., &sweep.rows, predicted, &sweep.bounds).map(|(at, row, predicted, bound)| Row {
                 table,
                 collective,
                 size_bytes: row.size.0,
@@ -105,71 +103,44 @@ impl<'a> Report<'a> {
                 error: predicted.micros() / row.time.micros() - 1.0,
                 efficiency: bound.micros() / row.time.micros(),
                 measured_busbw_gb_per_s: row.busbw.unwrap_or(sweep.busbw(row.size, row.time)),
-                healthy_us: None,
-                health: None,
+                healthy_us: healthy(at).map(Picos::micros),
+                health: healthy(at).map(|time| Health::of(row, time)),
             }));
             let large = rows[first..].iter().filter(|row| row.size_bytes >= large_from_bytes);
+            let fitted = review.is_fitted() && review.usable[table];
             tables.push(Table {
                 log: &sweep.log,
                 collective,
                 ranks: sweep.npus.len(),
                 npus: sweep.npus.iter().map(|npu| npu.0).collect(),
-                fitted: false,
-                flaws: Vec::new(),
+                fitted,
+                flaws: review.flaws[table].iter().map(|flaw| flaw.name()).collect(),
                 large_from_bytes,
                 efficiency: sweep.efficiency(),
                 worst_large_error: large.map(|row| row.error.abs()).fold(0.0, f64::max),
-                error_is_telling: fit.is_none_or(|Calibration { evidence, .. }| {
-                    evidence.tells_bandwidth && evidence.smallest < evidence.largest
-                }),
+                error_is_telling: match fit {
+                    Some(LinkFit { evidence, .. }) => evidence.tells_bandwidth && evidence.smallest < evidence.largest,
+                    None => !fitted || sweep.rows.len() > 1,
+                },
                 explanation: sweep.excess.map(|excess| explain(sweep, excess)),
             });
         }
         let unfitted = |given| Class::new(&ClassFit { given, bandwidth: None, latency: None });
         let link_classes = match fit {
             Some(fit) => fit.classes.iter().map(Class::new).collect(),
-            None => given.link_classes().into_iter().map(unfitted).collect(),
+            None => cluster.topology.link_classes().into_iter().map(unfitted).collect(),
         };
-        let startup_us = fit.map_or(given, |fit| &fit.topology).startup().micros();
-        let startup_fitted = fit.is_some_and(|fit| fit.evidence.tells_fixed_costs);
         Self {
-            topology: given.name(),
-            fitted: fit.is_some(),
-            startup_us,
-            startup_fitted,
-            library: None,
-            constants: None,
+            topology: cluster.topology.name(),
+            fitted: review.is_fitted(),
+            startup_us: review.topology().startup().micros(),
+            startup_fitted: fit.is_some_and(|fit| fit.evidence.tells_fixed_costs),
+            library: review.uses_library().then(|| library_name(&cluster.machine).unwrap_or("the library")),
+            constants: constants.map(|constants| SPECS.iter().map(|spec| spec.name).zip(constants.0).collect()),
             failures,
             link_classes,
             tables,
             rows,
-        }
-    }
-
-    pub fn set_library(&mut self, name: &'static str, fitted: Option<Constants>) {
-        (self.library, self.fitted) = (Some(name), fitted.is_some());
-        self.constants = fitted.map(|constants| SPECS.iter().map(|spec| spec.name).zip(constants.0).collect());
-    }
-
-    /// `chosen` are the tables that a fit took, if there was one.
-    pub fn set_verdicts(&mut self, flaws: &[Vec<Flaw>], chosen: &[bool]) {
-        for (index, table) in self.tables.iter_mut().enumerate() {
-            table.flaws = flaws[index].iter().map(|flaw| flaw.name()).collect();
-            table.fitted = self.fitted && chosen[index];
-            if self.library.is_some() {
-                table.error_is_telling = !table.fitted || self.rows.iter().filter(|row| row.table == index).count() > 1;
-            }
-        }
-    }
-
-    /// `usual` has the times of a healthy machine, where they are known.
-    pub fn set_health(&mut self, sweeps: &[Sweep], usual: &[Option<Vec<Picos>>]) {
-        let mut rows = self.rows.iter_mut();
-        for (sweep, usual) in sweeps.iter().zip(usual) {
-            for ((index, measured), row) in sweep.rows.iter().enumerate().zip(&mut rows) {
-                let usual = usual.as_ref().map(|times| times[index]);
-                (row.healthy_us, row.health) = (usual.map(Picos::micros), usual.map(|it| Health::of(measured, it)));
-            }
         }
     }
 

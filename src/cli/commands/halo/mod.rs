@@ -3,19 +3,16 @@
 mod report;
 mod solve;
 
-use crate::cli::args::inputs::{FaultArgs, protect_input};
+use crate::cli::args::inputs::{self, FaultArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, with_exit_status};
 use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::expansion::ExpansionArgs;
 use crate::cli::output::{Format, OutputFile, progress};
-use crate::model::collective::{Collective, Job};
-use crate::model::topology::{NodeId, Topology};
 use crate::runtime::{Rank, RunError};
-use crate::support::ranges;
 use crate::support::units::Bytes;
 use crate::synth::Effort;
 use crate::tools::halo::{self, CellRate, Dims, HaloError, HaloPlan, HaloRequest, Periodic, Speeds, Stencil, Style};
-use anyhow::{Context, Result};
+use anyhow::Result;
 use report::Report;
 use solve::{Outcome, RunArgs};
 use std::path::PathBuf;
@@ -106,16 +103,6 @@ struct PartArgs {
     no_relay: bool,
 }
 
-impl PartArgs {
-    fn npus(&self, topology: &Topology) -> Result<Vec<NodeId>> {
-        let mut collective = Collective::default();
-        if let Some(ranks) = &self.ranks {
-            collective.groups = vec![ranges::parse(ranks)?.into_iter().map(NodeId).collect()];
-        }
-        Ok(Job::new(&collective, topology)?.groups.concat())
-    }
-}
-
 fn note_idle_flags(args: &Args, request: &HaloRequest<'_>, plan: &HaloPlan, target: Option<&OutputFile>) {
     let note = |idle: bool, ids: &[&str], reason: &str| {
         ids.iter().filter(|_| idle).for_each(|id| args.given.note_idle(id, reason));
@@ -137,7 +124,7 @@ pub fn run(args: &Args) -> Result<()> {
     let stencil = Stencil::new(grid, halo, stencil == StencilKind::Box, element_size, periodic)?;
     let poisson = args.run.problem(stencil)?;
     let topology = &args.faults.apply(args.import.open(&args.topology)?.topology)?;
-    let npus = args.parts.npus(topology).context("--ranks")?;
+    let npus = inputs::ranks(args.parts.ranks.as_deref(), topology)?;
     if poisson.is_some() {
         RunError::check_size(npus.len())?;
     }

@@ -12,15 +12,13 @@ use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
 use crate::formats;
-use crate::model::collective::{Collective, Job};
+use crate::model::collective::Collective;
 use crate::model::step::Step;
-use crate::model::topology::NodeId;
-use crate::support::ranges;
 use crate::support::units::Picos;
 use crate::synth::Effort;
 use crate::tools::cluster::Cluster;
 use crate::tools::step::{Clock, orders};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use model::ModelArgs;
 use report::Report;
 use std::path::PathBuf;
@@ -78,13 +76,8 @@ pub fn run(args: &Args) -> Result<()> {
     let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let options = args.search.start_at(if topology.npus() > MANY_NPUS { Effort::Quick } else { Effort::Normal })?;
-    let chosen = args.ranks.as_deref().map(ranges::parse).transpose().context("--ranks")?;
-    let all = Collective {
-        groups: Vec::from_iter(chosen.map(|npus| npus.into_iter().map(NodeId).collect())),
-        ..Collective::default()
-    };
-    let ranks = Job::new(&all, &topology).context("--ranks")?.groups.remove(0);
-    let topology = import::narrow(topology, &all);
+    let ranks = inputs::ranks(args.ranks.as_deref(), &topology)?;
+    let topology = import::narrow(topology, &Collective { groups: vec![ranks.clone()], ..Collective::default() });
     [&args.topology]
         .into_iter()
         .chain(&args.model.model)
