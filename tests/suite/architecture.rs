@@ -151,6 +151,14 @@ fn imports_point_down_the_table() {
     }
 }
 
+#[test]
+fn only_the_command_line_knows_clap_and_anyhow() {
+    for (_, file) in modules().into_iter().filter(|(module, _)| module[0] != "cli") {
+        let text = std::fs::read_to_string(&file).unwrap();
+        assert!(!text.contains("clap::") && !text.contains("anyhow::"), "{}", file.display());
+    }
+}
+
 /// A judge that shared code with what it judges would share its mistakes.
 #[test]
 fn the_interpreter_knows_nothing_of_the_exporter() {

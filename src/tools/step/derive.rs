@@ -18,16 +18,10 @@ const OPTIMIZER: f64 = 12.0;
 /// tensor parallelism splits, and the part that needs sequence parallelism too.
 const KEPT: [f64; 2] = [24.0, 10.0];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sharding {
-    /// Every data-parallel rank keeps everything, as in DDP
-    #[value(alias = "ddp", alias = "zero0")]
     None,
-    /// The optimizer's state is sharded
-    #[value(alias = "zero-1")]
     Zero1,
-    /// Weights and gradients too, as in ZeRO-3
-    #[value(alias = "zero3", alias = "zero-3")]
     Fsdp,
 }
 

@@ -12,11 +12,27 @@ use crate::support::units::{Bytes, Picos};
 use crate::tools::step::derive::{Parallel, Sharding, Split, SplitError, Training};
 use crate::tools::step::{Clock, TooLong, splits};
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::PossibleValue;
 use clap::value_parser;
 use serde::Serialize;
 
 /// The default sequence, unless the model's longest is shorter.
 const USUAL_SEQUENCE: u64 = 8192;
+
+impl clap::ValueEnum for Sharding {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::None, Self::Zero1, Self::Fsdp]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, aliases, help): (_, &[_], _) = match self {
+            Self::None => ("none", &["ddp", "zero0"], "Every data-parallel rank keeps everything, as in DDP"),
+            Self::Zero1 => ("zero1", &["zero-1"], "The optimizer's state is sharded"),
+            Self::Fsdp => ("fsdp", &["zero3", "zero-3"], "Weights and gradients too, as in ZeRO-3"),
+        };
+        Some(PossibleValue::new(name).aliases(aliases).help(help))
+    }
+}
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]

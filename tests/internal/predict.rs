@@ -1,12 +1,13 @@
 //! The model against published times, and the derivation of its constants from them.
 
-use super::Args;
-use crate::model::collective::Job;
-use crate::model::library::{Constants, SPECS};
-use crate::support::units::{Bytes, Picos};
-use crate::tools::predict::{Cut, Series, Workload, fit};
-use clap::{Args as _, FromArgMatches};
+use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
+use tacos::model::collective::Job;
+use tacos::model::library::{Constants, SPECS};
+use tacos::support::ranges;
+use tacos::support::units::{Bytes, Picos};
+use tacos::tools::predict::{Cut, Series, Workload, fit};
+use tacos::{Cluster, ClusterOptions, Collective, NodeId};
 
 const GENERATIONS: [&str; 4] = ["ampere", "hopper", "blackwell", "cdna3"];
 
@@ -21,16 +22,25 @@ struct Published {
 
 impl Published {
     fn all() -> Vec<Self> {
-        let text = include_str!("../../../../tests/fixtures/published-times.csv").as_bytes();
+        let text = include_str!("../fixtures/published-times.csv").as_bytes();
         let records = csv::ReaderBuilder::new().comment(Some(b'#')).from_reader(text).into_deserialize();
         let read = |(machine, collective, source, times): (String, String, String, String)| {
-            let words = ["predict"].into_iter().chain(machine.split(' ')).chain(["--collective", &collective]);
-            let args =
-                Args::from_arg_matches(&Args::augment_args(clap::Command::new("predict")).get_matches_from(words))
-                    .unwrap();
-            let opened = args.import.open(&args.topology).unwrap();
-            let (topology, generation) = (&opened.topology, opened.machine.gpu.unwrap().generation);
-            let job = Job::new(&args.collective.load(topology).unwrap().collective, topology).unwrap();
+            let (mut words, mut options) = (machine.split(' '), ClusterOptions::default());
+            let mut collective = Collective { kind: collective.parse().unwrap(), ..Collective::default() };
+            let preset = words.next().unwrap();
+            for (flag, value) in words.tuples() {
+                match flag {
+                    "--nodes" => options.nodes = Some(value.parse().unwrap()),
+                    "--nic" => options.nic = Some(value.parse().unwrap()),
+                    "--ranks" => {
+                        collective.groups.push(ranges::parse(value).unwrap().into_iter().map(NodeId).collect())
+                    }
+                    _ => panic!("{flag} is not read"),
+                }
+            }
+            let cluster = Cluster::open(preset, &options, &mut Vec::new()).unwrap();
+            let (topology, generation) = (&cluster.topology, cluster.machine.gpu.unwrap().generation);
+            let job = Job::new(&collective, topology).unwrap();
             let pairs = times.split(' ').filter_map(|pair| pair.split_once(':'));
             let times: Vec<_> = pairs
                 .map(|(size, time)| (Bytes(size.parse().unwrap()), Picos::from_micros(time.parse().unwrap())))
@@ -39,7 +49,7 @@ impl Published {
             let workload = Workload::new(topology, &job).unwrap();
             let nodes = if workload.view.nodes > 1 { ", several nodes" } else { "" };
             Self {
-                machine: args.topology + nodes,
+                machine: format!("{preset}{nodes}"),
                 set: GENERATIONS.iter().position(|&name| Some(name) == generation).unwrap(),
                 bounds: Cut::of(topology, &job, job.size).bounds(topology, &job, &sizes),
                 source,

@@ -1,8 +1,5 @@
 //! `tacos predict`.
 
-#[cfg(test)]
-mod tests;
-
 use crate::cli::args::import;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs};
 use crate::cli::args::{Given, ImportArgs};
