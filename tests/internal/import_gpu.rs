@@ -7,9 +7,7 @@ use tacos::formats::import::{self, Imported, gpu::ServerHints};
 use tacos::formats::text::Source;
 
 fn hints(gpu: &str) -> ServerHints {
-    let mut hints = ServerHints::default();
-    hints.gpu = gpu.parse().ok();
-    hints
+    ServerHints { gpu: gpu.parse().ok(), ..ServerHints::default() }
 }
 
 /// Damaged copies of `text` are read or refused, and never panic.

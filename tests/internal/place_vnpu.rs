@@ -3,9 +3,11 @@
 use proptest::prelude::*;
 use std::collections::BTreeSet;
 use tacos::formats::text::Source;
-use tacos::tools::place::vnpu::{self, Allocation, Assumptions, ChipLoad, Cluster, Job, KINDS, Names, Score, VnpuPlan};
+use tacos::tools::place::vnpu::{
+    self, Allocation, Assumptions, ChipLoad, Job, KINDS, Names, Score, VnpuCluster, VnpuPlan,
+};
 
-fn read(jobs: &str, cluster: &str) -> (Cluster, Vec<Job>) {
+fn read(jobs: &str, cluster: &str) -> (VnpuCluster, Vec<Job>) {
     let (cluster, _) = vnpu::read_cluster(&Source::new("c", cluster), Assumptions::default(), Names::Any).unwrap();
     let (jobs, _) = vnpu::read_jobs(&Source::new("j", jobs), &cluster, Names::Any).unwrap();
     (cluster, jobs)
@@ -41,7 +43,7 @@ fn the_legal_sets_are_the_95_that_the_hardware_columns_allow() {
 }
 
 /// Tries every assignment for every pod.
-fn brute_force(cluster: &mut Cluster, pods: &[&Job], score: Score, best: &mut Score) {
+fn brute_force(cluster: &mut VnpuCluster, pods: &[&Job], score: Score, best: &mut Score) {
     let chips_used = cluster.nodes.iter().flat_map(|node| &node.chips).filter(|load| load.cores > 0).count();
     let score = Score { chips_used, ..score };
     if score >= *best {
@@ -77,7 +79,7 @@ fn assign(node: &mut vnpu::Node, chips: &[usize], shape: Allocation) -> Option<(
     Some(())
 }
 
-fn assert_legal(plan: &VnpuPlan, cluster: &Cluster, jobs: &[Job]) {
+fn assert_legal(plan: &VnpuPlan, cluster: &VnpuCluster, jobs: &[Job]) {
     let mut nodes = cluster.nodes.clone();
     for (job, given) in plan.pods.iter().filter_map(|pod| Some((&jobs[pod.job], pod.assignment.as_ref()?))) {
         assert_eq!(Some(given.shape), if given.degraded { job.demand.fallback } else { Some(job.demand.shape) });
@@ -91,7 +93,7 @@ const REQUESTS: [&str; 9] =
     ["1", "2", "2, level = 'high'", "4", "4, level = 'high'", "4, dvpp = 'yes'", "4, dvpp = 'no'", "8", "16"];
 const USED: [&str; 7] = ["", "", "'0-vir01'", "'0-vir04'", "'0-vir04_4c_dvpp'", "'0-vir02', '0-vir02'", "'0-whole'"];
 
-fn files(requests: impl Iterator<Item = usize>, nodes: impl Iterator<Item = (u32, usize)>) -> (Cluster, Vec<Job>) {
+fn files(requests: impl Iterator<Item = usize>, nodes: impl Iterator<Item = (u32, usize)>) -> (VnpuCluster, Vec<Job>) {
     let jobs: String = requests.map(|index| format!("{{cores = {}}},", REQUESTS[index])).collect();
     let nodes: String = nodes.map(|(chips, used)| format!("{{chips = {chips}, used = [{}]}},", USED[used])).collect();
     read(&format!("job = [{jobs}]"), &format!("chip = '310P'\nnode = [{nodes}]"))

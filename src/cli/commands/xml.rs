@@ -4,7 +4,7 @@ use crate::cli::CheckFailed;
 use crate::cli::output::summary::{Origin, Summary, gigabytes_per_second, write_verdict};
 use crate::cli::output::{self, GOOD, ReportFormat, count, field, printable};
 use crate::formats::text::Source;
-use crate::judge::msccl::{self, CheckError, Checked, Dialect, Fault, Timed, TimingError};
+use crate::judge::msccl::{self, CheckError, Checked, Dialect, ErrorKind, Timed, TimingError};
 use crate::judge::report::Report;
 use crate::model::topology::{NodeId, Topology};
 use crate::support::ranges;
@@ -55,7 +55,7 @@ pub struct XmlArgs {
 /// Exit status 2 for a malformed file, and 1 for a well-formed but wrong program.
 fn locate(source: &Source, error: &CheckError) -> anyhow::Error {
     let located = source.error_at(error.span.clone(), &error.message);
-    if error.fault == Fault::Malformed { located.into() } else { CheckFailed(located.to_string()).into() }
+    if error.fault == ErrorKind::Malformed { located.into() } else { CheckFailed(located.to_string()).into() }
 }
 
 fn sizes(checked: &Checked) -> String {
@@ -74,14 +74,14 @@ pub fn verify(source: &Source, dialect: Option<Dialect>, format: ReportFormat) -
     let checked = match msccl::check(&source.text, dialect) {
         Ok(checked) => checked,
         Err(error) => {
-            if format == ReportFormat::Json && error.fault != Fault::Malformed {
+            if format == ReportFormat::Json && error.fault != ErrorKind::Malformed {
                 output::print_json(&json!({
                     "valid": false,
                     "same_bits": null,
                     "violation": error.message,
                     "fault": error.fault.name(),
                     "line": error.line,
-                    "hangs_from_bytes": if let Fault::Deadlock(from) = error.fault { Some(from.unwrap_or_default().0) } else { None },
+                    "hangs_from_bytes": if let ErrorKind::Deadlock(from) = error.fault { Some(from.unwrap_or_default().0) } else { None },
                 }))?;
             }
             return Err(locate(source, &error));

@@ -21,7 +21,7 @@ use program::Program;
 use std::fmt;
 use std::ops::{Range, RangeInclusive};
 
-/// Whose names and limits apply.
+/// The runtime whose names and limits apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Dialect {
     /// microsoft/msccl.
@@ -41,19 +41,19 @@ impl fmt::Display for Dialect {
 
 /// The sort of fault that a file has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
+pub enum ErrorKind {
     /// It cannot be read as a program.
     Malformed,
     /// It breaks a rule or a limit of the runtime.
     Rule,
-    /// It hangs, from this size on if smaller sizes finish.
+    /// It hangs. If smaller sizes finish, this is the first size that does not.
     Deadlock(Option<Bytes>),
     Race,
     /// It computes something other than its collective.
     Data,
 }
 
-impl Fault {
+impl ErrorKind {
     /// The name used in reports.
     pub fn name(self) -> &'static str {
         match self {
@@ -70,22 +70,22 @@ impl Fault {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}: {message}")]
 pub struct CheckError {
-    pub fault: Fault,
+    pub fault: ErrorKind,
     pub line: usize,
     pub span: Range<usize>,
     pub message: String,
 }
 
-/// Where an element stands in the text.
+/// Where an element is in the text.
 #[derive(Clone, Copy, Debug, Default)]
-struct Place {
+struct XmlSpan {
     line: usize,
     start: usize,
     end: usize,
 }
 
-impl Place {
-    fn error(self, fault: Fault, message: impl Into<String>) -> CheckError {
+impl XmlSpan {
+    fn error(self, fault: ErrorKind, message: impl Into<String>) -> CheckError {
         CheckError { fault, line: self.line, span: self.start..self.end, message: message.into() }
     }
 }

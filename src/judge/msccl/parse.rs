@@ -1,13 +1,13 @@
-//! Reads the XML. Whether the runtime would take what it says is a question for the rules.
+//! Parses the XML. `rules.rs` decides whether the runtime would accept it.
 
 use super::program::{Action, Block, Buffer, Gpu, Operand, Program, Protocol, Step};
-use super::{CheckError, Fault, Place};
+use super::{CheckError, ErrorKind, XmlSpan};
 use quick_xml::Reader;
 use quick_xml::events::attributes::Attribute;
 use quick_xml::events::{BytesStart, Event};
 
 const NESTING: [&str; 4] = ["algo", "gpu", "tb", "step"];
-/// The runtime drops an element's further attributes.
+/// The runtime ignores an element's attributes past this many.
 const MAX_ATTRIBUTES: usize = 16;
 const MAX_VALUE_BYTES: usize = 254;
 
@@ -63,7 +63,7 @@ impl Element<'_> {
 pub fn parse(text: &str) -> Result<(Program, Vec<String>), CheckError> {
     let mut reader = Reader::from_str(text);
     let (mut program, mut notes, mut ranks) = (Program::default(), Vec::new(), None);
-    // Of the open elements, the outer `known` follow the nesting and the inner `skipped` do not.
+    // Counts of open elements: `known` ones that the format defines there, and `skipped` ones inside those.
     let (mut known, mut skipped, mut line) = (0, 0, 1);
     loop {
         let start = reader.buffer_position() as usize;
@@ -71,9 +71,9 @@ pub fn parse(text: &str) -> Result<(Program, Vec<String>), CheckError> {
         let end = reader.buffer_position() as usize;
         let raw = text.get(start..end).unwrap_or_default();
         let blank = &raw[..raw.find('\t').unwrap_or(usize::MAX).min(raw.len() - raw.trim_start().len())];
-        let place = Place { line: line + blank.matches('\n').count(), start: start + blank.len(), end };
+        let place = XmlSpan { line: line + blank.matches('\n').count(), start: start + blank.len(), end };
         line += raw.matches('\n').count();
-        let fail = |message: String| place.error(Fault::Malformed, message);
+        let fail = |message: String| place.error(ErrorKind::Malformed, message);
         let broken = |error: quick_xml::Error| fail(format!("the XML is broken: {error}"));
         let mut unreadable = None;
         match &event.map_err(broken)? {
@@ -147,7 +147,7 @@ fn unreadable_tag(raw: &str, element: &Element) -> Option<&'static str> {
 }
 
 /// Returns the number of ranks.
-fn header(program: &mut Program, element: &Element, place: Place) -> Result<usize, String> {
+fn header(program: &mut Program, element: &Element, place: XmlSpan) -> Result<usize, String> {
     program.place = place;
     program.name = element.find("name").map(str::to_owned);
     program.collective = element.text("coll")?.to_owned();
@@ -167,13 +167,13 @@ fn header(program: &mut Program, element: &Element, place: Place) -> Result<usiz
     Ok(element.integer("ngpus", 1, i32::MAX.into())? as usize)
 }
 
-fn gpu(program: &mut Program, element: &Element, place: Place) -> Result<(), String> {
+fn gpu(program: &mut Program, element: &Element, place: XmlSpan) -> Result<(), String> {
     let lengths = [element.number("i_chunks")?, element.number("o_chunks")?, element.number("s_chunks")?];
     program.gpus.push(Gpu { place, rank: element.number("id")?, lengths, blocks: Vec::new() });
     Ok(())
 }
 
-fn block(program: &mut Program, element: &Element, place: Place) -> Result<(), String> {
+fn block(program: &mut Program, element: &Element, place: XmlSpan) -> Result<(), String> {
     let gpu = program.gpus.last_mut().expect("a <gpu> is open");
     gpu.blocks.push(program.blocks.len());
     program.blocks.push(Block {
@@ -190,7 +190,7 @@ fn block(program: &mut Program, element: &Element, place: Place) -> Result<(), S
     Ok(())
 }
 
-fn step(program: &mut Program, element: &Element, place: Place) -> Result<(), String> {
+fn step(program: &mut Program, element: &Element, place: XmlSpan) -> Result<(), String> {
     let (block, name) = (program.blocks.len() - 1, element.text("type")?);
     let action = Action::named(name)
         .ok_or_else(|| format!("type is {name:?}; the runtime executes s, r, rcs, rrs, rrc, rrcs, cpy, re and nop"))?;
@@ -217,13 +217,16 @@ fn step(program: &mut Program, element: &Element, place: Place) -> Result<(), St
 
 /// Puts the GPUs and their blocks in the order of their ids, which must count up from 0.
 fn sort(mut program: Program, ranks: usize) -> Result<Program, CheckError> {
-    let misnumbered = |place: Place, tag, expected| {
-        place.error(Fault::Rule, format!("expected <{tag}> id {expected}; number them from 0, without gaps or repeats"))
+    let misnumbered = |place: XmlSpan, tag, expected| {
+        place.error(
+            ErrorKind::Rule,
+            format!("expected <{tag}> id {expected}; number them from 0, without gaps or repeats"),
+        )
     };
     if program.gpus.len() != ranks {
         let message =
             format!("ngpus is {ranks}, but there are {} <gpu> elements; give each rank one", program.gpus.len());
-        return Err(program.place.error(Fault::Rule, message));
+        return Err(program.place.error(ErrorKind::Rule, message));
     }
     program.gpus.sort_by_key(|gpu| gpu.rank);
     for (rank, gpu) in program.gpus.iter_mut().enumerate() {

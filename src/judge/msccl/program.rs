@@ -1,6 +1,6 @@
 //! A file's GPUs, thread blocks and steps, in flat lists.
 
-use super::{Dialect, Place};
+use super::{Dialect, XmlSpan};
 use crate::model::collective::Kind;
 use crate::support::units::Bytes;
 use std::fmt;
@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
-    pub place: Place,
+    pub place: XmlSpan,
     pub name: Option<String>,
     pub collective: String,
     pub protocol: Protocol,
@@ -19,8 +19,8 @@ pub struct Program {
     pub min_bytes: Option<u64>,
     pub max_bytes: Option<u64>,
     pub threads: Option<u64>,
-    /// The first piece of good XML that the runtime's own lexer cannot read.
-    pub unreadable: Option<(Place, &'static str)>,
+    /// The first piece of valid XML that the runtime's own lexer cannot read.
+    pub unreadable: Option<(XmlSpan, &'static str)>,
     /// By rank.
     pub gpus: Vec<Gpu>,
     pub blocks: Vec<Block>,
@@ -37,7 +37,7 @@ pub struct Protocol {
 
 #[derive(Clone, Debug)]
 pub struct Gpu {
-    pub place: Place,
+    pub place: XmlSpan,
     pub rank: usize,
     /// By [`Buffer`].
     pub lengths: [usize; 3],
@@ -47,7 +47,7 @@ pub struct Gpu {
 
 #[derive(Clone, Debug)]
 pub struct Block {
-    pub place: Place,
+    pub place: XmlSpan,
     pub rank: usize,
     pub id: usize,
     pub send: Option<usize>,
@@ -61,7 +61,7 @@ pub struct Block {
 
 #[derive(Clone, Debug)]
 pub struct Step {
-    pub place: Place,
+    pub place: XmlSpan,
     pub block: usize,
     pub number: usize,
     pub action: Action,
@@ -155,7 +155,7 @@ impl Contract {
         self.input.max(self.output)
     }
 
-    /// The one name of a chunk. In place, the smaller buffer is the rank's share of the larger.
+    /// One name for each memory location: in place, the smaller buffer aliases the rank's share of the larger.
     pub fn cell(&self, rank: usize, operand: Operand, in_place: bool) -> Operand {
         match operand.buffer {
             Buffer::Input if in_place && self.input < self.output => {

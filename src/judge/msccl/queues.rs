@@ -1,10 +1,10 @@
-//! Runs the blocks against bounded queues. No move disables another, so one order finds any deadlock.
+//! Runs the blocks against bounded queues. No operation disables another, so any one order finds a deadlock.
 
 use super::program::{Contract, Program, Step};
-use super::{CheckError, Fault};
+use super::{CheckError, ErrorKind};
 use crate::support::units::Bytes;
 
-/// Keeps the order, and the work on it, within memory.
+/// Bounds the memory of the checks, which list every operation.
 pub const MAX_OPERATIONS: usize = 1 << 24;
 const STEPS_SHOWN: usize = 6;
 
@@ -97,7 +97,7 @@ pub fn parts(step: &Step) -> usize {
 pub fn check(program: &Program, contract: &Contract) -> Result<Option<Bytes>, CheckError> {
     if program.steps.iter().map(parts).sum::<usize>() > MAX_OPERATIONS {
         let message = format!("the steps move over {MAX_OPERATIONS} chunks, more than tacos checks; use fewer chunks");
-        return Err(program.place.error(Fault::Malformed, message));
+        return Err(program.place.error(ErrorKind::Malformed, message));
     }
     // An operation holds as many chunks as fit a tile, so larger sizes need more operations for a step.
     let widest = program.steps.iter().map(parts).max().unwrap_or(1);
@@ -132,5 +132,5 @@ fn deadlock(program: &Program, cycle: &[(&Step, &str)], from: Option<Bytes>) -> 
         }
         None => format!("deadlock at every size: {steps}; reorder the steps, or send and receive in separate blocks"),
     };
-    cycle[0].0.place.error(Fault::Deadlock(from), message)
+    cycle[0].0.place.error(ErrorKind::Deadlock(from), message)
 }

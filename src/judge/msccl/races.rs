@@ -6,7 +6,7 @@
 
 use super::program::{Contract, Gpu, Operand, Program};
 use super::queues::{Operation, parts};
-use super::{CheckError, Fault};
+use super::{CheckError, ErrorKind};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -86,7 +86,7 @@ fn pass(
                     let message = format!(
                         "race on {chunk}: nothing orders {both}, and one writes it; add the missing dependency"
                     );
-                    return Err(step.place.error(Fault::Race, message));
+                    return Err(step.place.error(ErrorKind::Race, message));
                 }
                 history.reads.retain(|read| !writes && read.id != block.id);
                 if writes { history.write = Some(access) } else { history.reads.push(access) }

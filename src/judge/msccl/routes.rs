@@ -1,4 +1,4 @@
-//! The routes that a file cannot name: a message is striped over all the shortest ones.
+//! A file names no routes, so each message is striped over all shortest ones.
 
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
@@ -6,18 +6,18 @@ use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-/// The NPUs entered, then the time. So a route relays only where switches do not reach.
+/// The count of NPUs entered, then the time, so that a route relays through an NPU only if it must.
 type Cost = (u32, Picos);
 
 /// A node on a route. The first is the sender and the last the receiver.
-pub struct Stop {
+pub struct Waypoint {
     pub node: NodeId,
     /// How many stripes arrive here.
     pub arrivals: u32,
     pub stripes: Vec<Stripe>,
 }
 
-/// The share of a message that one link carries to a later stop.
+/// The share of a message that one link carries to a later waypoint.
 pub struct Stripe {
     pub link: LinkId,
     pub share: f64,
@@ -54,12 +54,12 @@ impl<'a> Router<'a> {
         Self { topology, costs: costs.collect(), distances: FxHashMap::default() }
     }
 
-    pub fn route(&mut self, from: NodeId, to: NodeId) -> Option<Vec<Stop>> {
+    pub fn route(&mut self, from: NodeId, to: NodeId) -> Option<Vec<Waypoint>> {
         let (topology, costs) = (self.topology, &self.costs);
         let distance = self.distances.entry(to).or_insert_with(|| distances(topology, costs, to));
         // The farthest node goes first, so all of its share has come in by then.
         let mut open = BTreeMap::from([((distance[from.index()]?, from), (1.0, 0))]);
-        let (mut stops, mut positions) = (Vec::new(), FxHashMap::default());
+        let (mut waypoints, mut positions) = (Vec::new(), FxHashMap::default());
         while let Some(((left, node), (share, arrivals))) = open.pop_last() {
             let onward = topology.outgoing(node).iter().filter_map(|&id| {
                 let rest = distance[topology.link(id).to.index()]?;
@@ -73,13 +73,13 @@ impl<'a> Router<'a> {
                 *next = (next.0 + share, next.1 + 1);
                 Stripe { link, share, to: 0 }
             });
-            positions.insert(node, stops.len());
-            stops.push(Stop { node, arrivals, stripes: stripes.collect() });
+            positions.insert(node, waypoints.len());
+            waypoints.push(Waypoint { node, arrivals, stripes: stripes.collect() });
         }
-        for stripe in stops.iter_mut().flat_map(|stop| &mut stop.stripes) {
+        for stripe in waypoints.iter_mut().flat_map(|waypoint| &mut waypoint.stripes) {
             stripe.to = positions[&topology.link(stripe.link).to];
         }
-        Some(stops)
+        Some(waypoints)
     }
 }
 

@@ -1,7 +1,7 @@
-//! What can be judged without running: the runtime's rules and limits, those that it leaves unchecked included.
+//! Static checks of the runtime's rules and limits, including those that the runtime does not check itself.
 
 use super::program::{Block, Buffer, Contract, Gpu, Program, Step};
-use super::{CheckError, Dialect, Fault};
+use super::{CheckError, Dialect, ErrorKind};
 use crate::model::collective::Kind;
 use crate::support::units::Bytes;
 use rustc_hash::FxHashMap;
@@ -20,7 +20,7 @@ macro_rules! require {
     ($holds:expr, $place:expr, $($message:tt)+) => {
         let holds: bool = $holds;
         if !holds {
-            return Err($place.error(Fault::Rule, format!($($message)+)));
+            return Err($place.error(ErrorKind::Rule, format!($($message)+)));
         }
     };
 }
@@ -54,7 +54,7 @@ fn kind(name: &str, dialect: Dialect) -> Option<Kind> {
 
 pub fn check(program: &Program, dialect: Dialect) -> Result<Contract, CheckError> {
     if let Some((place, what)) = program.unreadable {
-        return Err(place.error(Fault::Rule, format!("the runtime's parser cannot read {what}")));
+        return Err(place.error(ErrorKind::Rule, format!("the runtime's parser cannot read {what}")));
     }
     let contract = contract(program, dialect)?;
     for gpu in &program.gpus {
@@ -70,7 +70,7 @@ fn contract(program: &Program, dialect: Dialect) -> Result<Contract, CheckError>
             if dialect == Dialect::Msccl { "reduce_scatter or custom" } else { "reducescatter, gather or scatter" };
         let message =
             format!("{dialect} has no coll {name:?}; give allgather, allreduce, alltoall, broadcast, reduce, {own}");
-        return Err(place.error(Fault::Rule, message));
+        return Err(place.error(ErrorKind::Rule, message));
     };
     require!(ranks <= MAX_RANKS, place, "{ranks} ranks are over the limit of {MAX_RANKS}");
     require!(program.channels <= MAX_CHANNELS, place, "nchannels is over the limit of {MAX_CHANNELS}; use fewer");
@@ -104,7 +104,11 @@ fn contract(program: &Program, dialect: Dialect) -> Result<Contract, CheckError>
             (!in_place, program.max_bytes.unwrap_or(MSCCL_DEFAULT_MAX_BYTES).saturating_sub(1))
         }
         (Dialect::Rccl, Some(out_of_place), Some(most)) => (out_of_place, if most == 0 { u64::MAX } else { most }),
-        _ => return Err(place.error(Fault::Rule, "RCCL needs outofplace, minBytes and maxBytes on <algo>; add them")),
+        _ => {
+            return Err(
+                place.error(ErrorKind::Rule, "RCCL needs outofplace, minBytes and maxBytes on <algo>; add them")
+            );
+        }
     };
     require!(in_place || out_of_place, place, "inplace and outofplace are both 0, so no call matches; set one");
     require!(most >= least.max(1), place, "under {dialect} no size lies between minBytes and maxBytes; raise maxBytes");
@@ -257,7 +261,7 @@ pub fn connect(program: &mut Program) -> Result<usize, CheckError> {
             let counts = format!("gpu {from} sends {} and gpu {to} receives {} messages", sends.len(), receives.len());
             return Err(program.steps[extra]
                 .place
-                .error(Fault::Rule, format!("this step has no partner: on channel {channel}, {counts}")));
+                .error(ErrorKind::Rule, format!("this step has no partner: on channel {channel}, {counts}")));
         }
         messages += sends.len();
         for (send, receive) in sends.into_iter().zip(receives) {

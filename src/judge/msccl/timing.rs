@@ -1,7 +1,7 @@
 //! Times a checked program in the link model. Links serve messages as they come, and local work is free.
 
 use super::program::{Buffer, Program};
-use super::routes::{Router, Stop};
+use super::routes::{Router, Waypoint};
 use super::{CheckError, Checked, parse, rules};
 use crate::judge::bound::lower_bound;
 use crate::judge::report::Report;
@@ -106,7 +106,7 @@ fn time(program: &Program, topology: &Topology, npus: &[NodeId], chunk: Bytes) -
     Ok(Timing { time, usage: Usage { transfers, busy, peak_scratch: chunk * scratch as u64 } })
 }
 
-/// A message's stripes at one stop: how many are due, and when the latest began and ended to arrive.
+/// A message's stripes at one waypoint: how many are due, and when the latest began and ended to arrive.
 #[derive(Clone, Copy)]
 struct Gathering {
     due: u32,
@@ -117,9 +117,9 @@ struct Run<'a> {
     program: &'a Program,
     topology: &'a Topology,
     /// By sending block.
-    routes: &'a [Vec<Stop>],
+    routes: &'a [Vec<Waypoint>],
     chunk: Bytes,
-    /// When the message of a step can leave a stop.
+    /// When the message of a step can leave a waypoint.
     events: BinaryHeap<Reverse<(Picos, usize, usize)>>,
     /// By sending step.
     in_flight: Vec<Vec<Gathering>>,
@@ -133,7 +133,7 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    fn new(program: &'a Program, topology: &'a Topology, routes: &'a [Vec<Stop>], chunk: Bytes) -> Self {
+    fn new(program: &'a Program, topology: &'a Topology, routes: &'a [Vec<Waypoint>], chunk: Bytes) -> Self {
         Self {
             program,
             topology,
@@ -153,10 +153,10 @@ impl<'a> Run<'a> {
     fn finish(mut self) -> (Picos, Vec<Picos>) {
         let mut time = Picos::ZERO;
         self.advance((0..self.program.blocks.len()).collect(), time);
-        while let Some(Reverse((now, send, stop))) = self.events.pop() {
+        while let Some(Reverse((now, send, waypoint))) = self.events.pop() {
             let block = self.program.steps[send].block;
-            if stop + 1 < self.routes[block].len() {
-                self.forward(send, stop, now);
+            if waypoint + 1 < self.routes[block].len() {
+                self.forward(send, waypoint, now);
             } else {
                 (self.arrived[send], self.in_flight[send], time) = (true, Vec::new(), now);
                 self.advance(self.program.blocks[block].receiver.into_iter().collect(), now);
@@ -187,15 +187,16 @@ impl<'a> Run<'a> {
         }
     }
 
-    fn forward(&mut self, send: usize, stop: usize, now: Picos) {
+    fn forward(&mut self, send: usize, waypoint: usize, now: Picos) {
         let step = &self.program.steps[send];
         let (route, gatherings) = (&self.routes[step.block], &mut self.in_flight[send]);
-        if stop == 0 {
-            gatherings.extend(route.iter().map(|stop| Gathering { due: stop.arrivals, at: Arrival::whole(now) }));
+        if waypoint == 0 {
+            gatherings
+                .extend(route.iter().map(|waypoint| Gathering { due: waypoint.arrivals, at: Arrival::whole(now) }));
         }
-        for stripe in &route[stop].stripes {
+        for stripe in &route[waypoint].stripes {
             let bytes = Bytes(((self.chunk * step.count as u64).0 as f64 * stripe.share).ceil() as u64);
-            let (_, at) = self.timer.book(stripe.link, bytes, Arrival { head: now, ..gatherings[stop].at });
+            let (_, at) = self.timer.book(stripe.link, bytes, Arrival { head: now, ..gatherings[waypoint].at });
             self.busy[stripe.link.index()] += self.timer.crossings.of(stripe.link, bytes).hold;
             let next = &mut gatherings[stripe.to];
             next.at = Arrival { head: next.at.head.max(at.head), tail: next.at.tail.max(at.tail) };

@@ -1,8 +1,8 @@
-//! Follows symbolic values through a program without races, and holds the outputs against the collective.
+//! Runs a race-free program on symbolic values, and compares the outputs with the collective.
 
 use super::program::{Buffer, Contract, Operand, Program};
 use super::queues::Operation;
-use super::{CheckError, Fault};
+use super::{CheckError, ErrorKind};
 use crate::model::collective::Kind;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
@@ -18,7 +18,7 @@ struct Value {
     tree: Tree,
 }
 
-/// One rank's input, or the unordered pair of two trees, by a number that equal pairs share.
+/// An interned tree of additions: one rank's input, or an unordered pair of trees.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Tree {
     Input(u32),
@@ -111,8 +111,9 @@ pub fn check(
     for operation in order {
         let (step, part) = (&program.steps[operation.step as usize], operation.part as usize);
         let (rank, action, destination) = (program.blocks[step.block].rank, step.action, step.destination.plus(part));
-        let fail =
-            |cause: String| step.place.error(Fault::Data, format!("{}{} {cause}", mode(in_place), program.label(step)));
+        let fail = |cause: String| {
+            step.place.error(ErrorKind::Data, format!("{}{} {cause}", mode(in_place), program.label(step)))
+        };
         let mut sum: Option<Value> = step.fed_by.and_then(|send| queues[program.steps[send].block].pop_front());
         let terms = [(action.reads, step.source.plus(part)), (action.accumulates, destination)];
         for (_, operand) in terms.into_iter().filter(|term| term.0) {
@@ -186,7 +187,7 @@ fn check_outputs(program: &Program, memory: &Memory) -> Result<Option<u32>, Chec
         let found = memory.read(rank, cell(chunk)).map_or("nothing".into(), |value| value.describe());
         let (mode, wanted) = (mode(memory.in_place), expected(root, rank, chunk).describe());
         return Err(place.error(
-            Fault::Data,
+            ErrorKind::Data,
             format!("{mode}gpu {rank} ends with {found} in o[{chunk}], where {kind} needs {wanted}"),
         ));
     }

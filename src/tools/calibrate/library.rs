@@ -1,4 +1,4 @@
-//! The model of the library, held against the logs and fitted to them.
+//! The model of the library, compared with the logs and fitted to them.
 
 use super::{LARGE, Row, Sweep};
 use crate::model::collective::Job;

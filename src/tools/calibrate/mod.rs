@@ -1,4 +1,4 @@
-//! Holds the model against nccl-tests logs, and fits it to them.
+//! Compares the model with nccl-tests logs, and fits it to them.
 
 mod evidence;
 mod fit;

@@ -9,7 +9,7 @@ use crate::support::units::{Bytes, Picos};
 /// Below this size, the spread of healthy machines hides a link at half its speed. The usual short sweep ends here.
 pub const GATED: Bytes = Bytes(LARGE.0 / 2);
 
-/// `--min-efficiency` also takes fitted links, whose rates another healthy run may pass by this factor.
+/// A healthy run may beat fitted links by this factor, and `--min-efficiency` may be given such links.
 const OVER_FITTED: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -56,7 +56,7 @@ impl Flaw {
 /// What the user asks of the tables.
 #[derive(Clone, Copy, Debug)]
 pub struct Criteria {
-    /// That of the topology.
+    /// The topology's GPU.
     pub gpu: Option<Gpu>,
     /// Whether a table must keep up with healthy machines.
     pub gates_health: bool,
@@ -114,8 +114,8 @@ impl Criteria {
     }
 }
 
-/// Half of the large sizes are slow, or one is slower than even a medium size may be. Small sizes depend on how the
-/// test is launched, so they count only in a sweep that has no others.
+/// A sweep is slow if half of its large sizes are, or if one of them is outside even the band for medium sizes. Small
+/// sizes depend on how the test is launched, so they count only in a sweep that has no others.
 fn slow(sweep: &Sweep, healthy: &[Picos]) -> Option<Flaw> {
     let from = sweep.large_from();
     let large = sweep.rows.iter().zip(healthy).filter(|(row, _)| row.size >= from);

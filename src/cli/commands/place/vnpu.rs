@@ -7,7 +7,7 @@ use crate::cli::args::{Given, inputs};
 use crate::cli::output::{self, Format};
 use crate::support::names::joined;
 use crate::tools::place::vnpu::{
-    self, Assumptions, ChipKind, Cluster, Dvpp, Job, KINDS, Level, Names, Request, WantsDvpp,
+    self, Assumptions, ChipKind, Dvpp, Job, KINDS, Level, Names, Request, VnpuCluster, WantsDvpp,
 };
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
@@ -195,7 +195,7 @@ fn place_many(args: &Args, jobs: &Path, cluster: &Path) -> Result<()> {
     report.failure().map_or(Ok(()), |message| Err(CheckFailed(message).into()))
 }
 
-fn note_idle_flags(args: &Args, cluster: &Cluster, jobs: &[Job]) {
+fn note_idle_flags(args: &Args, cluster: &VnpuCluster, jobs: &[Job]) {
     if args.policy != Policy::Pack {
         args.given.note_idle("search_steps", "only --policy pack searches");
     }
@@ -210,7 +210,7 @@ fn note_idle_flags(args: &Args, cluster: &Cluster, jobs: &[Job]) {
 }
 
 /// Where the placement departs from what MindCluster does.
-fn assumed(cluster: &Cluster) -> Vec<String> {
+fn assumed(cluster: &VnpuCluster) -> Vec<String> {
     let (kinds, mut lines) = (cluster.kinds(), Vec::new());
     if kinds.len() > 1 {
         lines.push(format!(

@@ -4,7 +4,7 @@ use crate::cli::args::Given;
 use crate::cli::output;
 use crate::tools::place::kubernetes::{self, Cpu, Memory};
 use crate::tools::place::vnpu::k8s::{self, Manifest};
-use crate::tools::place::vnpu::{Cluster, Job};
+use crate::tools::place::vnpu::{Job, VnpuCluster};
 use anyhow::Result;
 use clap::builder::NonEmptyStringValueParser;
 
@@ -41,7 +41,7 @@ pub struct ManifestArgs {
 }
 
 impl ManifestArgs {
-    pub fn emit(&self, jobs: &[Job], cluster: Option<&Cluster>, given: &Given) -> Result<()> {
+    pub fn emit(&self, jobs: &[Job], cluster: Option<&VnpuCluster>, given: &Given) -> Result<()> {
         if jobs.iter().all(|job| job.kind.is_310p()) {
             given.note_idle("ring_controller", "it is for 910B and A3 chips, and no job uses those");
         }

@@ -2,7 +2,7 @@
 
 use super::k8s::LONGEST_NAME;
 use super::{
-    Assumptions, ChipKind, ChipLoad, Cluster, Demand, Job, KINDS, Level, NO_COLLECTIVES, Node, Request, WantsDvpp,
+    Assumptions, ChipKind, ChipLoad, Demand, Job, KINDS, Level, NO_COLLECTIVES, Node, Request, VnpuCluster, WantsDvpp,
     a3_note, k8s,
 };
 use crate::formats::text::toml::{Document, Table, Value};
@@ -55,7 +55,7 @@ pub fn read_cluster(
     source: &Source,
     assumptions: Assumptions,
     allowed: Names,
-) -> Result<(Cluster, Vec<Note>), InputError> {
+) -> Result<(VnpuCluster, Vec<Note>), InputError> {
     let document = Document::parse(source)?;
     let root = document.root(&["chip", "node"])?;
     let usual = kinds(&root)?;
@@ -97,7 +97,7 @@ pub fn read_cluster(
     if nodes.is_empty() {
         return Err(source.error("lists no nodes; add a [[node]] with chip = \"310P\" and chips = 8"));
     }
-    Ok((Cluster { nodes }, notes))
+    Ok((VnpuCluster { nodes }, notes))
 }
 
 /// Applies one entry of `used`, which has the form of the scheduler's pod annotation: `<chip>-<template>`.
@@ -130,7 +130,7 @@ fn occupy(chips: &mut [ChipLoad], kind: &ChipKind, entry: Value<'_>) -> Result<(
     Ok(())
 }
 
-pub fn read_jobs(source: &Source, cluster: &Cluster, allowed: Names) -> Result<(Vec<Job>, Vec<Note>), InputError> {
+pub fn read_jobs(source: &Source, cluster: &VnpuCluster, allowed: Names) -> Result<(Vec<Job>, Vec<Note>), InputError> {
     let document = Document::parse(source)?;
     let root = document.root(&["chip", "image", "job"])?;
     let (usual, present) = (kinds(&root)?, cluster.kinds());

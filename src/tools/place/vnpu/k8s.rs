@@ -1,6 +1,6 @@
 //! Jobs as Kubernetes Deployments for MindCluster's dynamic mode.
 
-use super::{Cluster, Job};
+use super::{Job, VnpuCluster};
 use crate::tools::place::kubernetes::{Cpu, Memory, is_dns_label};
 use crate::tools::place::yaml::quote;
 use std::io::{self, Write};
@@ -61,7 +61,12 @@ fn unexpanded(command: &str) -> String {
 }
 
 /// Writes one Deployment per job. In a mixed `cluster`, each is held to the nodes of its own chip kind.
-pub fn write(jobs: &[Job], cluster: Option<&Cluster>, settings: &Manifest<'_>, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(
+    jobs: &[Job],
+    cluster: Option<&VnpuCluster>,
+    settings: &Manifest<'_>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     writeln!(out, "{PREAMBLE}")?;
     let mixed = cluster.filter(|cluster| cluster.kinds().len() > 1);
     let (namespace, on_fault) = (line("  namespace:", settings.namespace), quote(settings.fault_scheduling));

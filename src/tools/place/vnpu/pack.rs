@@ -10,7 +10,7 @@
 //!
 //! No more leave a state than start or arrive there, and both flows draw on the same idle chips.
 
-use super::{Allocation, Assignment, ChipKind, ChipLoad, Cluster, Demand, Job, VnpuPlan, volcano};
+use super::{Allocation, Assignment, ChipKind, ChipLoad, Demand, Job, VnpuCluster, VnpuPlan, volcano};
 use microlp::{ComparisonOp, OptimizationDirection, Problem, SolutionStatus, SolveOptions};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -20,7 +20,7 @@ pub const SEARCH_STEPS: u64 = 20_000;
 /// Places the most pods, then on the fewest chips, then with the fewest degradations.
 ///
 /// If `steps` run out, the plan is not marked as proven, and is still no worse than `volcano`'s.
-pub fn pack(cluster: &Cluster, jobs: &[Job], steps: u64) -> VnpuPlan {
+pub fn pack(cluster: &VnpuCluster, jobs: &[Job], steps: u64) -> VnpuPlan {
     let mut plan = VnpuPlan::all_pending(cluster, jobs);
     let mut proven = true;
     for kind in cluster.kinds() {

@@ -49,11 +49,11 @@ impl Node {
 }
 
 #[derive(Clone, Debug)]
-pub struct Cluster {
+pub struct VnpuCluster {
     pub nodes: Vec<Node>,
 }
 
-impl Cluster {
+impl VnpuCluster {
     /// Its chip kinds, in order of appearance.
     pub fn kinds(&self) -> Vec<ChipKind> {
         let mut kinds = Vec::<ChipKind>::new();
@@ -134,12 +134,12 @@ pub struct VnpuPlan {
     /// In order of arrival.
     pub pods: Vec<Pod>,
     /// The cluster with the pods on it.
-    pub after: Cluster,
+    pub after: VnpuCluster,
     pub proven_optimal: bool,
 }
 
 impl VnpuPlan {
-    pub(super) fn all_pending(cluster: &Cluster, jobs: &[Job]) -> Self {
+    pub(super) fn all_pending(cluster: &VnpuCluster, jobs: &[Job]) -> Self {
         let pods = |(job, entry): (usize, &Job)| {
             (0..entry.replicas).map(move |replica| Pod { job, replica, assignment: None })
         };

@@ -1,13 +1,13 @@
 //! A prediction of MindCluster's Volcano plugin.
 
-use super::{Allocation, Assignment, Cluster, Job, VnpuPlan};
+use super::{Allocation, Assignment, Job, VnpuCluster, VnpuPlan};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Places pods in order of arrival, each on the node with the fewest idle cores that has room.
 ///
 /// Like the plugin, this prefers any node on which the pod need not degrade. The plugin breaks ties
 /// by the order of a Go map; here the first node and the lowest chip win.
-pub fn volcano(cluster: &Cluster, jobs: &[Job]) -> VnpuPlan {
+pub fn volcano(cluster: &VnpuCluster, jobs: &[Job]) -> VnpuPlan {
     let mut plan = VnpuPlan::all_pending(cluster, jobs);
     for kind in cluster.kinds() {
         let shapes: BTreeSet<_> =
