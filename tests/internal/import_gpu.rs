@@ -3,13 +3,11 @@
 use super::common::import_gpu::{bridged, matrix, switched_dump, trays, xml};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
-use tacos::formats::import::{self, Hints, Imported};
+use tacos::formats::import::{self, Imported, gpu::ServerHints};
 use tacos::formats::text::Source;
 
-fn hints(gpu: &str) -> Hints {
-    let mut hints = Hints::default();
-    hints.server.gpu = gpu.parse().ok();
-    hints
+fn hints(gpu: &str) -> ServerHints {
+    ServerHints { gpu: gpu.parse().ok(), ..ServerHints::default() }
 }
 
 /// Damaged copies of `text` are read or refused, and never panic.

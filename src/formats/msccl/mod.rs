@@ -9,16 +9,19 @@ mod fit;
 mod limits;
 mod lower;
 mod program;
+mod protocol;
 mod search;
 mod settings;
 mod write;
 
+pub use crate::judge::msccl::Dialect;
 pub use caveats::Caveat;
 pub use error::{FitError, Misfit};
 pub use fit::Fit;
 pub use limits::check_limits;
+pub use protocol::Protocol;
 pub use search::synthesize_for;
-pub use settings::{Dialect, Placement, Protocol, Settings};
+pub use settings::{Placement, Settings};
 
 use crate::model::schedule::Schedule;
 use crate::support::units::Bytes;
@@ -47,16 +50,16 @@ pub struct Export {
 pub fn export(schedule: &Schedule, dialect: Dialect, settings: &Settings) -> Result<Export, Misfit> {
     check_limits(schedule, dialect)?;
     let buffers = Buffers::new(&schedule.layout, dialect, settings.placement)?;
-    let header = settings.header(&schedule.layout.job, dialect, buffers.shape.length)?;
+    let header = settings.header(&schedule.layout.job, dialect, buffers.division.length)?;
     let program = lower::lower(schedule, &buffers, dialect)?;
     let scratch = program.gpus.iter().map(|gpu| gpu.scratch).max().unwrap_or(0);
     Ok(Export {
         xml: write::Document { header: &header, buffers: &buffers, program: &program }.to_string(),
-        count_multiple: buffers.shape.count_multiple(dialect),
+        count_multiple: buffers.division.count_multiple(dialect),
         channels: program.channels(),
         blocks: program.most_blocks(),
         steps: program.gpus.iter().map(program::Gpu::steps).max().unwrap_or(0),
-        scratch: Bytes(header.sizes.end().0.div_ceil(buffers.shape.length).saturating_mul(scratch.into())),
+        scratch: Bytes(header.sizes.end().0.div_ceil(buffers.division.length).saturating_mul(scratch.into())),
         caveats: caveats::find(schedule, &buffers, &program, dialect),
         sizes: header.sizes,
     })
