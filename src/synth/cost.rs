@@ -4,6 +4,11 @@ use super::SynthError;
 use crate::support::memory;
 use crate::support::units::Bytes;
 
+/// Bytes for each node or link, each chunk, and each move of a listed schedule, with the judges'. Measured.
+pub const FABRIC_BYTES: f64 = 300.0;
+pub const CHUNK_BYTES: f64 = 200.0;
+pub const LISTED_BYTES: f64 = 200.0;
+
 /// What a candidate takes at most.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cost {

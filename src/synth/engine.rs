@@ -1,10 +1,13 @@
 //! What an engine is to the portfolio: whether it applies, what it would cost, what it proposes, and how that runs.
 
+use super::SynthError;
 pub use super::cost::Cost;
 use super::problem::Problem;
 use super::timed::Timed;
-use super::{Stop, SynthError};
 use crate::support::units::Picos;
+
+/// The most candidates that run side by side. By hand: wider waves learn less from each other.
+pub const WAVE: usize = 4;
 
 /// An engine at work on the problem, or the reason why it does not apply.
 pub type Started<'a> = Result<Box<dyn Engine<'a> + 'a>, &'static str>;
@@ -19,33 +22,18 @@ pub trait Engine<'a> {
 
     /// The candidates to try next. An engine keeps its turn until it proposes none, and the search ends when no
     /// engine has proposed any in a whole round.
-    fn propose(&mut self, standing: &Standing) -> Vec<Candidate<'a>>;
-
-    /// A reason of its own why nothing should be tried after a schedule that takes `best`.
-    fn settles(&self, _best: Picos) -> Option<Stop> {
-        None
-    }
-
-    /// The work that it may spend beyond the budget, where fewer steps would give a far slower schedule.
-    fn overdraft(&self) -> f64 {
-        0.0
-    }
-
-    /// A baseline runs however good the best schedule is, because the result must be no slower than it.
-    fn is_baseline(&self) -> bool {
-        false
-    }
+    fn propose(&mut self, turn: &Turn) -> Vec<Candidate<'a>>;
 }
 
-/// How the search stands when an engine is asked.
-pub struct Standing {
+/// What an engine is told when it is asked.
+pub struct Turn {
     /// The fastest time so far, or never.
     pub best: Picos,
-    /// The work left to spend.
-    pub left: f64,
+    /// The work that it may plan for.
+    pub work: f64,
     /// Whether there is no schedule yet, so that a first candidate runs whatever it costs.
-    pub must: bool,
-    /// The time of each of the engine's last candidates; never, if it was not run or gave no schedule.
+    pub needs_schedule: bool,
+    /// The time of each of its last candidates; never, if that was not run or gave no schedule.
     pub times: Vec<Picos>,
 }
 

@@ -1,41 +1,41 @@
-//! The engines, and the portfolio that chooses among their schedules.
+//! Synthesis: planners choose routes, a scheduler times them, and the portfolio keeps the fastest. `solve` is the way in.
 
 mod algorithm;
 mod cost;
 mod engine;
 pub mod engines;
 mod error;
+mod groups;
 mod mirror;
 mod pipeline;
 mod plan;
 mod portfolio;
 mod problem;
 mod reach;
+mod record;
 mod reducing;
+mod replay;
 pub mod rounds;
 pub mod routes;
 mod scale;
 mod scheduler;
+mod solve;
 mod target;
 mod timed;
-mod tuning;
 mod what_if;
 
 pub use error::SynthError;
-pub use portfolio::Found;
-pub use problem::Budget;
+pub use portfolio::Choice;
+pub use problem::{Budget, bound_work};
+pub use record::Found;
+pub use solve::{search, solve, solve_beside};
 pub use target::{Fitted, Target, synthesize_for};
-pub use tuning::portfolio::bound_work;
-pub use what_if::{Loss, WhatIf, what_if};
+pub use what_if::{Loss, WhatIf, synthesize, what_if};
 
 use crate::judge::report::Report;
-use crate::model::collective::{Collective, Job};
 use crate::model::schedule::Schedule;
-use crate::model::topology::Topology;
 use algorithm::Algorithm;
-use problem::Problem;
 use std::fmt;
-use std::sync::Arc;
 
 /// How much work the search may spend. It is counted in steps, never in seconds, so results repeat.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -123,67 +123,4 @@ pub struct Solution {
     pub report: Report,
     /// How it was found.
     pub search: Search,
-}
-
-/// Finds a fast schedule for `collective` on `topology`, on rayon's current thread pool.
-///
-/// On a fabric with faults the job is first solved without them, and the result is no slower than that schedule's
-/// replay, where it can still run.
-pub fn synthesize(topology: &Topology, collective: &Collective, options: &Options) -> Result<Solution, SynthError> {
-    let may_replay = engines::chosen(options)?.is_none_or(|engine| engine == engines::replay::NAME);
-    let has_same_job = |intact: &&Topology| Job::new(collective, intact) == Job::new(collective, topology);
-    let healthy = topology.intact().map(Arc::as_ref).filter(|intact| may_replay && has_same_job(intact));
-    Ok(what_if((topology, healthy), collective, options, &|_| {})?.solution)
-}
-
-/// One search on the fabric as it is. The workers call `progress` with the share of the work that is done.
-pub fn solve(
-    topology: &Topology,
-    collective: &Collective,
-    options: &Options,
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Solution, SynthError> {
-    solve_beside(None, topology, collective, options, progress)
-}
-
-/// Searches with the replay of a `related` solution, from a fabric with the same nodes, among the candidates.
-pub fn solve_beside(
-    related: Option<&Solution>,
-    topology: &Topology,
-    collective: &Collective,
-    options: &Options,
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Solution, SynthError> {
-    let found = search_beside(related, topology, collective, options, Budget::of(options.effort), progress)?;
-    Ok(found.into_solution()?.expect("only a strict budget ends without a schedule"))
-}
-
-/// Runs the portfolio on `budget`, which stands for the options' effort.
-pub fn search(
-    topology: &Topology,
-    collective: &Collective,
-    options: &Options,
-    budget: Budget,
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Found, SynthError> {
-    search_beside(None, topology, collective, options, budget, progress)
-}
-
-fn search_beside(
-    related: Option<&Solution>,
-    topology: &Topology,
-    collective: &Collective,
-    options: &Options,
-    budget: Budget,
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Found, SynthError> {
-    let (job, topology) = (Job::new(collective, topology)?, Arc::new(topology.clone()));
-    reach::check(&topology, &job)?;
-    let mut problem = Problem::new((&topology, &job), collective.chunks, options, budget);
-    problem.related = related;
-    problem.solve_part = Some(|part, progress| portfolio::search(part, progress)?.into_solution());
-    match topology.reducing_switches() {
-        [] => portfolio::search(&problem, progress),
-        _ => reducing::search(&problem, budget, progress),
-    }
 }

@@ -1,15 +1,33 @@
 //! What every engine of one search shares.
 
-use super::cost::Cost;
+use super::cost::{CHUNK_BYTES, Cost, FABRIC_BYTES, LISTED_BYTES};
 use super::scale::Scale;
-use super::tuning::portfolio as tuning;
-use super::{Effort, Options, Solution, SynthError};
+use super::{Effort, Options};
 use crate::judge::bound::{Bound, brief_bound, lower_bound, quick_bound};
-use crate::model::collective::{Chunking, Job, Kind};
+use crate::model::collective::{Chunking, Job, Kind, Layout};
 use crate::model::schedule::Transfers;
-use crate::model::topology::{LinkId, Topology};
+use crate::model::topology::{LinkId, Symmetry, Topology};
 use crate::support::units::Picos;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
+
+/// Past this many moves a job is large. By hand: the textbook algorithms then take many times as long as matching.
+const MANY_MOVES: f64 = 1e5;
+
+/// Late in a search, so many times the gap is enough. By hand: late gains are small.
+const LATE_GAP: u64 = 4;
+
+/// The work on a symmetric tree grows with the size of a block, so larger ones gain nothing. By hand.
+const MAX_BLOCK: u32 = 256;
+
+/// From so many NPUs on, relays are worth more work if the bound without them is so many times as high. By hand.
+const RELAYS_FROM: usize = 128;
+const RELAYS_GAIN: f64 = 1.05;
+
+/// The work of the lower bound, whose searches are capped but whose set-up is not. Measured.
+pub fn bound_work(nodes: usize, links: usize) -> f64 {
+    (100.0 * links as f64 * nodes as f64).min(1.5e8) + 2e3 * links as f64
+}
 
 /// What a search may spend.
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +45,14 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// By hand: a third of a second, a few seconds, and most of a minute.
     pub fn of(effort: Effort) -> Self {
-        let (work, candidates, gap) = match effort {
-            Effort::Quick => tuning::QUICK,
-            Effort::Normal => tuning::NORMAL,
-            Effort::Thorough => tuning::THOROUGH,
-        };
-        Self { work, candidates, gap, strict: false, searches_bound: true }
+        let normal = Self { work: 4.4e9, candidates: 48, gap: 0.005, strict: false, searches_bound: true };
+        match effort {
+            Effort::Quick => Self { work: 3e8, candidates: 4, gap: 0.02, ..normal },
+            Effort::Normal => normal,
+            Effort::Thorough => Self { work: 4e10, candidates: 400, gap: 0.001, ..normal },
+        }
     }
 
     /// A quick search that spends no more than `work`, the bound's included.
@@ -55,25 +74,48 @@ pub struct Goal {
     pub enough: Picos,
 }
 
-/// Runs the portfolio on a problem, and tells of its progress. A strict budget may pay for no schedule.
-pub type Solve = fn(&Problem<'_>, &(dyn Fn(f64) + Sync)) -> Result<Option<Solution>, SynthError>;
+impl Goal {
+    /// A time that ends a search which is well under way.
+    pub fn late_enough(self) -> Picos {
+        self.bound + (self.enough - self.bound) * LATE_GAP
+    }
+}
 
-#[derive(Clone)]
+/// What the engines see of reducing switches. A fabric without any has only the plain view.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum View {
+    /// They only forward.
+    Plain,
+    /// They are NPUs that relay.
+    Lifted,
+    /// They are what they are, which only the in-switch all-reduce knows.
+    Real,
+}
+
 pub struct Problem<'a> {
     pub topology: &'a Arc<Topology>,
     pub job: &'a Job,
+    pub view: View,
     pub chunking: Chunking,
-    pub options: &'a Options,
+    /// Fitted to the size of the fabric.
     pub budget: Budget,
     pub scale: Scale,
-    /// A solution on the same fabric with fewer faults.
-    pub related: Option<&'a Solution>,
-    /// For an engine that splits the problem. A part is not split again.
-    pub solve_part: Option<Solve>,
-    /// Which engines may run, by name.
-    pub roster: fn(&str) -> bool,
+    options: &'a Options,
+    /// As it was asked for.
+    asked: Budget,
+    /// Which variant of the job this is, for the log.
+    variant: &'static str,
     bound: OnceLock<Bound>,
-    in_turn: OnceLock<f64>,
+    symmetry: OnceLock<Option<Arc<Symmetry>>>,
+    two_phase_ratio: OnceLock<f64>,
+    gains_from_relays: OnceLock<bool>,
+}
+
+impl fmt::Display for Problem<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self { job, variant, .. }, faults) = (self, self.topology.intact().map_or("", |_| ", faults"));
+        write!(f, "{} of {} on {} ranks{faults}{variant}", job.kind, job.size, job.ranks())
+    }
 }
 
 impl<'a> Problem<'a> {
@@ -81,11 +123,14 @@ impl<'a> Problem<'a> {
         (topology, job): (&'a Arc<Topology>, &'a Job),
         chunking: Chunking,
         options: &'a Options,
-        mut budget: Budget,
+        asked: Budget,
     ) -> Self {
-        let (bound, bound_work) = (OnceLock::new(), tuning::bound_work(topology.nodes(), topology.links().len()));
+        let (mut budget, bound, bound_work) =
+            (asked, OnceLock::new(), bound_work(topology.nodes(), topology.links().len()));
         if !budget.strict {
-            budget.work *= tuning::growth(topology.npus());
+            // By hand: past 1,024 NPUs, 16 times as many get 8 times the work.
+            let root = (f64::from(topology.npus()) / 1024.0).max(1.0).sqrt();
+            budget.work *= root * root.sqrt();
         }
         if !budget.searches_bound || (budget.strict && 2.0 * bound_work > budget.work) {
             bound.get_or_init(|| quick_bound(topology, job));
@@ -95,22 +140,30 @@ impl<'a> Problem<'a> {
         Self {
             topology,
             job,
+            view: if topology.reducing_switches().is_empty() { View::Plain } else { View::Real },
             chunking,
-            options,
             budget,
             scale: Scale::new(topology, job),
-            related: None,
-            solve_part: None,
-            roster: |_| true,
+            options,
+            asked,
+            variant: "",
             bound,
-            in_turn: OnceLock::new(),
+            symmetry: OnceLock::new(),
+            two_phase_ratio: OnceLock::new(),
+            gains_from_relays: OnceLock::new(),
         }
     }
 
-    /// The same problem for fewer engines.
-    pub fn with_roster(&self, roster: fn(&str) -> bool) -> Self {
-        self.bound();
-        Self { roster, ..self.clone() }
+    /// The same job in another view of the fabric, with a budget of its own.
+    pub fn in_view(&self, view: View, topology: &'a Arc<Topology>, job: &'a Job) -> Self {
+        let variant = if view == View::Lifted { ", lifted view" } else { ", plain view" };
+        Self { view, variant, ..Self::new((topology, job), self.chunking, self.options, self.asked) }
+    }
+
+    /// Some of the groups on their own links, with so much `work`.
+    pub fn part(&self, topology: &'a Arc<Topology>, job: &'a Job, work: f64) -> Self {
+        let part = Self::new((topology, job), self.chunking, self.options, Budget { work, ..self.budget });
+        Self { variant: ", one part", ..part }
     }
 
     /// Takes the bound of a problem that allows all of this one's schedules, and saves the search for its own.
@@ -121,7 +174,7 @@ impl<'a> Problem<'a> {
     /// The lower bound, found when it is first asked for.
     pub fn bound(&self) -> &Bound {
         // On a large fabric, the full search for it would take longer than a quick search for a schedule.
-        let is_brief = self.options.effort == Effort::Quick && self.is_large() && self.job.groups.len() > 1;
+        let is_brief = self.is_hurried() && self.job.groups.len() > 1;
         self.bound.get_or_init(|| if is_brief { brief_bound } else { lower_bound }(self.topology, self.job))
     }
 
@@ -141,16 +194,39 @@ impl<'a> Problem<'a> {
     }
 
     /// For an all-reduce: how many times the bound its two phases take at least, one after the other.
-    pub fn in_turn(&self) -> f64 {
-        *self.in_turn.get_or_init(|| {
-            let gathering = brief_bound(self.topology, &Job { kind: Kind::AllGather, ..self.job.clone() }).time;
-            2.0 * (gathering - self.topology.startup()).0 as f64 / self.goal().bound.0.max(1) as f64
+    pub fn two_phase_ratio(&self) -> f64 {
+        *self.two_phase_ratio.get_or_init(|| {
+            let gathering = self.gathering_bound(self.job.relay) - self.topology.startup();
+            2.0 * gathering.0 as f64 / self.goal().bound.0.max(1) as f64
         })
     }
 
-    /// Whether it is large and the engines have the choice, so that one may leave it to those that suit it better.
-    pub fn is_shared_out(&self) -> bool {
-        self.is_large() && self.options.engine.is_none()
+    /// Whether the ranks' own links fall short on a large fabric, as in servers of which only some GPUs are ranks.
+    pub fn gains_from_relays(&self) -> bool {
+        *self.gains_from_relays.get_or_init(|| {
+            let (npus, bound) = (self.topology.healthy_npus().count(), |relay| self.gathering_bound(relay).0 as f64);
+            self.job.relay && self.job.ranks() < npus && npus >= RELAYS_FROM && bound(false) > RELAYS_GAIN * bound(true)
+        })
+    }
+
+    fn gathering_bound(&self, relay: bool) -> Picos {
+        brief_bound(self.topology, &Job { kind: Kind::AllGather, relay, ..self.job.clone() }).time
+    }
+
+    /// Blocks of several NPUs are for clusters: on direct links alone, matching does better.
+    pub fn symmetry(&self) -> Option<&Arc<Symmetry>> {
+        let max_block = if self.topology.switches().is_empty() { 1 } else { MAX_BLOCK };
+        self.symmetry.get_or_init(|| Symmetry::find(self.topology, max_block).map(Arc::new)).as_ref()
+    }
+
+    /// Whether this is a quick search of a large job.
+    pub fn is_hurried(&self) -> bool {
+        self.options.effort == Effort::Quick && self.is_large()
+    }
+
+    /// Each share in so many equal pieces.
+    pub fn even_layout(&self, pieces: u32) -> Layout {
+        Layout::cut(self.job, &vec![1; pieces as usize])
     }
 
     /// The seed of an engine's `trial`.
@@ -171,16 +247,16 @@ impl<'a> Problem<'a> {
 
     /// Whether even its coarsest schedule has very many moves.
     pub fn is_large(&self) -> bool {
-        self.scale.moves * f64::from(self.least_pieces()) > tuning::MANY_MOVES
+        self.scale.moves * f64::from(self.least_pieces()) > MANY_MOVES
     }
 
     /// The cost of `work` on `moves` of so many `bytes_each`, with the tables that every schedule of `pieces` needs.
     pub fn cost(&self, work: f64, pieces: u32, moves: f64, bytes_each: f64) -> Cost {
         let (topology, chunks) = (self.topology, self.job.share_count() as f64 * f64::from(pieces));
         // The verifier keeps a bit for each NPU and chunk, or else one for each move.
-        let tables = chunks * tuning::CHUNK_BYTES + (chunks * f64::from(topology.npus()) / 8.0).min(64.0 * moves);
-        let listed = if bytes_each < tuning::LISTED_BYTES { chunks } else { moves };
-        let fabric = tuning::FABRIC_BYTES * (topology.nodes() + topology.links().len()) as f64;
+        let tables = chunks * CHUNK_BYTES + (chunks * f64::from(topology.npus()) / 8.0).min(64.0 * moves);
+        let listed = if bytes_each < LISTED_BYTES { chunks } else { moves };
+        let fabric = FABRIC_BYTES * (topology.nodes() + topology.links().len()) as f64;
         let bytes = fabric + moves * bytes_each + tables;
         // No memory is enough for more entries than a list can number.
         Cost { work, moves, bytes: if listed < Transfers::LIMIT as f64 / 8.0 { bytes } else { bytes.max(1e15) } }

@@ -1,10 +1,18 @@
 //! How large a job is, from which the engines estimate their work.
 
-use super::tuning::routing as tuning;
-use super::tuning::scheduler::{MOVE_WORK, TYPICAL_DEPTH};
 use crate::model::collective::Job;
 use crate::model::topology::{NodeId, Topology};
 use crate::support::units::Picos;
+
+/// The work of one pass of the scheduler for each move, over a direct link and through switches. Measured.
+const DIRECT_MOVE_WORK: f64 = 450.0;
+const SWITCHED_MOVE_WORK: f64 = 900.0;
+
+/// However low the latency is, it counts as this share of the whole time. It keeps piece counts finite.
+pub const LEAST_LATENCY: f64 = 1e-5;
+
+/// Trees are about this deep, in messages. It weighs the pipeline's fill against the latency per message. By hand.
+const TYPICAL_DEPTH: f64 = 10.0;
 
 /// The size of a job with one piece to a share.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +22,8 @@ pub struct Scale {
     /// The work of routing every chunk once, and of one pass of the scheduler.
     pub sweep_work: f64,
     pub pass_work: f64,
+    /// See [`share_in_latencies`].
+    pub share_in_latencies: f64,
     /// The links out of NPUs, and the mean latency of a link in picoseconds.
     senders: f64,
     latency: f64,
@@ -27,17 +37,13 @@ impl Scale {
         let (all_links, nodes) = (links().count() as f64, topology.nodes() as f64);
         let trunks = links().filter(|link| !topology.is_npu(link.from) && !topology.is_npu(link.to)).count() as f64;
         let (distance, healthy) = (mean_distance(topology, job.groups[0][0]), topology.healthy_npus().count());
-        let tree = |terminals: usize| {
-            let count = terminals as f64;
-            let switches = topology.switches().len() as f64;
-            match terminals {
-                1 => (distance, tuning::path_work(all_links, nodes, switches)),
-                _ if terminals == healthy => (count - 1.0, tuning::spanning_work(count, all_links, switches, trunks)),
-                _ => (
-                    (count * distance).min(healthy as f64),
-                    count * tuning::branch_work(all_links, nodes, switches, trunks),
-                ),
-            }
+        // A tree's edges, and the routing engine's work on it. The factors are measured.
+        let switches = topology.switches().len() as f64;
+        let per_terminal = 120.0 + 25.0 * switches + 10.0 * trunks;
+        let tree = |terminals: usize| match terminals as f64 {
+            1.0 => (distance, 10.0 * all_links + if switches == 0.0 { 50.0 } else { 120.0 } * nodes),
+            count if terminals == healthy => (count - 1.0, 25.0 * all_links + count * per_terminal),
+            count => ((count * distance).min(healthy as f64), count * (per_terminal + 8.0 * all_links + 40.0 * nodes)),
         };
         let (mut moves, mut sweep_work) = (0.0, 0.0);
         let mut add = |trees: usize, terminals: usize| {
@@ -65,13 +71,16 @@ impl Scale {
             job.custom.iter().map(|chunk| chunk.bytes).max().unwrap_or(job.share_bytes(job.groups[0].len())).0 as f64;
         let most = (4.0 * share * 1e12 / fastest / latency.max(1.0)).min(share / 64.0);
         let direct = links().filter(|link| topology.is_npu(link.from) && topology.is_npu(link.to)).count() as f64;
-        let pass_work = moves * (MOVE_WORK.0 * direct + MOVE_WORK.1 * (senders - direct)) / senders.max(1.0);
-        Self { moves, sweep_work, pass_work, senders, latency, most_pieces: most }
+        let pass_work =
+            moves * (DIRECT_MOVE_WORK * direct + SWITCHED_MOVE_WORK * (senders - direct)) / senders.max(1.0);
+        let share_in_latencies = share_in_latencies(topology, job);
+        Self { moves, sweep_work, pass_work, share_in_latencies, senders, latency, most_pieces: most }
     }
 
     /// The pieces per share at which filling the pipeline costs as much as the messages' latencies.
     pub fn balanced_pieces(&self, bound: Picos) -> f64 {
-        let messages_per_link = (TYPICAL_DEPTH * bound.0 as f64 / self.latency.max(bound.0 as f64 * 1e-5)).sqrt();
+        let messages_per_link =
+            (TYPICAL_DEPTH * bound.0 as f64 / self.latency.max(bound.0 as f64 * LEAST_LATENCY)).sqrt();
         (messages_per_link * self.senders / self.moves).min(self.most_pieces).max(1.0)
     }
 }
@@ -92,4 +101,12 @@ fn mean_distance(topology: &Topology, start: NodeId) -> f64 {
     let reached: Vec<_> = distance[..topology.npus() as usize].iter().flatten().map(|&hops| f64::from(hops)).collect();
     // Balanced paths detour a little.
     1.0 + reached.iter().sum::<f64>() / reached.len() as f64
+}
+
+/// A share's wire time over the latency, each summed over the links.
+pub fn share_in_latencies(topology: &Topology, job: &Job) -> f64 {
+    let shares = if job.kind.is_custom() { job.custom.len() } else { job.groups[0].len() };
+    let (bytes, links) = (job.share_bytes(shares).0 as f64, topology.links());
+    let wire: f64 = links.iter().map(|link| bytes * link.per_byte()).sum();
+    wire / links.iter().map(|link| link.latency).sum::<Picos>().0.max(1) as f64
 }

@@ -1,8 +1,9 @@
 //! The portfolio for a runtime that takes only some schedules, and times them its own way.
 
-use super::engines::{chosen, textbook::Algorithm};
-use super::tuning::portfolio::LEAST_GAIN;
-use super::{Options, Solution, SynthError, solve};
+use super::algorithm::Algorithm;
+use super::portfolio::{Choice, TEXTBOOK};
+use super::solve::solve;
+use super::{Options, Solution, SynthError};
 use crate::model::collective::{Chunking, Collective};
 use crate::model::schedule::Schedule;
 use crate::model::topology::Topology;
@@ -11,6 +12,9 @@ use rayon::prelude::*;
 
 /// Chunk counts tried at once. It is fixed, so that the thread count changes nothing.
 const WAVE: usize = 2;
+
+/// Finer chunks are not worth a search once they gain less than this factor. By hand.
+const LEAST_GAIN: f64 = 1.01;
 
 /// A runtime, as the portfolio sees it. Only ranks forward data in it, and no switch reduces.
 pub trait Target: Sync {
@@ -46,10 +50,11 @@ pub fn synthesize_for<T: Target>(
     options: &Options,
     progress: &dyn Fn(f64),
 ) -> Result<Fitted<T>, T::Error> {
-    let (counts, only) = (target.chunkings(), chosen(options)?);
+    let (counts, choice) = (target.chunkings(), options.choice()?);
+    let is_textbook = matches!(choice, Choice::Only(TEXTBOOK) | Choice::Algorithm(_));
     let topology = &topology.with_reducing(&[]);
     let mut trials = Trials { target, topology, collective, best: None, refusal: None, candidates: 0 };
-    if only != Some("textbook") {
+    if !is_textbook {
         let mut before = f64::INFINITY;
         for wave in counts.chunks(WAVE) {
             trials.run(wave, options)?;
@@ -64,9 +69,9 @@ pub fn synthesize_for<T: Target>(
     }
     progress(0.75);
     let alone = |&algorithm| Options { algorithm: Some(algorithm), ..options.clone() };
-    let textbooks = match only {
-        None => target.algorithms().iter().map(alone).collect(),
-        Some(engine) => Vec::from_iter((engine == "textbook").then(|| options.clone())),
+    let textbooks = match choice {
+        Choice::All => target.algorithms().iter().map(alone).collect(),
+        _ => Vec::from_iter(is_textbook.then(|| options.clone())),
     };
     for textbook in &textbooks {
         let mut before = 0;

@@ -1,9 +1,8 @@
 //! Passes a candidate through the simulator and the verifier.
 
 use super::SynthError;
-use super::cost::Cost;
+use super::cost::{CHUNK_BYTES, Cost};
 use super::mirror::last_arrival;
-use super::tuning::portfolio::CHUNK_BYTES;
 use crate::judge::sim::{Lockstep, SimError, Usage, simulate_folded, simulate_on};
 use crate::judge::verify::{StreamVerifier, Violation, verify_folded, verify_same_bits};
 use crate::model::collective::{Job, Layout};
@@ -139,7 +138,12 @@ impl Timed {
         }
     }
 
-    pub fn pieces_per_share(&self) -> u32 {
+    /// The engine and the pieces per share for the report.
+    pub fn label(&self, engine: &'static str) -> (&'static str, u32) {
+        self.label.unwrap_or_else(|| (engine, self.pieces_per_share()))
+    }
+
+    fn pieces_per_share(&self) -> u32 {
         match &self.form {
             Form::Listed(schedule) | Form::Streamed(schedule, _) => schedule.layout.pieces_per_share(),
             Form::Folded(_, weights) => weights.len() as u32,

@@ -1,11 +1,13 @@
 //! A job on a damaged fabric, beside the same job on the healthy one.
 
-use super::engines::{self, replay};
-use super::{Options, Solution, SynthError, reach, solve, solve_beside};
+use super::portfolio::Choice;
+use super::solve::{solve, solve_beside};
+use super::{Options, Solution, SynthError, reach, replay};
 use crate::judge::report::Report;
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
+use std::sync::Arc;
 
 /// The healthy job's share of the progress. Symmetry often makes it the shorter search.
 const HEALTHY_SHARE: f64 = 0.25;
@@ -50,6 +52,17 @@ impl Loss {
     }
 }
 
+/// Finds a fast schedule for `collective` on `topology`, on rayon's current thread pool.
+///
+/// On a fabric with faults the job is first solved without them, and the result is no slower than that schedule's
+/// replay, where it can still run.
+pub fn synthesize(topology: &Topology, collective: &Collective, options: &Options) -> Result<Solution, SynthError> {
+    let may_replay = matches!(options.choice()?, Choice::All | Choice::Only(replay::NAME));
+    let has_same_job = |intact: &&Topology| Job::new(collective, intact) == Job::new(collective, topology);
+    let healthy = topology.intact().map(Arc::as_ref).filter(|intact| may_replay && has_same_job(intact));
+    Ok(what_if((topology, healthy), collective, options, &|_| {})?.solution)
+}
+
 /// Solves the job on the `healthy` fabric if there is one, and then on `topology`, no worse than by a replay.
 pub fn what_if(
     (topology, healthy): (&Topology, Option<&Topology>),
@@ -57,7 +70,7 @@ pub fn what_if(
     options: &Options,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<WhatIf, SynthError> {
-    let only_replays = engines::chosen(options)? == Some(replay::NAME);
+    let only_replays = options.choice()? == Choice::Only(replay::NAME);
     // A fabric without faults is its own healthy fabric.
     let Some(intact) = healthy.or(only_replays.then_some(topology)) else {
         return Ok(WhatIf { solution: solve(topology, collective, options, progress)?, loss: None });

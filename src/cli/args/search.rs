@@ -20,6 +20,9 @@ pub struct SearchArgs {
     /// Worker threads [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024), allow_negative_numbers = true)]
     threads: Option<u16>,
+    /// Print a line for each candidate of a search, and why an engine was skipped, on standard error
+    #[arg(long)]
+    verbose: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -40,6 +43,9 @@ impl SearchArgs {
         if let Some(threads) = self.threads {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
             pool.build_global().map_err(|error| anyhow!("cannot start {threads} threads: {error}; lower --threads"))?;
+        }
+        if self.verbose {
+            output::show_log();
         }
         let effort = match self.effort {
             None => effort,

@@ -6,7 +6,7 @@ use crate::cli::args::inputs::MatrixArgs;
 use crate::cli::args::{CollectiveArgs, FaultArgs, Given, ImportArgs, ResultArgs, SearchArgs, search};
 use crate::cli::output::{self, Summary};
 use crate::support::units::Picos;
-use crate::synth::engines;
+use crate::synth::Choice;
 use crate::synth::engines::textbook::Algorithm;
 use anyhow::Context;
 use std::time::Instant;
@@ -57,8 +57,10 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut options = args.search.start()?;
     options.engine.clone_from(&args.engine);
-    options.algorithm = args.algorithm.or(engines::chosen_algorithm(&options));
-    engines::chosen(&options).context("--engine")?;
+    options.algorithm = args.algorithm;
+    if let Choice::Algorithm(algorithm) = options.choice().context("--engine")? {
+        options.algorithm = Some(algorithm);
+    }
     let topology = args.faults.apply(args.import.open(&args.topology)?.topology)?;
     let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     let collective = loaded.at_one_size();

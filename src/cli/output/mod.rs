@@ -153,6 +153,27 @@ pub fn error(message: impl Display) {
     tell(ERROR, "error", message);
 }
 
+/// From now on, prints what the library logs of its searches.
+pub fn show_log() {
+    struct Printer;
+    impl log::Log for Printer {
+        fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+            metadata.target().starts_with("tacos")
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            if self.enabled(record.metadata()) {
+                tell(HEADING, "search", record.args());
+            }
+        }
+
+        fn flush(&self) {}
+    }
+    if log::set_logger(&Printer).is_ok() {
+        log::set_max_level(log::LevelFilter::Info);
+    }
+}
+
 fn tell(style: Style, label: &str, message: impl Display) {
     // A failure to write to standard error cannot be reported anywhere.
     let _ = anstream::stderr().write_all(format!("{style}{label}:{style:#} {message}\n").as_bytes());

@@ -22,8 +22,9 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(Done<'_>) -> T) -> T {
     std::thread::scope(|scope| {
         // Dropping the sender stops the display, even if the work panics.
         let (_working, finished) = mpsc::channel();
-        // If no thread can be started, the work runs without a display.
-        let _ = std::thread::Builder::new().spawn_scoped(scope, move || match io::stderr().is_terminal() {
+        // A bar would garble the log. If no thread can be started, the work runs without a display.
+        let has_bar = io::stderr().is_terminal() && !log::log_enabled!(log::Level::Info);
+        let _ = std::thread::Builder::new().spawn_scoped(scope, move || match has_bar {
             true => watched.draw(&finished),
             false => watched.log(&finished, FIRST_LINE, output::note),
         });

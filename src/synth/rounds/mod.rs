@@ -7,7 +7,6 @@ mod order;
 
 use super::algorithm::Algorithm;
 use super::plan::Plan;
-use super::tuning::rounds as tuning;
 use super::{SynthError, Target};
 use crate::judge::verify::{has_same_bits, verify, verify_same_bits};
 use crate::model::collective::{ChunkId, Chunking, Job, Kind};
@@ -20,6 +19,18 @@ use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+
+/// The pieces per share that are tried, while the job has at most so many moves and a piece so many bytes. By hand.
+const CHUNKS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
+const SEARCHED_MOVES: usize = 1 << 16;
+const LEAST_CHUNK: u64 = 1024;
+
+/// The factors by which one round's length is changed, and the moves that are placed while trying those. By hand.
+const STRETCHES: [f64; 6] = [0.51, 0.79, 1.26, 1.56, 2.0, 3.0];
+const STRETCHED_MOVES: usize = 1 << 23;
+
+/// A limit on time and memory.
+const MOST_MOVES: usize = 1 << 22;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum RoundsError {
@@ -74,16 +85,14 @@ struct Filling<'a> {
 impl Rounds {
     /// The fastest rounds found for a verified schedule, when each round costs `cost` more.
     pub fn of(schedule: &Schedule, cost: Picos) -> Result<Self, RoundsError> {
-        Self::search(schedule, has_same_bits(schedule).map_err(SynthError::from)?, cost, tuning::STRETCHED_MOVES)
+        Self::search(schedule, has_same_bits(schedule).map_err(SynthError::from)?, cost, STRETCHED_MOVES)
     }
 
     /// Refuses a schedule that plainly has no rounds. It need not be verified.
     pub fn check_limits(schedule: &Schedule) -> Result<(), RoundsError> {
         check_job(&schedule.layout.job)?;
         match &schedule.body {
-            Body::Listed(list) if list.chunk_entries() > tuning::MOST_MOVES => {
-                Err(RoundsError::TooLarge(tuning::MOST_MOVES))
-            }
+            Body::Listed(list) if list.chunk_entries() > MOST_MOVES => Err(RoundsError::TooLarge(MOST_MOVES)),
             _ => Ok(()),
         }
     }
@@ -103,7 +112,7 @@ impl Rounds {
         let mut best = fastest(moves.lengths().into_iter().flat_map(equal).collect()).ok_or(RoundsError::Unordered)?;
         // A pipeline fills and drains with some links idle, so its first and last rounds should be short.
         let (mut round, mut idle) = (0, 0);
-        for _ in 0..work / (moves.all.len().max(1) * tuning::STRETCHES.len()) {
+        for _ in 0..work / (moves.all.len().max(1) * STRETCHES.len()) {
             let lossless = schedule.time() + cost * best.turns.len() as u64;
             if idle >= best.turns.len() || best.time <= lossless || best.lengths[0] == Picos::NEVER {
                 break;
@@ -115,9 +124,7 @@ impl Rounds {
                 (best.order, lengths)
             };
             idle += 1;
-            if let Some(found) =
-                fastest(tuning::STRETCHES.iter().map(stretch).collect()).filter(|it| it.time < best.time)
-            {
+            if let Some(found) = fastest(STRETCHES.iter().map(stretch).collect()).filter(|it| it.time < best.time) {
                 (best, idle) = (found, 0);
             }
             round = (round + 1) % best.turns.len();
@@ -205,15 +212,15 @@ impl Framework {
     pub fn new(job: &Job, chunking: Chunking, cost: Picos) -> Result<Self, RoundsError> {
         let ranks = check_job(job)?.len();
         let pieces = if let Chunking::Fixed(pieces) = chunking { pieces.get() } else { 1 };
-        if job.least_moves() * f64::from(pieces) > tuning::MOST_MOVES as f64 {
-            return Err(RoundsError::TooLarge(tuning::MOST_MOVES));
+        if job.least_moves() * f64::from(pieces) > MOST_MOVES as f64 {
+            return Err(RoundsError::TooLarge(MOST_MOVES));
         }
         let is_worth_trying = |&&count: &&u32| {
             count == 1
-                || (count as usize * ranks * ranks <= tuning::SEARCHED_MOVES
-                    && job.share_bytes(ranks) >= Bytes(count.into()) * tuning::LEAST_CHUNK)
+                || (count as usize * ranks * ranks <= SEARCHED_MOVES
+                    && job.share_bytes(ranks) >= Bytes(count.into()) * LEAST_CHUNK)
         };
-        let counts = tuning::CHUNKS.iter().filter(is_worth_trying).filter_map(|&count| NonZeroU32::new(count));
+        let counts = CHUNKS.iter().filter(is_worth_trying).filter_map(|&count| NonZeroU32::new(count));
         Ok(Self {
             cost,
             chunkings: if chunking == Chunking::Auto { counts.map(Chunking::Fixed).collect() } else { vec![chunking] },

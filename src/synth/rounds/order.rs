@@ -1,14 +1,19 @@
 //! A schedule's moves, one chunk each, and the rounds in which they may go.
 
-use super::RoundsError;
+use super::{MOST_MOVES, RoundsError};
 use crate::model::collective::ChunkId;
 use crate::model::schedule::{Access, Op, Schedule, Touch, each_history, is_summed_twice};
 use crate::model::topology::{LinkId, NodeId};
 use crate::support::units::Picos;
-use crate::synth::tuning::rounds as tuning;
 use rustc_hash::FxHashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+
+/// A round may last as long as so many chunks take on the slowest route, or on the fastest. By hand.
+const CHUNKS_PER_ROUND: [u64; 9] = [1, 2, 3, 4, 6, 8, 12, 16, 24];
+
+/// The most passes over the moves to settle their rounds. A limit on time.
+const PASSES: usize = 16;
 
 pub struct Move {
     pub chunk: ChunkId,
@@ -53,8 +58,8 @@ impl Moves {
                 let wires = route.iter().map(|&id| topology.crossing(id, layout.chunk(chunk).bytes).wire).collect();
                 Move { chunk, op: transfer.op, ends: [from, to], route: route.clone(), wires, after: Vec::new() }
             }));
-            if all.len() > tuning::MOST_MOVES {
-                ControlFlow::Break(RoundsError::TooLarge(tuning::MOST_MOVES))
+            if all.len() > MOST_MOVES {
+                ControlFlow::Break(RoundsError::TooLarge(MOST_MOVES))
             } else {
                 ControlFlow::Continue(())
             }
@@ -95,7 +100,7 @@ impl Moves {
     pub fn lengths(&self) -> Vec<Picos> {
         let slowest = || self.all.iter().filter_map(|each| each.wires.iter().copied().max());
         let units = slowest().max().into_iter().chain(slowest().min());
-        let lengths = units.flat_map(|unit| tuning::CHUNKS_PER_ROUND.map(|count| (unit + Picos(1)) * count));
+        let lengths = units.flat_map(|unit| CHUNKS_PER_ROUND.map(|count| (unit + Picos(1)) * count));
         let mut loads = vec![Picos::ZERO; self.links];
         for (id, &wire) in self.all.iter().flat_map(|each| each.route.iter().zip(&each.wires)) {
             loads[id.index()] += wire;
@@ -112,7 +117,7 @@ impl Moves {
     pub fn fill(&self, order: &[usize], lengths: &[Picos]) -> Option<Vec<Vec<usize>>> {
         // A move may have to wait for a read that starts after it, so it may take a few passes.
         let mut rounds = vec![0; self.all.len()];
-        for _ in 0..tuning::PASSES {
+        for _ in 0..PASSES {
             let mut loads = vec![Vec::<Picos>::new(); self.links];
             for (index, each) in order.iter().map(|&index| (index, &self.all[index])) {
                 let earliest = each.after.iter().map(|&(other, gap)| rounds[other as usize] + gap as usize).max();

@@ -24,6 +24,10 @@ use crate::model::topology::Topology;
 use crate::support::units::Bytes;
 use merging::Merging;
 
+/// The bytes for each move, with the judges': in one pass, and in several. Measured.
+pub const ONE_PASS_BYTES: f64 = 150.0;
+pub const PASSES_BYTES: f64 = 350.0;
+
 /// How moves are ordered and merged. Times are in picoseconds. The default is one pass in the order of the trees' turns.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Settings {

@@ -1,56 +1,54 @@
-//! Gossip's search: as many rules as the size of a share is worth.
+//! Gossip's search: as many rules as its work buys.
 
-use crate::synth::engine::{Candidate, Cost, Engine, Standing, Started};
+use crate::synth::cost::LISTED_BYTES;
+use crate::synth::engine::{Candidate, Cost, Engine, Started, Turn};
 use crate::synth::problem::Problem;
 use crate::synth::timed::Timed;
-use crate::synth::tuning::portfolio::{LISTED_BYTES, NORMAL, WAVE};
-use crate::synth::tuning::small_messages as tuning;
 use std::sync::Arc;
 
+/// Where rules are so cheap that this much work buys more than the usual number, it tries up to so many times the
+/// budget's candidates. On a DGX-1, one drawn rule in some hundreds finds the best all-gather.
+const CHEAP_WORK: f64 = 1e8;
+const CHEAP_CANDIDATES: u32 = 12;
+
+/// The work of simulating one move. Measured.
+const MOVE_WORK: f64 = 225.0;
+
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
-    let Problem { topology, job, chunking, budget, options, scale, .. } = *problem;
-    let variants = super::variants(topology, job, chunking);
-    let (rules, share) = match super::weight(topology, job) {
-        _ if variants == 0 => return Err("its tables by NPU and chunk would be too large"),
-        weight if weight <= tuning::ALL_RULES.0 || options.engine.is_some() => {
-            let candidates =
-                if scale.moves <= tuning::TINY_MOVES { NORMAL.1.max(budget.candidates) } else { budget.candidates };
-            (variants.clamp(candidates, 2 * candidates), tuning::ALL_RULES.1)
-        }
-        weight if weight <= tuning::FEW_RULES.0 => (WAVE as u32, tuning::FEW_RULES.1),
-        _ => return Err("it is for small messages"),
-    };
-    Ok(Box::new(Gossip { problem, rules, share }))
+    match super::variants(problem.topology, problem.job, problem.chunking) {
+        0 => Err("its tables by NPU and chunk would be too large"),
+        variants => Ok(Box::new(Gossip { problem, variants, proposed: 0 })),
+    }
 }
 
 struct Gossip<'a> {
     problem: &'a Problem<'a>,
-    /// How many it has yet to propose, and the share of the budget that they may take.
-    rules: u32,
-    share: f64,
+    variants: u32,
+    proposed: u32,
 }
 
 impl<'a> Engine<'a> for Gossip<'a> {
     fn least_cost(&self) -> Cost {
         let (Problem { topology, job, chunking, scale, .. }, pieces) = (self.problem, self.problem.least_pieces());
         let moves = scale.moves * f64::from(pieces);
-        let work = super::work(topology, job, *chunking) as f64 + moves * tuning::MOVE_WORK;
+        let work = super::work(topology, job, *chunking).ceil() + (moves * MOVE_WORK).ceil();
         self.problem.cost(work, pieces, moves, LISTED_BYTES)
     }
 
-    fn propose(&mut self, _: &Standing) -> Vec<Candidate<'a>> {
-        let (Problem { topology, job, chunking, options, budget, .. }, cost) = (self.problem, self.least_cost());
-        let affordable =
-            ((budget.work * self.share / cost.work) as u32).max(if options.engine.is_some() { WAVE as u32 } else { 0 });
+    fn propose(&mut self, turn: &Turn) -> Vec<Candidate<'a>> {
+        let (problem @ &Problem { topology, job, chunking, budget, .. }, cost) = (self.problem, self.least_cost());
+        let usual = self.variants.clamp(budget.candidates, 2 * budget.candidates);
+        let wanted = usual.max((CHEAP_CANDIDATES * budget.candidates).min((CHEAP_WORK / cost.work) as u32));
+        let trials = self.proposed..wanted.min(self.proposed.saturating_add((turn.work / cost.work) as u32));
+        let far_first = (trials.contains(&0) && job.kind.has_root()).then_some(super::FAR_FIRST);
+        self.proposed = trials.end;
         let candidate = |trial| {
             Candidate::new(cost, move |worker| {
-                let built = super::schedule(topology, job, *chunking, trial, options.seed);
+                let built = super::schedule(topology, job, chunking, trial, problem.seed(0));
                 (worker.progress)(1.0);
                 built.map(|(layout, transfers)| Timed::listed(topology, &Arc::new(layout), transfers)).transpose()
             })
         };
-        let rules = std::mem::take(&mut self.rules).min(affordable);
-        let far_first = (rules > 0 && job.kind.has_root()).then_some(super::FAR_FIRST);
-        (0..rules).chain(far_first).map(candidate).collect()
+        trials.chain(far_first).map(candidate).collect()
     }
 }

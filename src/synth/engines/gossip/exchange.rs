@@ -15,7 +15,9 @@ use crate::model::collective::{ChunkId, Layout};
 use crate::model::schedule::{Hop, Op, Transfers};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
-use crate::synth::tuning::gossip::MAX_PASSES;
+
+/// The passes that a step gets to hold back the sums that would arrive too early. A limit on time.
+const MAX_PASSES: usize = 8;
 
 /// An arrival stays this far behind a read or an arrival that it must follow, so that rounding cannot swap them.
 const GUARD: Picos = Picos(4);

@@ -1,18 +1,30 @@
 //! Greedy gossip: a free link sends, in one message, to whoever gains the most items per unit of time.
 
 use super::clusters::{Clusters, remoteness};
-use super::rule::Rule;
+use super::rule::{ClusterEntry, Rule, Ties};
 use super::timetable::{Estimate, Routes, Timetable};
 use crate::model::collective::Job;
 use crate::model::schedule::Hop;
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::calendar::Calendar;
 use crate::support::units::{Bytes, Picos};
-use crate::synth::tuning::gossip::{ClusterEntry, DEFER_LATENCIES, RELAY_WORTH, SUPPLY_LEVELS, Ties, URGENCY};
 use fixedbitset::FixedBitSet;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
+
+/// What an item is worth to an NPU that would only pass it on, where a destination counts 1. By hand.
+const RELAY_WORTH: f64 = 0.2;
+
+/// A rule that defers does so if the message would queue for more than this many latencies. By hand.
+const DEFER_LATENCIES: f64 = 0.5;
+
+/// Items are ranked by the bandwidth of the other links that could bring them, in this many levels per link. By hand.
+const SUPPLY_LEVELS: f64 = 16.0;
+
+/// Where far receivers go first, a message may arrive so many picoseconds later for each one that its receiver is farther
+/// away. By hand: above 1 distance wins, and the nearer to 1, the more a detour counts.
+const URGENCY: f64 = 1.5;
 
 /// What is flooded: data that starts at one NPU and follows one tree.
 pub struct Item {

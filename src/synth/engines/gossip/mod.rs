@@ -19,11 +19,20 @@ mod timetable;
 use crate::model::collective::{Chunking, Job, Layout, Role};
 use crate::model::schedule::{Op, Transfer, Transfers};
 use crate::model::topology::{LinkModel, NodeId, Topology};
-use crate::support::units::Picos;
 use crate::synth::mirror;
-use crate::synth::tuning::gossip::{LIGHT, MAX_CELLS, MAX_CHUNKS, ONE_HUB_EVERY, RULES, nanos};
+use crate::synth::scale::share_in_latencies;
 use rule::Rule;
 use spread::spread;
+
+/// How many rules are worth trying if there is time, the fixed ones included. By hand.
+const RULES: u32 = 40;
+
+/// The most entries in any table by NPU and item or by NPU and route, and the most chunks. Limits on time and memory.
+const MAX_CELLS: u64 = 1 << 24;
+const MAX_CHUNKS: u64 = 1 << 21;
+
+/// With a share under this many latencies long, one drawn rule in four gives a whole all-reduce one hub. By hand.
+const ONE_HUB_LENGTH: f64 = 0.1;
 
 /// The trial that serves far destinations first.
 pub const FAR_FIRST: u32 = u32::MAX;
@@ -35,25 +44,24 @@ pub fn variants(topology: &Topology, job: &Job, chunking: Chunking) -> u32 {
     if cells > MAX_CELLS || job.share_count().saturating_mul(pieces) > MAX_CHUNKS {
         0
     } else if job.kind.reduces_and_spreads() {
-        1 + Rule::FIXED + RULES
+        1 + rule::FIXED.len() as u32 + RULES
     } else {
         RULES
     }
 }
 
-/// Roughly the nanoseconds that one trial takes.
-pub fn work(topology: &Topology, job: &Job, chunking: Chunking) -> u64 {
+/// The work of one trial. The factors are rough, and good only for sharing out the budget.
+pub fn work(topology: &Topology, job: &Job, chunking: Chunking) -> f64 {
     let (npus, links) = (f64::from(topology.npus()), topology.links().len() as f64);
     let pieces = f64::from(most_pieces(topology, job, chunking));
     let items = items(job) as f64 * pieces;
-    let merged = links * 2.0 * (npus.log2() + weight(topology, job) * items.sqrt());
+    let merged = links * 2.0 * (npus.log2() + share_in_latencies(topology, job) * items.sqrt());
     let messages =
         if topology.link_model() == LinkModel::Pipelined { 2.0 * npus * items } else { merged.min(npus * items) };
     let receivers = if topology.switches().is_empty() { 1.0 } else { npus };
-    let flood = messages * (nanos::MESSAGE + receivers * (nanos::OFFER + items * nanos::OFFERED_ITEM))
-        + npus * (items + receivers) * nanos::CELL;
+    let flood = messages * (400.0 + receivers * (15.0 + items / 16.0)) + npus * (items + receivers) * 80.0;
     let phases = f64::from(job.kind.phases().max(1));
-    (phases * (flood + job.share_count() as f64 * pieces * nanos::CHUNK)) as u64
+    phases * (flood + job.share_count() as f64 * pieces * 150.0)
 }
 
 /// One trial's schedule, with valid times. `None` if its rule does not suit the fabric.
@@ -67,8 +75,9 @@ pub fn schedule(
     if variants(topology, job, chunking) == 0 {
         return None;
     }
+    let (length, fixed) = (share_in_latencies(topology, job), rule::FIXED.len() as u32);
     if trial == FAR_FIRST {
-        return follow(topology, job, chunking, Rule::far_first(topology, weight(topology, job)), false, seed);
+        return follow(topology, job, chunking, Rule::far_first().fitted(topology, length), false, seed);
     }
     // All-reduce starts with the exchange, then takes turns between a hub per share and one for all.
     let (number, central) = match (job.kind.reduces_and_spreads(), trial.checked_sub(1)) {
@@ -76,12 +85,12 @@ pub fn schedule(
             let layout = whole(job, chunking);
             return exchange::all_reduce(topology, &layout).map(|transfers| (layout, transfers));
         }
-        (true, Some(trial)) if trial < 2 * Rule::FIXED => (trial / 2, trial % 2 == 1),
-        (true, Some(trial)) => (trial - Rule::FIXED, trial % ONE_HUB_EVERY == 0 && weight(topology, job) < LIGHT),
+        (true, Some(trial)) if trial < 2 * fixed => (trial / 2, trial % 2 == 1),
+        (true, Some(trial)) => (trial - fixed, trial % 4 == 0 && length < ONE_HUB_LENGTH),
         _ => (trial, false),
     };
-    let seed = seed.wrapping_mul(0x9E37_79B9_7F4A_7C15).wrapping_add(trial.into());
-    follow(topology, job, chunking, Rule::new(number, topology, weight(topology, job), seed), central, seed)
+    let seed = seed.wrapping_add(trial.into());
+    follow(topology, job, chunking, Rule::numbered(number, length, seed).fitted(topology, length), central, seed)
 }
 
 /// The schedule of one rule. If `central`, each group has a single hub.
@@ -146,14 +155,6 @@ fn items(job: &Job) -> u64 {
 fn most_pieces(topology: &Topology, job: &Job, chunking: Chunking) -> u32 {
     match chunking {
         Chunking::Fixed(pieces) => pieces.get(),
-        Chunking::Auto => Rule::pieces(weight(topology, job)),
+        Chunking::Auto => Rule::most_pieces(share_in_latencies(topology, job)),
     }
-}
-
-/// A share's wire time over the latency, each summed over the links.
-pub fn weight(topology: &Topology, job: &Job) -> f64 {
-    let shares = if job.kind.is_custom() { job.custom.len() } else { job.groups[0].len() };
-    let (bytes, links) = (job.share_bytes(shares).0 as f64, topology.links());
-    let wire: f64 = links.iter().map(|link| bytes * link.per_byte()).sum();
-    wire / links.iter().map(|link| link.latency).sum::<Picos>().0.max(1) as f64
 }

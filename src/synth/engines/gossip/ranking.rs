@@ -1,12 +1,12 @@
-//! Chooses the fixed rules on generated fabrics: `cargo test --lib rank_rules -- --ignored --nocapture`.
+//! Chooses the rules of `rules.csv` on generated fabrics: `cargo test --lib rank_rules -- --ignored --nocapture`.
 
-use super::rule::{Rule, random_row};
-use super::{follow, weight};
+use super::follow;
+use super::rule::{FIXED, Rule};
 use crate::model::collective::{Chunking, Collective, Job, Kind};
 use crate::model::topology::{LinkModel, NodeId, Topology};
 use crate::support::units::{Bandwidth, Bytes, Picos};
 use crate::synth::mirror::last_arrival;
-use crate::synth::tuning::gossip::{FIXED_RULES, RuleRow};
+use crate::synth::scale::share_in_latencies;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
@@ -46,14 +46,14 @@ fn fabric(random: &mut Xoshiro256PlusPlus) -> Topology {
 }
 
 /// For one drawn case, the logarithm of each row's time over that of the best row.
-fn losses(seed: u64, rows: &[RuleRow]) -> Vec<f64> {
+fn losses(seed: u64, rows: &[Rule]) -> Vec<f64> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let topology = fabric(&mut random);
     let kind = [Kind::AllGather, Kind::AllGather, Kind::AllReduce, Kind::AllToAll, Kind::Broadcast][seed as usize % 5];
     let job = |bytes: f64| Job::new(&Collective::new(kind, Bytes(bytes as u64)), &topology).unwrap();
-    let job = job(1e6 * 10_f64.powf(random.random_range(-1.5..1.6)) / weight(&topology, &job(1e6)));
-    let time = |&row: &RuleRow| {
-        let rule = Rule::of(row, &topology, weight(&topology, &job));
+    let job = job(1e6 * 10_f64.powf(random.random_range(-1.5..1.6)) / share_in_latencies(&topology, &job(1e6)));
+    let time = |&row: &Rule| {
+        let rule = row.fitted(&topology, share_in_latencies(&topology, &job));
         let found = follow(&topology, &job, Chunking::Auto, rule, false, seed);
         (found.map_or(Picos::NEVER, |(layout, list)| last_arrival(&topology, &layout, &list)).0 as f64).ln()
     };
@@ -69,11 +69,11 @@ fn losses(seed: u64, rows: &[RuleRow]) -> Vec<f64> {
 fn rank_rules() {
     let round = |value: f64| (value * 20.0).round() / 20.0;
     let drawn = (0..DRAWN_RULES).map(|seed| {
-        let mut row = random_row(2.0, seed);
-        (row.4, row.5) = (round(row.4), if seed % 2 == 0 { round(row.5) } else { f64::INFINITY });
-        row
+        let rule = Rule::drawn(2.0, seed);
+        let opening_cap = if seed % 2 == 0 { round(rule.opening_cap) } else { f64::INFINITY };
+        Rule { cap: round(rule.cap), opening_cap, ..rule }
     });
-    let rows: Vec<_> = FIXED_RULES.into_iter().chain(drawn).collect();
+    let rows: Vec<_> = FIXED.iter().copied().chain(drawn).collect();
     let cases: Vec<_> = (0..CASES).into_par_iter().map(|seed| losses(seed, &rows)).collect();
     let (choosing, checking) = cases.split_at(cases.len() / 2);
     let mean = |cases: &[Vec<f64>], set: &[usize]| {
@@ -81,7 +81,7 @@ fn rank_rules() {
         (cases.iter().map(best).sum::<f64>() / cases.len() as f64).exp()
     };
     let mut chosen = vec![0];
-    while chosen.len() < FIXED_RULES.len() {
+    while chosen.len() < FIXED.len() {
         let with = |row: usize| mean(choosing, &[&chosen[..], &[row]].concat());
         let next = (0..rows.len()).min_by(|&a, &b| with(a).total_cmp(&with(b))).unwrap();
         chosen.push(next);

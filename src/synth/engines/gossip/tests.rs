@@ -3,7 +3,7 @@ use crate::judge::verify::verify_same_bits as verify;
 use crate::model::collective::{Chunk, Collective, Kind, Party};
 use crate::model::schedule::{Body, Schedule};
 use crate::simulate;
-use crate::support::units::{Bandwidth, Bytes};
+use crate::support::units::{Bandwidth, Bytes, Picos};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use std::num::NonZeroU32;
@@ -160,8 +160,10 @@ fn outsiders_relay_only_if_allowed() {
     for (relay, steps) in [(true, 2), (false, 9)] {
         let groups = vec![vec![NodeId(0), NodeId(2)]];
         let collective = Collective { groups, relay, ..Collective::new(Kind::AllGather, Bytes(64)) };
-        let best =
-            (0..Rule::FIXED).filter_map(|number| trial(&triangle, &collective, number)).map(|found| found.time).min();
+        let best = (0..rule::FIXED.len() as u32)
+            .filter_map(|number| trial(&triangle, &collective, number))
+            .map(|found| found.time)
+            .min();
         assert_eq!(best.unwrap().0 / LATENCY.0, steps);
     }
 }

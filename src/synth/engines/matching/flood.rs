@@ -14,12 +14,14 @@ use crate::model::matrix::BitMatrix;
 use crate::model::schedule::{Generator, Op};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::prefetch::prefetch;
-use crate::synth::tuning::matching::MERGED_SLOW;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
+
+/// With merging, a link counts as slow only beside one that is over so many times as fast. By hand.
+const MERGED_SLOW: u64 = 2;
 
 /// How many of a destination's other links an unmatched link asks for their chunk.
 const MAX_SWAPS: usize = 8;

@@ -3,7 +3,18 @@
 use crate::model::collective::Job;
 use crate::model::topology::{Direction, Hops, Topology};
 use crate::support::units::Picos;
-use crate::synth::tuning::matching as tuning;
+
+/// With the bound spread over the hops of the longest path, a message may take this share of a hop's time, or this
+/// multiple of the geometric mean of that time and the latency. Measured on meshes and tori of 1,024 to 10,000 NPUs:
+/// shorter messages gain under 1% and take more work, and from 0.7 on the farthest chunks come late.
+const HOP_SHARE: f64 = 0.55;
+const BALANCE: f64 = 5.0;
+
+/// Until then it may take this share of the time so far. Measured likewise.
+const RAMP: f32 = 0.3;
+
+/// An average message is so full. Measured.
+const MEAN_FILL: f64 = 0.4;
 
 /// A message's wire time in picoseconds, at the start and at most. The default merges nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -27,14 +38,14 @@ impl Merging {
             (last, counts[last.index()])
         };
         let hop = bound / f64::from(farthest(farthest(ranks[0]).0).1.max(1));
-        let most = (tuning::HOP_SHARE * hop).max(tuning::BALANCE * (hop * overhead).sqrt());
+        let most = (HOP_SHARE * hop).max(BALANCE * (hop * overhead).sqrt());
         Self { first: overhead as f32, most: most as f32 }
     }
 
     /// Early messages are short, so that the worst-placed NPU soon has a backlog on every link.
     #[inline]
     pub fn longest_at(self, elapsed: Picos) -> f32 {
-        (self.first + tuning::RAMP * elapsed.0 as f32).min(self.most)
+        (self.first + RAMP * elapsed.0 as f32).min(self.most)
     }
 
     #[inline]
@@ -49,6 +60,6 @@ impl Merging {
 
     /// About how many chunks an average message carries, if each takes `wire` picoseconds.
     pub fn mean_chunks(self, wire: f64) -> f64 {
-        (f64::from(self.most) / wire * tuning::MEAN_FILL).max(1.0)
+        (f64::from(self.most) / wire * MEAN_FILL).max(1.0)
     }
 }

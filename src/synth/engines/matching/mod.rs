@@ -12,6 +12,8 @@ mod slow;
 #[cfg(test)]
 mod tests;
 
+pub use round_bound::round_bound;
+
 use crate::model::collective::{ChunkId, Job, Layout};
 use crate::model::matrix::BitMatrix;
 use crate::model::schedule::{Generator, Transfers};

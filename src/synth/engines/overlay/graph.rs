@@ -14,7 +14,6 @@ use super::uplinks::Uplinks;
 use crate::model::cost::Pace;
 use crate::model::topology::{LinkId, NodeId, Planes, Topology};
 use crate::support::lists::Lists;
-use crate::synth::tuning::overlay::{SHARED_PORTS, UPWARD};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -22,6 +21,15 @@ use rand::seq::SliceRandom;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::collections::VecDeque;
+
+/// With at most so many ports for each server, a port serves several routes. By hand.
+const SHARED_PORTS: usize = 2;
+
+/// The ports left to the tiers above: those of so many servers or this share of all, but at most this share of what the
+/// uplinks carry. Swept with the styles.
+const UPWARD_SERVERS: f64 = 1.5;
+const UPWARD_SHARE: f64 = 0.375;
+const UPLINK_SHARE: f64 = 0.75;
 
 /// A fixed way from one member to another. Members are positions in [`Overlay::members`].
 pub struct Route {
@@ -242,7 +250,7 @@ impl<'a> Unwinder<'a> {
         let speeds = sample.links.iter().flatten().map(|&id| self.topology.link(id).bandwidth.bytes_per_second());
         let uplinks = self.tiers[tier].uplinks[component as usize] / speeds.fold(1.0, f64::max);
         let (needed, all) = (ports as f64 / servers as f64, ports as f64);
-        let ample = (needed * UPWARD.0).max(all * UPWARD.1).min(uplinks * UPWARD.2);
+        let ample = (needed * UPWARD_SERVERS).max(all * UPWARD_SHARE).min(uplinks * UPLINK_SHARE);
         (ample.round().max(needed.min(uplinks).ceil()) as usize).min(ports)
     }
 }

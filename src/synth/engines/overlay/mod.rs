@@ -7,13 +7,13 @@
 pub mod engine;
 mod graph;
 mod rings;
+pub mod style;
 mod trees;
 mod uplinks;
 
 use crate::model::collective::{ChunkId, Job, Layout};
 use crate::model::topology::{NodeId, Topology};
 use crate::synth::scheduler::{Side, Trees};
-use crate::synth::tuning::overlay as tuning;
 use graph::{Overlay, Unwinder};
 use itertools::Itertools;
 use rand::SeedableRng;
@@ -21,6 +21,12 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rustc_hash::FxHashSet;
 use trees::Grower;
+
+/// A rank's place is judged from so many far-flung others. If the worst is this many times as remote as the best, only
+/// this share of the range between gives roots. By hand.
+const OUTPOSTS: usize = 8;
+const LOPSIDED: f64 = 1.6;
+const CENTRAL: f64 = 0.3;
 
 /// The healthy NPUs outside a group that join its trees.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,21 +39,21 @@ enum Relays {
 
 /// What one candidate is told.
 #[derive(Clone, Copy)]
-struct Settings {
+struct Recipe {
     relays: Relays,
     /// The time of a message on the slowest tier in picoseconds, and its size.
     message: f64,
     message_bytes: f64,
-    style: tuning::Style,
+    style: style::Style,
     longest_chain: usize,
     seed: u64,
 }
 
 /// Every chunk's trees, unless the overlay does not join some group.
-fn plan(topology: &Topology, layout: &Layout, settings: Settings, progress: &dyn Fn(f64)) -> Option<Trees> {
-    let (job, mut random) = (&layout.job, Xoshiro256PlusPlus::seed_from_u64(settings.seed));
-    let mut unwinder = Unwinder::new(topology, settings.longest_chain, Xoshiro256PlusPlus::from_rng(&mut random));
-    let others = match settings.relays {
+fn plan(topology: &Topology, layout: &Layout, recipe: Recipe, progress: &dyn Fn(f64)) -> Option<Trees> {
+    let (job, mut random) = (&layout.job, Xoshiro256PlusPlus::seed_from_u64(recipe.seed));
+    let mut unwinder = Unwinder::new(topology, recipe.longest_chain, Xoshiro256PlusPlus::from_rng(&mut random));
+    let others = match recipe.relays {
         Relays::None => Vec::new(),
         Relays::All => topology.healthy_npus().map(|npu| (npu, 0)).collect(),
         Relays::Mates => {
@@ -55,7 +61,7 @@ fn plan(topology: &Topology, layout: &Layout, settings: Settings, progress: &dyn
         }
     };
     let overlays: Vec<_> = job.groups.iter().map(|ranks| unwinder.overlay(members(ranks, &others))).collect();
-    let (mut trees, mut grower) = (Trees::new(topology), Grower::new(topology, job.kind, &overlays, &settings));
+    let (mut trees, mut grower) = (Trees::new(topology), Grower::new(topology, job.kind, &overlays, &recipe));
     let sides = [(Side::Inward, job.kind.reduces()), (Side::Outward, job.kind.spreads())];
     let sides: Vec<_> = sides.into_iter().filter_map(|(side, is_needed)| is_needed.then_some(side)).collect();
     let mut flows = |overlay: &Overlay| {
@@ -119,7 +125,7 @@ fn sequence(layout: &Layout, overlays: &[Overlay], random: &mut Xoshiro256PlusPl
 fn central_ranks(overlay: &Overlay, ranks: usize) -> Vec<usize> {
     // By member: its hops from the nearest and from the farthest of a few members that lie far apart.
     let (mut nearest, mut farthest) = (vec![u32::MAX; ranks], vec![0; ranks]);
-    for _ in 0..tuning::OUTPOSTS {
+    for _ in 0..OUTPOSTS {
         let outpost = (0..ranks).max_by_key(|&rank| nearest[rank]).unwrap_or(0);
         for (rank, hops) in overlay.hops_from(outpost as u32).into_iter().take(ranks).enumerate() {
             (nearest[rank], farthest[rank]) = (nearest[rank].min(hops), farthest[rank].max(hops));
@@ -128,6 +134,6 @@ fn central_ranks(overlay: &Overlay, ranks: usize) -> Vec<usize> {
     let (least, most) = farthest
         .iter()
         .fold((f64::MAX, 0.0), |(least, most), &hops| (least.min(hops.into()), f64::max(most, hops.into())));
-    let limit = if most > tuning::LOPSIDED * least { least + tuning::CENTRAL * (most - least) } else { most };
+    let limit = if most > LOPSIDED * least { least + CENTRAL * (most - least) } else { most };
     (0..ranks).filter(|&rank| f64::from(farthest[rank]) <= limit).collect()
 }

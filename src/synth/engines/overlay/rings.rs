@@ -1,11 +1,16 @@
 //! The order of the ports in a ring: random, which keeps trees shallow, but without the worst of chance.
 
-use crate::synth::tuning::overlay::{DRAWS, SWAPS};
 use itertools::Itertools;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use rustc_hash::FxHashMap;
+
+/// How often a port tries to swap away from a ring neighbour of its own leaf or pod. By hand.
+const SWAPS: usize = 16;
+
+/// The orders that are drawn for a ring. By hand.
+const DRAWS: usize = 16;
 
 /// Reorders a ring so that few neighbours are of one unit. A route between those would bring their unit nothing new.
 pub fn part_neighbours<T>(ring: &mut [T], unit: impl Fn(&T) -> u32, random: &mut Xoshiro256PlusPlus) {

@@ -4,16 +4,22 @@
 //! from the root. Both are times, so there are no prices to scale. An NPU whose links are behind, such as a mesh's corner
 //! or a server that has lost a NIC, joins last and so becomes a leaf.
 
-use super::Settings;
+use super::Recipe;
 use super::graph::{Overlay, Route};
+use super::style::Style;
 use crate::model::collective::Kind;
 use crate::model::topology::{LinkId, Topology};
 use crate::support::units::Bytes;
 use crate::synth::scheduler::Side;
-use crate::synth::tuning::overlay as tuning;
 use itertools::Itertools;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+
+/// Routes contend for a link between switches, so it counts as this much slower. Swept with the styles.
+const CONTENTION: f64 = 1.04;
+
+/// Small chunks are taken to merge into messages of so many latencies. By hand.
+const MERGED_LATENCIES: f64 = 20.0;
 
 /// A link's load so far, and what a chunk adds to it, in picoseconds.
 #[derive(Clone, Copy)]
@@ -51,14 +57,14 @@ pub struct Grower {
 }
 
 impl Grower {
-    pub fn new(topology: &Topology, kind: Kind, overlays: &[Overlay], settings: &Settings) -> Self {
+    pub fn new(topology: &Topology, kind: Kind, overlays: &[Overlay], recipe: &Recipe) -> Self {
         let load = |id| {
             let link = topology.link(LinkId(id));
             let is_contended = !topology.is_npu(link.from) && !topology.is_npu(link.to);
-            let per_byte = link.per_byte() * if is_contended { tuning::CONTENTION } else { 1.0 };
+            let per_byte = link.per_byte() * if is_contended { CONTENTION } else { 1.0 };
             let per_chunk = topology.overhead(LinkId(id)).0 as f64;
             // A slow link loses more time while the pipeline fills and drains.
-            let total = settings.style.handicap * per_byte * settings.message_bytes;
+            let total = recipe.style.handicap * per_byte * recipe.message_bytes;
             Load { total, skew: 0.0, per_byte, per_chunk }
         };
         let mut loads: Vec<_> = (0..topology.links().len() as u32).map(load).collect();
@@ -69,9 +75,9 @@ impl Grower {
             .map(|route| &route.links)
             .filter(|links| links.len() > 2);
         for last in far_routes.map(|links| links[links.len() - 1]).unique() {
-            loads[last.index()].total += settings.style.far_handicap * settings.message;
+            loads[last.index()].total += recipe.style.far_handicap * recipe.message;
         }
-        let tuning::Style { depth_weight, skew_weight, .. } = settings.style;
+        let Style { depth_weight, skew_weight, .. } = recipe.style;
         Self {
             loads,
             depth_weight,
@@ -207,7 +213,7 @@ impl Grower {
             // Small chunks will be merged, and so share a message's latency.
             let wire = bytes * load.per_byte;
             load.skew += sign * self.sign * wire;
-            load.total += sign * (wire + load.per_chunk.min(wire / tuning::MERGED_LATENCIES));
+            load.total += sign * (wire + load.per_chunk.min(wire / MERGED_LATENCIES));
         }
     }
 

@@ -6,12 +6,18 @@
 
 use crate::model::topology::{LinkId, Topology};
 use crate::synth::routes::{ShortestPaths, Step};
-use crate::synth::tuning::overlay::{LONGEST_PUSH, MOVES_PER_ROUTE, WAYS};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
+
+/// Ways move off crowded links so often for each one, and one pushes out at most so many others in turn. By hand.
+const MOVES_PER_ROUTE: usize = 24;
+const LONGEST_PUSH: usize = 256;
+
+/// A route that stays on a crowded link gets up to so many ways. By hand.
+const WAYS: usize = 4;
 
 /// A cost too small to matter, which breaks ties.
 const TIE: f64 = 1e-4;

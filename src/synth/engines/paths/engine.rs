@@ -5,7 +5,7 @@ use super::{HOP_BYTES, balance, one_by_one};
 use crate::model::collective::{Chunk, Job, Kind, Layout};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::Bytes;
-use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
+use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn};
 use crate::synth::problem::Problem;
 use crate::synth::routes::Router;
 use crate::synth::scheduler::{self, Settings};
@@ -137,9 +137,9 @@ impl<'a> Engine<'a> for Paths<'a> {
         self.cost(self.recipe(self.problem.least_pieces(), self.problem.budget.work))
     }
 
-    fn propose(&mut self, standing: &Standing) -> Vec<Candidate<'a>> {
+    fn propose(&mut self, turn: &Turn) -> Vec<Candidate<'a>> {
         let (problem, inward, message) = (self.problem, self.inward, self.message());
-        let recipe = if self.proposed.is_empty() { Some(self.first(standing.left)) } else { self.retry(standing) };
+        let recipe = if self.proposed.is_empty() { Some(self.first(turn.work)) } else { self.retry(turn) };
         let Some(recipe) = recipe else { return Vec::new() };
         self.proposed.push(recipe);
         vec![Candidate::new(self.cost(recipe), move |worker| run(problem, recipe, inward, message, worker.progress))]
@@ -154,7 +154,7 @@ impl Paths<'_> {
     }
 
     /// For a job that is still far from its bound: finer pieces and more passes, first with small chunks bundled.
-    fn retry(&self, &Standing { best, left, .. }: &Standing) -> Option<Recipe> {
+    fn retry(&self, &Turn { best, work: left, .. }: &Turn) -> Option<Recipe> {
         let (Problem { job, .. }, first) = (self.problem, self.proposed[0]);
         if self.proposed.len() > 2 || best.0 as f64 <= RETRY_GAP * self.problem.bound().time.0 as f64 {
             return None;
@@ -236,7 +236,7 @@ fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, prog
     let (topology, goal) = (problem.topology, problem.goal());
     let layout = match problem.fixed_pieces() {
         None if problem.job.kind.is_custom() => Layout::cut_by_size(problem.job, recipe.pieces),
-        _ => Layout::cut(problem.job, &vec![1; recipe.pieces as usize]),
+        _ => problem.even_layout(recipe.pieces),
     };
     let done = |work: f64| move |share: f64| progress(share * work / recipe.work().max(1.0));
     let trees = match recipe.batches {

@@ -1,22 +1,61 @@
 //! Routing's search: probes with coarse pieces, then fine ones, then variations of the best recipe, then disturbed ones.
 
 use super::forest::Forest;
-use super::recipe::Recipe;
+use super::recipe::{Recipe, SWEEPS};
 use crate::model::collective::Layout;
 use crate::support::units::Picos;
 use crate::synth::SynthError;
-use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
+use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn, WAVE};
 use crate::synth::problem::Problem;
 use crate::synth::scheduler::{self, Timing};
 use crate::synth::timed::Timed;
-use crate::synth::tuning::portfolio::WAVE;
-use crate::synth::tuning::{routing as tuning, scheduler::MOVE_BYTES, small_messages::TINY_MOVES};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use std::sync::Arc;
 
+/// The first wave has this multiple of the balanced piece count, and each candidate this share of the work. By hand.
+const PROBE_FINENESS: f64 = 0.3;
+const PROBE_SHARE: f64 = 0.05;
+
+/// The second wave likewise.
+const FINE: f64 = 1.2;
+const FINER: f64 = 2.2;
+const REFINE_SHARE: f64 = 1.0 / 3.0;
+
+/// Where the search of the surcharge starts. By hand.
+const SURCHARGE: f64 = 10.0;
+
+/// With fewer sweeps, routes are too uneven to be worth running beside another engine. By hand.
+const LEAST_SWEEPS: u32 = 2;
+
+/// How many budgets a first schedule may spend on sweeps. By hand.
+const OVERDRAFT: f64 = 4.0;
+
+/// A custom collective has no other engine for large messages, so it gets so many times the candidates. By hand.
+const CUSTOM_CANDIDATES: u32 = 4;
+
+/// A search that ends over this multiple of the bound goes on with disturbed recipes. By hand.
+const DISTURBED_GAP: f64 = 1.05;
+
+/// A job of at most so many moves gets so many waves of those, with noise. Swept on 1,338 random fabrics, as are the
+/// disturbances; more waves gain little.
+const TINY_MOVES: f64 = 500.0;
+const DISTURBED_WAVES: u32 = 8;
+
+struct Disturbance {
+    noise: f64,
+    rotates: bool,
+}
+
+const DISTURBANCES: [Disturbance; 4] = [
+    Disturbance { noise: 0.1, rotates: true },
+    Disturbance { noise: 1.0, rotates: false },
+    Disturbance { noise: 0.5, rotates: true },
+    Disturbance { noise: 2.0, rotates: false },
+];
+
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
-    let random = Xoshiro256PlusPlus::seed_from_u64(problem.options.seed);
+    let random = Xoshiro256PlusPlus::seed_from_u64(problem.seed(0));
     Ok(Box::new(Routing { problem, stage: Stage::Probe, last: Vec::new(), best: None, tried: 0, random }))
 }
 
@@ -46,24 +85,23 @@ struct Routing<'a> {
 impl<'a> Engine<'a> for Routing<'a> {
     fn least_cost(&self) -> Cost {
         let recipe = Recipe::new(self.problem.job.kind, self.problem.least_pieces(), 0.0);
-        cost(self.problem, &recipe.with_sweeps(tuning::LEAST_SWEEPS))
+        cost(self.problem, &recipe.with_sweeps(LEAST_SWEEPS))
     }
 
-    fn propose(&mut self, standing: &Standing) -> Vec<Candidate<'a>> {
-        let (problem, results) = (self.problem, standing.times.iter().copied().zip(std::mem::take(&mut self.last)));
+    fn propose(&mut self, turn: &Turn) -> Vec<Candidate<'a>> {
+        let (problem, results) = (self.problem, turn.times.iter().copied().zip(std::mem::take(&mut self.last)));
         self.best = self.best.into_iter().chain(results).min_by_key(|(time, _)| *time);
         (self.last, self.stage) = match (self.stage, self.best) {
             _ if problem.bound().time > Picos::LIMIT => (Vec::new(), Stage::Done),
-            (Stage::Probe, _) => self.probes(standing),
+            (Stage::Probe, _) => self.probes(turn),
             (Stage::Yield, _) => (Vec::new(), Stage::Refine),
-            (Stage::Refine, Some((_, best))) => (self.refinements(best, standing.left), Stage::Vary),
+            (Stage::Refine, Some((_, best))) => (self.refinements(best, turn.work), Stage::Vary),
             (Stage::Vary, Some((_, best))) if self.tried < self.most_candidates() => {
-                let width =
-                    if cost(problem, &best).work * 2.0 * WAVE as f64 <= standing.left { WAVE } else { WAVE / 2 };
+                let width = if cost(problem, &best).work * 2.0 * WAVE as f64 <= turn.work { WAVE } else { WAVE / 2 };
                 ((0..width).map(|_| self.varied(best)).collect(), Stage::Vary)
             }
-            (Stage::Vary, Some((_, best))) => self.disturbed(best, tuning::DISTURBED_WAVES, standing),
-            (Stage::Disturb { left }, Some((_, best))) => self.disturbed(best, left, standing),
+            (Stage::Vary, Some((_, best))) => self.disturbed(best, DISTURBED_WAVES, turn),
+            (Stage::Disturb { left }, Some((_, best))) => self.disturbed(best, left, turn),
             _ => (Vec::new(), Stage::Done),
         };
         let first = self.tried;
@@ -89,36 +127,35 @@ impl Routing<'_> {
     }
 
     fn most_candidates(&self) -> u32 {
-        2 + self.problem.budget.candidates
-            * if self.problem.job.kind.is_custom() { tuning::CUSTOM_CANDIDATES } else { 1 }
+        2 + self.problem.budget.candidates * if self.problem.job.kind.is_custom() { CUSTOM_CANDIDATES } else { 1 }
     }
 
-    fn surcharges(&self) -> &'static [f64] {
-        if self.problem.topology.switches().is_empty() { &[0.0] } else { &[tuning::SURCHARGE, 0.0] }
+    fn surcharges(&self) -> Vec<f64> {
+        if self.problem.topology.switches().is_empty() { vec![0.0] } else { vec![SURCHARGE, 0.0] }
     }
 
     /// A job too large for a search gets one candidate, with fewer sweeps the larger it is.
-    fn probes(&self, &Standing { left, must, .. }: &Standing) -> (Vec<Recipe>, Stage) {
-        let (fineness, share) = tuning::PROBE;
-        let probes: Vec<_> = self.surcharges().iter().map(|&it| self.recipe(fineness, it, left * share)).collect();
+    fn probes(&self, &Turn { work: left, needs_schedule, .. }: &Turn) -> (Vec<Recipe>, Stage) {
+        let probes: Vec<_> =
+            self.surcharges().iter().map(|&it| self.recipe(PROBE_FINENESS, it, left * PROBE_SHARE)).collect();
         if probes.iter().map(|probe| cost(self.problem, probe).work).sum::<f64>() <= left {
             return (probes, Stage::Yield);
         }
-        let work = if must { self.problem.budget.work * tuning::OVERDRAFT } else { left };
-        let mut hasty = (0..=tuning::SWEEPS).rev().map(|sweeps| probes[0].with_sweeps(sweeps));
+        let work = if needs_schedule { self.problem.budget.work * OVERDRAFT } else { left };
+        let mut hasty = (0..=SWEEPS).rev().map(|sweeps| probes[0].with_sweeps(sweeps));
         let only = hasty.find(|recipe| cost(self.problem, recipe).work <= work);
         (vec![only.unwrap_or(probes[0].with_sweeps(0))], Stage::Done)
     }
 
     /// One of the `left` waves of disturbed recipes. Noise pays only where a few transfers decide the time.
-    fn disturbed(&mut self, best: Recipe, left: u32, standing: &Standing) -> (Vec<Recipe>, Stage) {
+    fn disturbed(&mut self, best: Recipe, left: u32, turn: &Turn) -> (Vec<Recipe>, Stage) {
         let problem = self.problem;
-        let is_near = standing.best.0 as f64 <= tuning::DISTURBED_GAP * problem.bound().time.0 as f64;
+        let is_near = turn.best.0 as f64 <= DISTURBED_GAP * problem.bound().time.0 as f64;
         if left == 0 || is_near || problem.is_large() {
             return (Vec::new(), Stage::Done);
         }
         let is_tiny = cost(problem, &best).moves <= TINY_MOVES;
-        let recipes = tuning::DISTURBANCES.map(|(noise, rotates)| match self.varied(best) {
+        let recipes = DISTURBANCES.map(|Disturbance { noise, rotates }| match self.varied(best) {
             varied if is_tiny => Recipe { noise, rotates, ..varied },
             varied => Recipe { rotates: true, ..varied },
         });
@@ -132,11 +169,10 @@ impl Routing<'_> {
 
     /// The surcharge mostly pays only with fine pieces, so it gets a second chance whatever the probes say.
     fn refinements(&self, best: Recipe, left: f64) -> Vec<Recipe> {
-        let ([fine, finer], share) = tuning::REFINE;
-        let mut finer = self.recipe(finer, self.surcharges()[0], left * share);
+        let mut finer = self.recipe(FINER, self.surcharges()[0], left * REFINE_SHARE);
         (finer.strict_sweeps, finer.depth_weight) = (4, finer.depth_weight / 2.0);
         finer.pipeline.tail_weight *= 3.0;
-        vec![self.recipe(fine, best.surcharge, left * share), finer]
+        vec![self.recipe(FINE, best.surcharge, left * REFINE_SHARE), finer]
     }
 }
 
@@ -145,7 +181,7 @@ fn cost(problem: &Problem<'_>, recipe: &Recipe) -> Cost {
     let (scale, pieces) = (problem.scale, recipe.pipeline.pieces);
     let work =
         f64::from(1 + recipe.sweeps) * scale.sweep_work + f64::from(2 + recipe.pipeline.passes) * scale.pass_work;
-    problem.cost(work * f64::from(pieces), pieces, scale.moves * f64::from(pieces), MOVE_BYTES)
+    problem.cost(work * f64::from(pieces), pieces, scale.moves * f64::from(pieces), scheduler::PASSES_BYTES)
 }
 
 fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64)) -> Outcome {

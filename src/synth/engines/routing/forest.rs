@@ -8,11 +8,21 @@ use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{Link, NodeId, Topology};
 use crate::support::units::Picos;
 use crate::synth::scheduler::{Side, Trees};
-use crate::synth::tuning::routing::{AVOIDED, FIRST_STEEPNESS, LAST_STEEPNESS, LATER_SURCHARGE};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use std::cmp::Reverse;
+
+/// Prices count the loads within about one in this many of the greatest: at first, and in the last sweep. By hand.
+const FIRST_STEEPNESS: f64 = 10.0;
+const LAST_STEEPNESS: f64 = 400.0;
+
+/// Once the routes have formed, the surcharge drops below 1, or no chunk would move to a link that is idle at one end of
+/// a switch and shared at the other.
+const LATER_SURCHARGE: f64 = 0.9;
+
+/// With noise, the chance that a link is avoided altogether. Swept with the disturbances.
+const AVOIDED: f64 = 0.04;
 
 /// One chunk's way: its sources are reduced into the root, which then copies to the destinations.
 #[derive(Clone)]
@@ -71,8 +81,7 @@ impl<'a> Forest<'a> {
             spare: Tree::default(),
         };
         if recipe.noise > 0.0 {
-            let (chance, prohibitive) = AVOIDED;
-            let draw = || if rng.random_bool(chance) { prohibitive } else { recipe.noise * rng.random::<f64>() };
+            let draw = || if rng.random_bool(AVOIDED) { 1e3 } else { recipe.noise * rng.random::<f64>() };
             forest.network.prices.handicap(draw);
         }
         forest.sweep(bound.0 as f64 / FIRST_STEEPNESS, rng, |forest, chunk| {

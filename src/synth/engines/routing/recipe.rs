@@ -2,10 +2,14 @@
 
 use crate::model::collective::Kind;
 use crate::synth::pipeline::Pipeline;
-use crate::synth::tuning::routing as tuning;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
+
+/// Where the search starts. By hand.
+const DEPTH_WEIGHT: f64 = 4.0;
+const MERGED_LATENCIES: f64 = 200.0;
+pub const SWEEPS: u32 = 6;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipe {
@@ -30,11 +34,11 @@ impl Recipe {
     pub fn new(kind: Kind, pieces: u32, surcharge: f64) -> Self {
         Self {
             pipeline: Pipeline::new(kind, pieces),
-            depth_weight: tuning::DEPTH_WEIGHT,
+            depth_weight: DEPTH_WEIGHT,
             surcharge,
             strict_sweeps: 1,
-            merged_latencies: tuning::MERGED_LATENCIES,
-            sweeps: tuning::SWEEPS,
+            merged_latencies: MERGED_LATENCIES,
+            sweeps: SWEEPS,
             noise: 0.0,
             rotates: false,
         }

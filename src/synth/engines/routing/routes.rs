@@ -7,8 +7,10 @@
 use super::prices::Prices;
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::synth::scheduler::Side;
-use crate::synth::tuning::routing::WORTH_OFFERING;
 use rustc_hash::FxHashMap;
+
+/// A route is offered to new trees while it has one in this many of the chunks on its end links. By hand.
+const WORTH_OFFERING: u32 = 8;
 
 /// A direct link's route has the link's number. Routes through switches come after.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,14 @@ use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{Direction, LinkId};
 use crate::support::units::Bytes;
 use crate::synth::routes::ShortestPaths;
-use crate::synth::tuning::symmetry::{BATCHES, STEEPNESS};
+
+/// The batches of a sweep: for a single sender, and for each of several. By hand: primes, so that a batch takes its
+/// destinations from all over the fabric.
+const BATCHES: usize = 61;
+const BATCHES_IN_A_BLOCK: usize = 7;
+
+/// A class's price is its load to this power. By hand.
+const STEEPNESS: i32 = 7;
 
 /// Each chunk has one tree, which becomes its path.
 pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], sweeps: u32) -> Option<()> {
@@ -25,7 +32,7 @@ pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], s
         }
     };
     let (each, count) =
-        (trees.len() / symmetry.block() as usize, if symmetry.block() == 1 { BATCHES.0 } else { BATCHES.1 });
+        (trees.len() / symmetry.block() as usize, if symmetry.block() == 1 { BATCHES } else { BATCHES_IN_A_BLOCK });
     let batch = |first: usize, own: &[Tree]| own.iter().skip(first).step_by(count).map(|tree| tree.chunk).collect();
     let batches: Vec<Vec<_>> =
         (0..count.min(each)).flat_map(|first| trees.chunks(each).map(move |own| batch(first, own))).collect();

@@ -8,7 +8,10 @@ use super::{Edge, Tree};
 use crate::model::topology::NodeId;
 use crate::support::units::{Bytes, Picos};
 use crate::synth::scheduler::Side;
-use crate::synth::tuning::symmetry::ROUNDS;
+
+/// The most rounds of changing parents, and the gain that each must bring for another to follow. By hand.
+const ROUNDS: usize = 8;
+const LEAST_GAIN: f64 = 0.002;
 
 /// Grows trees whose root, side and size are given. No load need be below `bound`.
 pub fn route(ways: &mut RouteClasses<'_>, trees: &mut [Tree], bound: Picos) -> Option<()> {
@@ -17,9 +20,9 @@ pub fn route(ways: &mut RouteClasses<'_>, trees: &mut [Tree], bound: Picos) -> O
     trees.iter_mut().try_for_each(|tree| grow(&mut loads, tree))?;
     trees.iter_mut().for_each(|tree| balance(&mut loads, tree, None));
     let mut before = f64::INFINITY;
-    for _ in 0..ROUNDS.0 {
+    for _ in 0..ROUNDS {
         let greatest = loads.by_lane.iter().copied().fold(0.0, f64::max);
-        if greatest * (1.0 + ROUNDS.1) > std::mem::replace(&mut before, greatest) {
+        if greatest * (1.0 + LEAST_GAIN) > std::mem::replace(&mut before, greatest) {
             break;
         }
         let enough = (bound.0 as f64 * 1.01).max(greatest * 0.9);

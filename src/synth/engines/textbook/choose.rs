@@ -12,10 +12,31 @@ use crate::model::topology::Topology;
 use crate::support::memory;
 use crate::support::units::{Bytes, Picos};
 use crate::synth::plan;
-use crate::synth::tuning::textbook::{
-    BYTES_PER_MOVE, MAX_BATCHES, MAX_CHANNELS, MOVES, PIPELINED_MOVES, ROUTING_STEPS, STRETCH, TRUSTED,
-};
 use std::sync::Arc;
+
+// Limits on time and memory, in round numbers.
+
+/// The most moves of a chunk in a variant, not counting an all-reduce's second phase.
+pub const MOVES: f64 = (1 << 20) as f64;
+
+/// How many times as many an algorithm may have that would otherwise have no variant.
+pub const STRETCH: f64 = 8.0;
+
+/// The most moves in all batches of a pipelined variant.
+pub const PIPELINED_MOVES: f64 = (1 << 17) as f64;
+
+/// The most looks at a link to find the routes.
+pub const ROUTING_STEPS: f64 = (1 << 25) as f64;
+
+const MAX_CHANNELS: usize = 24;
+const MAX_BATCHES: usize = 1024;
+
+/// The memory to build, simulate and verify one move.
+pub const BYTES_PER_MOVE: f64 = 300.0;
+
+/// A large variant is planned only if this share of its estimate beats the best time. By hand: the rest allows for
+/// faults, which the estimate may take for typical.
+const TRUSTED: f64 = 0.95;
 
 /// What becomes of an algorithm none of whose variants is within the usual budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

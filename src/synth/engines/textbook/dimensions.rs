@@ -6,7 +6,9 @@
 //! ```
 
 use super::routes::Routes;
-use crate::synth::tuning::textbook::WIDER_GAPS;
+
+/// The share of the gaps between rows that must be wide for the rows to be an axis. By hand: it allows a few faults.
+const WIDER_GAPS: f64 = 0.75;
 
 #[derive(Clone, Copy)]
 pub struct Dimension {

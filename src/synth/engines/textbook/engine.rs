@@ -1,22 +1,31 @@
 //! The textbook algorithms as the portfolio's baseline, or one of them alone.
 
+use super::choose::STRETCH;
 use super::{Algorithm, Allowance, Draft, Refusal, fastest, in_switch, sends};
 use crate::judge::sim::SimError;
 use crate::support::units::Picos;
 use crate::synth::SynthError;
-use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Standing, Started};
-use crate::synth::engines::chosen_algorithm;
+use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn};
 use crate::synth::problem::Problem;
 use crate::synth::timed::Timed;
-use crate::synth::tuning::{portfolio::BASELINE_WORK, textbook::WORTH_STRETCHING};
+
+/// The work for each move, and in all at the usual size. Measured.
+const MOVE_WORK: f64 = 25e3;
+const MOST_WORK: f64 = 4e8;
+
+/// A job past the usual size is tried if its best time is so many times the bound. By hand: nearer than that, the
+/// algorithms would double the search's time for nothing.
+const WORTH_STRETCHING: f64 = 1.15;
 
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
-    match chosen_algorithm(problem.options) {
-        None if problem.job.kind.is_custom() && !problem.job.is_point_to_point() => {
-            Err("a custom collective has no textbook form")
-        }
-        only => Ok(Box::new(Textbook { problem, only, has_proposed: false })),
+    if problem.job.kind.is_custom() && !problem.job.is_point_to_point() {
+        return Err("a custom collective has no textbook form");
     }
+    Ok(Box::new(Textbook { problem, only: None, has_proposed: false }))
+}
+
+pub fn start_one<'a>(problem: &'a Problem<'a>, algorithm: Algorithm) -> Box<dyn Engine<'a> + 'a> {
+    Box::new(Textbook { problem, only: Some(algorithm), has_proposed: false })
 }
 
 struct Textbook<'a> {
@@ -28,31 +37,27 @@ struct Textbook<'a> {
 impl<'a> Engine<'a> for Textbook<'a> {
     fn least_cost(&self) -> Cost {
         let moves = self.problem.scale.moves;
-        Cost { work: (moves * BASELINE_WORK.0).min(BASELINE_WORK.1), bytes: 0.0, moves }
+        Cost { work: (moves * MOVE_WORK).min(MOST_WORK), bytes: 0.0, moves }
     }
 
     /// Once is enough, as the time to beat only falls. The lower it is, the fewer variants are built.
-    fn propose(&mut self, &Standing { best, .. }: &Standing) -> Vec<Candidate<'a>> {
+    fn propose(&mut self, &Turn { best, work, needs_schedule, .. }: &Turn) -> Vec<Candidate<'a>> {
         let (problem, only, is_first) = (self.problem, self.only, !std::mem::replace(&mut self.has_proposed, true));
-        Vec::from_iter(is_first.then(|| Candidate::new(self.least_cost(), move |_| run(problem, only, best))))
-    }
-
-    fn is_baseline(&self) -> bool {
-        true
+        let allowance = match needs_schedule {
+            true => Allowance::Unlimited,
+            _ if work < STRETCH * MOST_WORK || best.0 as f64 <= WORTH_STRETCHING * problem.bound().time.0 as f64 => {
+                Allowance::Usual
+            }
+            _ => Allowance::Stretched,
+        };
+        Vec::from_iter(
+            is_first.then(|| Candidate::new(self.least_cost(), move |_| run(problem, only, best, allowance))),
+        )
     }
 }
 
-fn run(
-    problem @ &Problem { topology, job, chunking, budget, options, .. }: &Problem<'_>,
-    only: Option<Algorithm>,
-    beat: Picos,
-) -> Outcome {
-    let allowance = match only.is_some() || options.engine.is_some() {
-        true if budget.strict => Allowance::Stretched,
-        true => Allowance::Unlimited,
-        false if budget.strict || beat.0 as f64 <= WORTH_STRETCHING * problem.bound().time.0 as f64 => Allowance::Usual,
-        false => Allowance::Stretched,
-    };
+fn run(problem: &Problem<'_>, only: Option<Algorithm>, beat: Picos, allowance: Allowance) -> Outcome {
+    let Problem { topology, job, chunking, .. } = *problem;
     let algorithms = if only.is_some() { only.as_slice() } else { Algorithm::ALL };
     // The other algorithms run on the fabric without its reducing switches.
     let draft = match topology.reducing_switches() {

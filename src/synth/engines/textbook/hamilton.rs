@@ -1,10 +1,16 @@
 //! A depth-first search for a cycle through every rank, with a budget counted in steps.
 
 use super::routes::Length;
-use crate::synth::tuning::textbook::{STARTS, STEPS_PER_EDGE, STEPS_PER_RANK};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use std::cmp::Reverse;
+
+/// The looks at an edge that the search for one ring may spend, for each rank and for each edge. Limits on time.
+const STEPS_PER_RANK: usize = 400;
+const STEPS_PER_EDGE: usize = 4;
+
+/// Backtracking never undoes a wrong turn near the start, so the steps are split among this many fresh starts.
+const STARTS: usize = 4;
 
 /// For each rank, where it may go next and how far that is.
 pub type Edges = [Vec<(u32, Length)>];

@@ -8,6 +8,8 @@
 //! A switch with no link to another is left through one of its ranks. Where no reducing switch is left, the sums go
 //! straight to one of their holders. Each such choice rotates from chunk to chunk.
 
+use super::choose::{MOVES, PIPELINED_MOVES, fits};
+use super::routes::PROBE;
 use super::{Algorithm, Draft, Mismatch, Refusal};
 use crate::judge::sim::simulate_on;
 use crate::model::collective::{ELEMENT_BYTES, Layout};
@@ -17,11 +19,16 @@ use crate::support::lists::Lists;
 use crate::support::units::Picos;
 use crate::synth::problem::Problem;
 use crate::synth::routes::Router;
+use crate::synth::scale::LEAST_LATENCY;
 use crate::synth::scheduler::{self, Settings, Side, Trees};
-use crate::synth::tuning::overlay::{LEAST_LATENCY, MOVE_BYTES};
-use crate::synth::tuning::textbook::{IN_SWITCH_FINENESS, IN_SWITCH_MOVES, PIPELINED_MOVES, PROBE};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
+
+/// The most moves. A limit on time.
+const MOST_MOVES: f64 = 2.5 * MOVES;
+
+/// The multiples of the balanced chunk count that a small job tries. By hand.
+const FINENESS: [f64; 4] = [0.5, 0.75, 1.0, 1.4];
 
 /// The most passes after the first. Three gain up to 11% on clusters at middle sizes.
 const EXTRA_PASSES: u32 = 3;
@@ -30,9 +37,9 @@ const EXTRA_PASSES: u32 = 3;
 pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, Refusal> {
     let Problem { topology, job, .. } = *problem;
     Algorithm::InSwitch.covers(job.kind).map_err(Refusal::Mismatch)?;
-    let (mut planter, mut best) = (Planter::new(topology), None);
-    let shapes = job.groups.iter().map(|ranks| planter.plant(ranks, 0).1);
-    let Shape { tiers, width } = shapes.max().unwrap_or_default();
+    let (mut builder, mut best) = (TreeBuilder::new(topology), None);
+    let extents = job.groups.iter().map(|ranks| builder.build(ranks, 0).1);
+    let Extent { tiers, width } = extents.max().unwrap_or_default();
     if tiers == 0 {
         return Err(Refusal::Mismatch(Mismatch::NoReducingSwitch));
     }
@@ -40,10 +47,10 @@ pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, 
         let shares =
             if problem.fixed_pieces().is_some() { job.share_count() as f64 / job.groups.len() as f64 } else { 1.0 };
         let moves = 2.0 * job.ranks() as f64 * shares * f64::from(pieces);
-        super::choose::fits(moves, moves * MOVE_BYTES)?;
+        fits(moves, moves * scheduler::ONE_PASS_BYTES)?;
         let cut = if problem.fixed_pieces().is_some() { Layout::cut } else { Layout::cut_whole };
         let layout = cut(job, &vec![1; pieces as usize]);
-        let trees = planter.trees(&layout).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
+        let trees = builder.trees(&layout).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
         let span = problem.goal().bound.0.max(1) as f64;
         let extra_passes = EXTRA_PASSES.min((PIPELINED_MOVES / moves) as u32);
         let settings = Settings { span, tail_weight: 1.0, extra_passes, ..Settings::default() };
@@ -65,9 +72,9 @@ fn piece_counts(problem: &Problem<'_>, tiers: usize, width: usize) -> Vec<u32> {
     let overheads = topology.outgoing(job.groups[0][0]).iter().map(|&id| topology.overhead(id).0 as f64);
     let balanced = ((2 * tiers - 1) as f64 * span / overheads.fold(span * LEAST_LATENCY, f64::max)).sqrt();
     let (moves, width) = (2.0 * job.ranks() as f64, width as f64);
-    let most = (IN_SWITCH_MOVES / moves / width).floor().max(1.0);
+    let most = (MOST_MOVES / moves / width).floor().max(1.0);
     let is_small = balanced * width * moves <= PIPELINED_MOVES;
-    let finenesses = if is_small { &IN_SWITCH_FINENESS[..] } else { &[1.0] };
+    let finenesses = if is_small { &FINENESS[..] } else { &[1.0] };
     let counts = finenesses.iter().map(|fineness| (balanced * fineness).round().clamp(1.0, most) * width);
     let counts = counts.map(|count| count.min(job.size.0.div_ceil(ELEMENT_BYTES) as f64) as u32);
     let mut counts: Vec<_> = is_small.then_some(1).into_iter().chain(counts).collect();
@@ -77,7 +84,7 @@ fn piece_counts(problem: &Problem<'_>, tiers: usize, width: usize) -> Vec<u32> {
 
 /// The tiers of reducing switches in a tree, and how many trees it takes to use all ports of the first.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-struct Shape {
+struct Extent {
     tiers: usize,
     width: usize,
 }
@@ -89,14 +96,14 @@ struct Tree {
     edges: Vec<(NodeId, NodeId)>,
 }
 
-struct Planter<'a> {
+struct TreeBuilder<'a> {
     topology: &'a Topology,
     router: Router<'a>,
     /// By node: the reducing switches that it has links to and from, by the speed of those links, the fastest first.
     neighbours: Vec<Vec<Vec<NodeId>>>,
 }
 
-impl<'a> Planter<'a> {
+impl<'a> TreeBuilder<'a> {
     fn new(topology: &'a Topology) -> Self {
         let neighbours = |node: NodeId| {
             let mut speeds = FxHashMap::<_, u64>::default();
@@ -123,7 +130,7 @@ impl<'a> Planter<'a> {
         let (mut trees, mut flows, mut ids) = (Trees::new(self.topology), FxHashMap::default(), layout.ids());
         for chunks in layout.chunks.chunk_by(|a, b| a.group == b.group) {
             for ((turn, chunk), id) in chunks.iter().enumerate().zip(&mut ids) {
-                let (Tree { root, edges }, _) = self.plant(&layout.job.groups[chunk.group as usize], turn);
+                let (Tree { root, edges }, _) = self.build(&layout.job.groups[chunk.group as usize], turn);
                 let children = Lists::grouped(self.topology.nodes(), || edges.iter().map(|it| (it.1.index(), it.0)));
                 trees.begin(id, root, turn as f64 * chunk.bytes.0 as f64 / layout.job.size.0 as f64);
                 for side in [Side::Inward, Side::Outward] {
@@ -144,8 +151,8 @@ impl<'a> Planter<'a> {
     }
 
     /// The tree of a group's chunk number `turn`.
-    fn plant(&self, ranks: &[NodeId], mut turn: usize) -> (Tree, Shape) {
-        let (mut sums, mut edges, mut shape) = (ranks.to_vec(), Vec::new(), Shape::default());
+    fn build(&self, ranks: &[NodeId], mut turn: usize) -> (Tree, Extent) {
+        let (mut sums, mut edges, mut extent) = (ranks.to_vec(), Vec::new(), Extent::default());
         // The switches of the tiers so far, whichever of several like ones this chunk takes.
         let mut passed = vec![false; self.topology.nodes()];
         while sums.len() > 1 {
@@ -183,13 +190,15 @@ impl<'a> Planter<'a> {
                 sums.push(holder);
             }
             turn /= exits;
-            shape =
-                Shape { tiers: shape.tiers + 1, width: if shape.tiers == 0 { spread * exits } else { shape.width } };
+            extent = Extent {
+                tiers: extent.tiers + 1,
+                width: if extent.tiers == 0 { spread * exits } else { extent.width },
+            };
             sums.iter().for_each(|sum| passed[sum.index()] = true);
         }
         let root = sums[turn % sums.len()];
         edges.extend(sums.into_iter().filter(|&sum| sum != root).map(|sum| (sum, root)));
-        (Tree { root, edges }, shape)
+        (Tree { root, edges }, extent)
     }
 
     /// Through switches alone.

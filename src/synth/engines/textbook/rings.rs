@@ -4,7 +4,19 @@
 use super::hamilton;
 use super::routes::Routes;
 use crate::model::topology::LinkId;
-use crate::synth::tuning::textbook::{LOAD_LIMITS, MAX_DRAWS, REDRAW_EDGES, RING_GAIN, RINGS_WITHOUT_GAIN};
+
+// Limits on time, in round numbers.
+
+/// Sparse fabrics have few sets of disjoint rings, so the whole set is drawn again, within this many edges in all.
+const REDRAW_EDGES: usize = 4096;
+const MAX_DRAWS: usize = 16;
+
+/// How many limits on the load of a ring's worst link are tried, from the lowest up.
+const LOAD_LIMITS: usize = 5;
+
+/// How many rings may be added in a row without a gain. A smaller relative gain than this is taken for rounding.
+const RINGS_WITHOUT_GAIN: usize = 3;
+const RING_GAIN: f64 = 0.001;
 
 /// Rings through one group.
 #[derive(Default)]

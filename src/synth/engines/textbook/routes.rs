@@ -1,9 +1,12 @@
 //! Shortest routes between the ranks of one group: fewest relays first, then fastest links.
 
 use crate::model::topology::{Direction, LinkId, NodeId, Topology};
+use crate::support::units::Bytes;
 use crate::synth::routes::ShortestPaths;
-use crate::synth::tuning::textbook::PROBE;
 use std::cell::{OnceCell, RefCell};
+
+/// Routes are compared by their time for a message of this size, for which both latency and bandwidth count.
+pub const PROBE: Bytes = Bytes(1 << 20);
 
 /// A route's length: a count of the NPUs that it enters, above its time in nanoseconds.
 pub type Length = u64;

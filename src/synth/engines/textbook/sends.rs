@@ -1,6 +1,6 @@
 //! The direct algorithm for chunks of any size, each from one rank to one other: a skewed all-to-all or a shift.
 
-use super::choose::fits;
+use super::choose::{BYTES_PER_MOVE, ROUTING_STEPS, STRETCH, fits};
 use super::routes::{LinkLengths, Routes};
 use super::{Algorithm, Allowance, Draft, Mismatch, Refusal};
 use crate::model::collective::Layout;
@@ -8,7 +8,6 @@ use crate::model::schedule::{Body, Op, Schedule};
 use crate::support::units::Picos;
 use crate::synth::plan::{self, Plan};
 use crate::synth::problem::Problem;
-use crate::synth::tuning::textbook::{BYTES_PER_MOVE, ROUTING_STEPS, STRETCH};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 

@@ -10,9 +10,9 @@ use crate::synth::timed::Timed;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-/// `used` has each link that `related` uses, with its twin of the same speed in `topology`.
-pub fn onto(topology: &Arc<Topology>, related: &Solution, used: &[(LinkId, LinkId)]) -> Result<Timed, Violation> {
-    let Solution { schedule, report, .. } = related;
+/// `used` has each link that `healthy` uses, with its twin of the same speed in `topology`.
+pub fn onto(topology: &Arc<Topology>, healthy: &Solution, used: &[(LinkId, LinkId)]) -> Result<Timed, Violation> {
+    let Solution { schedule, report, .. } = healthy;
     let (mut twins, mut busy) = (vec![None; report.usage.busy.len()], vec![Picos::ZERO; topology.links().len()]);
     for &(old, new) in used {
         (twins[old.index()], busy[new.index()]) = (Some(new), report.usage.busy[old.index()]);

@@ -9,22 +9,27 @@ use std::sync::Arc;
 
 /// A part in its own numbering: the ranks in order, then the relays, then the switches.
 #[derive(PartialEq)]
-pub struct Shape {
+pub struct Pattern {
     pub topology: Arc<Topology>,
     pub job: Job,
 }
 
-/// Where a shape lies in the whole: the id there of each of its groups, nodes and links.
+/// Where a pattern lies in the whole: the id there of each of its groups, nodes and links.
 pub struct Part {
-    pub shape: usize,
+    pub pattern: usize,
     groups: Vec<u32>,
     nodes: Vec<NodeId>,
     links: Vec<LinkId>,
 }
 
 impl Part {
-    /// Adds its shape to `shapes`, unless an equal one is there.
-    pub fn new(whole: &Topology, job: &Job, GroupSet { groups, mut links }: GroupSet, shapes: &mut Vec<Shape>) -> Self {
+    /// Adds its pattern to `patterns`, unless an equal one is there.
+    pub fn new(
+        whole: &Topology,
+        job: &Job,
+        GroupSet { groups, mut links }: GroupSet,
+        patterns: &mut Vec<Pattern>,
+    ) -> Self {
         let ranks = || groups.iter().map(|&group| &job.groups[group as usize]);
         let mut ends: Vec<_> = links.iter().flat_map(|&id| [whole.link(id).from, whole.link(id).to]).collect();
         ends.sort_unstable();
@@ -43,20 +48,22 @@ impl Part {
         let mut parts = Topology::builder(npus as u32);
         (parts.link_model, parts.startup) = (whole.link_model(), whole.startup());
         parts.switches = (npus..nodes.len()).map(|node| format!("switch{node}")).collect();
+        parts.reducing_switches =
+            (0..).map(NodeId).zip(&nodes).filter(|(_, node)| whole.reduces(**node)).map(|it| it.0).collect();
         parts.links = links.iter().map(|&id| moved(id)).collect();
         let own_groups = ranks().map(|ranks| ranks.iter().map(|rank| own[rank]).collect()).collect();
-        let new = Shape {
+        let new = Pattern {
             topology: Arc::new(parts.build().expect("a part of a fabric is a fabric")),
             job: Job { groups: own_groups, custom: Vec::new(), ..*job },
         };
-        let shape = shapes.iter().position(|known| *known == new).unwrap_or_else(|| {
-            shapes.push(new);
-            shapes.len() - 1
+        let pattern = patterns.iter().position(|known| *known == new).unwrap_or_else(|| {
+            patterns.push(new);
+            patterns.len() - 1
         });
-        Self { shape, groups, nodes, links }
+        Self { pattern, groups, nodes, links }
     }
 
-    /// Adds the chunks and the transfers of its shape's `schedule` to those of the whole.
+    /// Adds the chunks and the transfers of its pattern's `schedule` to those of the whole.
     pub fn copy(&self, schedule: &Schedule, chunks: &mut Vec<Chunk>, transfers: &mut Transfers) {
         let first = chunks.len() as u32;
         let party = |party: &Party| match party {

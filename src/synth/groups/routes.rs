@@ -4,9 +4,12 @@ use crate::model::collective::Job;
 use crate::model::topology::{Direction, LinkId, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::synth::routes::ShortestPaths;
-use crate::synth::tuning::groups::{SAMPLED_SOURCES, SAMPLED_STEPS};
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashSet;
+
+/// Past so many ranks times links, a group's routes are found from this many of its ranks. By hand: about a second.
+const SAMPLED_STEPS: usize = 50_000_000;
+const SAMPLED_SOURCES: usize = 3;
 
 /// Groups that share links with one another and with no others, and those links. Both lists rise.
 #[derive(Default)]
