@@ -78,8 +78,8 @@ impl<'a> Timeline<'a> {
                 true => Arrival::whole(waits.data_ready(transfer)?),
                 false => crossings.of(link_of(hop - 1), bytes).arrival(self.starts[hop - 1]),
             };
-            let lane = fold.map_or(id, |fold| fold.symmetry.lane(id));
-            let mut start = at.ready_for(crossing).max(free[lane.index()]);
+            let class = fold.map_or(id, |fold| fold.symmetry.class(id));
+            let mut start = at.ready_for(crossing).max(free[class.index()]);
             if hop + 1 == route.end {
                 start = start.max(waits.overwrite_from(transfer, &self.starts) - crossing.flight());
                 waits.arrived(transfer, start + crossing.flight())?;
@@ -89,7 +89,7 @@ impl<'a> Timeline<'a> {
                 waits.started(transfer, start);
             }
             self.starts[hop] = start;
-            free[lane.index()] = start + crossing.hold;
+            free[class.index()] = start + crossing.hold;
         }
         Some(last_arrival)
     }

@@ -28,12 +28,12 @@ impl Usage {
     }
 
     pub(crate) fn of_folded(Folded { base, fold }: &Folded) -> Self {
-        let (own, mut lanes) = (Self::of_links(base), Self::idle(&base.topology).busy);
-        let lane = |link: usize| fold.symmetry.lane(LinkId(link as u32)).index();
-        own.busy.iter().enumerate().for_each(|(link, &busy)| lanes[lane(link)] += busy);
+        let (own, mut classes) = (Self::of_links(base), Self::idle(&base.topology).busy);
+        let class = |link: usize| fold.symmetry.class(LinkId(link as u32)).index();
+        own.busy.iter().enumerate().for_each(|(link, &busy)| classes[class(link)] += busy);
         Self {
             transfers: own.transfers * u64::from(fold.symmetry.order()),
-            busy: (0..lanes.len()).map(|link| lanes[lane(link)]).collect(),
+            busy: (0..classes.len()).map(|link| classes[class(link)]).collect(),
             peak_scratch: peak_scratch(base, Some(fold)),
         }
     }

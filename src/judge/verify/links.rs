@@ -92,8 +92,8 @@ impl<'a> Links<'a> {
 
     #[inline]
     fn take(&mut self, link: LinkId, at: Picos, hold: Hold) -> Result<(), Violation> {
-        let lane = self.symmetry.map_or(link, |symmetry| symmetry.lane(link));
-        let before = std::mem::replace(&mut self.holds[lane.index()], hold);
+        let class = self.symmetry.map_or(link, |symmetry| symmetry.class(link));
+        let before = std::mem::replace(&mut self.holds[class.index()], hold);
         if at >= before.until {
             return Ok(());
         }

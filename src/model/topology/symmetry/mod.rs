@@ -105,12 +105,12 @@ impl Symmetry {
 
     /// The link that stands for all the twins of `link`.
     #[inline]
-    pub fn lane(&self, link: LinkId) -> LinkId {
+    pub fn class(&self, link: LinkId) -> LinkId {
         self.classes[link.index()].map_or(link, |(class, _)| self.twins[class as usize][0])
     }
 
     /// One link of each class.
-    pub fn lanes(&self) -> impl Iterator<Item = LinkId> {
+    pub fn classes(&self) -> impl Iterator<Item = LinkId> {
         self.twins.iter().map(|twins| twins[0])
     }
 }

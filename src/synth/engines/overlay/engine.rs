@@ -55,17 +55,17 @@ pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     if problem.job.kind.phases() == 0 {
         return Err("it needs a collective that reduces over a group or spreads to it");
     }
-    Ok(Box::new(Unwinding { problem, trial: 0, needs_relays: false }))
+    Ok(Box::new(Overlaying { problem, trial: 0, needs_relays: false }))
 }
 
-struct Unwinding<'a> {
+struct Overlaying<'a> {
     problem: &'a Problem<'a>,
     trial: u32,
     /// Whether the ranks alone have turned out not to be joined.
     needs_relays: bool,
 }
 
-impl<'a> Engine<'a> for Unwinding<'a> {
+impl<'a> Engine<'a> for Overlaying<'a> {
     fn least_cost(&self) -> Cost {
         self.cost(self.least_pieces(), false)
     }
@@ -121,7 +121,7 @@ impl<'a> Engine<'a> for Unwinding<'a> {
     }
 }
 
-impl Unwinding<'_> {
+impl Overlaying<'_> {
     /// Every other candidate has relays, and all do where the ranks' own links fall short.
     fn relays(&mut self, turn: &Turn) -> Relays {
         let problem @ Problem { topology, job, budget, .. } = self.problem;
@@ -131,7 +131,7 @@ impl Unwinding<'_> {
         match self.needs_relays {
             true => Relays::All,
             _ if has_outsiders && (self.trial % 2 == 1 || is_affordable && problem.gains_from_relays()) => {
-                Relays::Mates
+                Relays::OwnServers
             }
             _ => Relays::None,
         }

@@ -31,7 +31,7 @@ const UPWARD_SERVERS: f64 = 1.5;
 const UPWARD_SHARE: f64 = 0.375;
 const UPLINK_SHARE: f64 = 0.75;
 
-/// A fixed way from one member to another. Members are positions in [`Overlay::members`].
+/// The links from one member to another. Members are positions in [`Overlay::members`].
 pub struct Route {
     /// The sender and the receiver.
     pub ends: [u32; 2],
@@ -220,10 +220,10 @@ impl<'a> Unwinder<'a> {
                     let ring: Vec<_> = ring.iter().filter(|_| forms).map(|it| it.1.0).collect();
                     for (from, to) in neighbours(&ring).filter(|(from, to)| known.insert((from.links[0], to.links[1])))
                     {
-                        let way = from.links[0]
+                        let route = from.links[0]
                             .zip(to.links[1])
                             .and_then(|(first, last)| self.uplinks.take(first, last, &[]));
-                        pairs.extend(way.map(|way| ([from.member, to.member], way)));
+                        pairs.extend(route.map(|route| ([from.member, to.member], route)));
                     }
                 }
             }
@@ -233,14 +233,14 @@ impl<'a> Unwinder<'a> {
                 units.union(first, server(port.member));
             }
         }
-        let (ends, mut ways): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
-        // Ports that serve several routes have a choice of ways already.
+        let (ends, mut chosen): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
+        // Ports that serve several routes have a choice already.
         if is_exclusive {
-            self.uplinks.level(&mut ways);
+            self.uplinks.level(&mut chosen);
         }
-        for (ends, way) in ends.into_iter().zip(ways) {
-            let others = if is_exclusive { self.uplinks.relieve(&way) } else { Vec::new() };
-            routes.extend([way].into_iter().chain(others).map(|links| Route::new(self.topology, ends, links)));
+        for (ends, route) in ends.into_iter().zip(chosen) {
+            let others = if is_exclusive { self.uplinks.relieve(&route) } else { Vec::new() };
+            routes.extend([route].into_iter().chain(others).map(|links| Route::new(self.topology, ends, links)));
         }
     }
 

@@ -33,7 +33,7 @@ const CENTRAL: f64 = 0.3;
 enum Relays {
     None,
     /// Those in its ranks' servers, which lend their NICs. Any other would only lengthen the rings.
-    Mates,
+    OwnServers,
     All,
 }
 
@@ -56,7 +56,7 @@ fn plan(topology: &Topology, layout: &Layout, recipe: Recipe, progress: &dyn Fn(
     let others = match recipe.relays {
         Relays::None => Vec::new(),
         Relays::All => topology.healthy_npus().map(|npu| (npu, 0)).collect(),
-        Relays::Mates => {
+        Relays::OwnServers => {
             topology.healthy_npus().map(|npu| (npu, topology.hierarchy().islands()[npu.index()])).collect()
         }
     };

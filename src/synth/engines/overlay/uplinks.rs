@@ -1,7 +1,7 @@
-//! Finds the ways between ports, and spreads them over the links between switches.
+//! Finds the routes between ports, and spreads them over the links between switches.
 //!
 //! Where the uplinks have nothing to spare, two routes on one of them slow a whole leaf. Avoiding that is an edge
-//! colouring, which first fit does not find. So a route on a crowded link moves to another way, even one that is no
+//! colouring, which first fit does not find. So a route on a crowded link moves to other links, even ones that are no
 //! better, and pushes out a route there in turn, until the chain ends at an idle link.
 
 use crate::model::topology::{LinkId, Topology};
@@ -12,27 +12,27 @@ use rand::seq::IndexedRandom;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
-/// Ways move off crowded links so often for each one, and one pushes out at most so many others in turn. By hand.
+/// Routes move off crowded links so often for each one, and one pushes out at most so many others in turn. By hand.
 const MOVES_PER_ROUTE: usize = 24;
 const LONGEST_PUSH: usize = 256;
 
-/// A route that stays on a crowded link gets up to so many ways. By hand.
-const WAYS: usize = 4;
+/// A route that stays on a crowded link is split into up to so many. By hand.
+const ALTERNATIVES: usize = 4;
 
 /// A cost too small to matter, which breaks ties.
 const TIE: f64 = 1e-4;
 
-/// A way runs from a sender's port through switches to a receiver's.
+/// A route runs from a sender's port through switches to a receiver's.
 pub struct Uplinks<'a> {
     topology: &'a Topology,
-    /// By link: the share of its bandwidth that the ways so far could use.
+    /// By link: the share of its bandwidth that the routes so far could use.
     demands: Vec<f64>,
     search: ShortestPaths<'a, f64>,
     random: Xoshiro256PlusPlus,
 }
 
-fn between_switches(way: &[LinkId]) -> &[LinkId] {
-    &way[1..way.len() - 1]
+fn between_switches(route: &[LinkId]) -> &[LinkId] {
+    &route[1..route.len() - 1]
 }
 
 impl<'a> Uplinks<'a> {
@@ -45,7 +45,7 @@ impl<'a> Uplinks<'a> {
         }
     }
 
-    /// Takes the way from link `first` to link `last` that overloads the links between them least. Among equals it
+    /// Takes the route from link `first` to link `last` that overloads the links between them least. Among equals it
     /// avoids those of `old`.
     pub fn take(&mut self, first: LinkId, last: LinkId, old: &[LinkId]) -> Option<Vec<LinkId>> {
         let (rate, Self { topology, demands, search, random }) = (self.rate(first, last), &mut *self);
@@ -55,60 +55,60 @@ impl<'a> Uplinks<'a> {
             let tie = if old.is_empty() { 0.0 } else { random.random::<f64>() + f64::from(old.contains(&link)) };
             Some(so_far + 1.0 + demand * demand * demand * demand + TIE * tie)
         });
-        let mut way = search.length(end).map(|_| search.path(end))?;
-        way.push(last);
-        self.shift(&way, 1.0);
-        Some(way)
+        let mut route = search.length(end).map(|_| search.path(end))?;
+        route.push(last);
+        self.shift(&route, 1.0);
+        Some(route)
     }
 
-    /// Moves ways that it has taken off the links that they crowd.
-    pub fn level(&mut self, ways: &mut [Vec<LinkId>]) {
+    /// Moves routes that it has taken off the links that they crowd.
+    pub fn level(&mut self, routes: &mut [Vec<LinkId>]) {
         let mut users = FxHashMap::<LinkId, Vec<usize>>::default();
-        for (index, way) in ways.iter().enumerate() {
-            between_switches(way).iter().for_each(|&link| users.entry(link).or_default().push(index));
+        for (index, route) in routes.iter().enumerate() {
+            between_switches(route).iter().for_each(|&link| users.entry(link).or_default().push(index));
         }
-        let mut chains = VecDeque::from_iter((0..ways.len()).map(|index| (index, LONGEST_PUSH)));
-        let mut moves = MOVES_PER_ROUTE * ways.len();
+        let mut chains = VecDeque::from_iter((0..routes.len()).map(|index| (index, LONGEST_PUSH)));
+        let mut moves = MOVES_PER_ROUTE * routes.len();
         while let Some((index, left)) = chains.pop_front().filter(|_| moves > 0) {
-            let way = &mut ways[index];
-            if self.crowded(way).next().is_none() {
+            let route = &mut routes[index];
+            if self.crowded(route).next().is_none() {
                 continue;
             }
             moves -= 1;
-            between_switches(way).iter().for_each(|&link| users.entry(link).or_default().retain(|&it| it != index));
-            self.shift(way, -1.0);
-            *way = self.another(way);
-            let rivals = Vec::from_iter(self.crowded(way).filter_map(|link| users.get(&link)).flatten());
+            between_switches(route).iter().for_each(|&link| users.entry(link).or_default().retain(|&it| it != index));
+            self.shift(route, -1.0);
+            *route = self.another(route);
+            let rivals = Vec::from_iter(self.crowded(route).filter_map(|link| users.get(&link)).flatten());
             chains.extend(rivals.choose(&mut self.random).filter(|_| left > 0).map(|&&rival| (rival, left - 1)));
-            between_switches(way).iter().for_each(|&link| users.entry(link).or_default().push(index));
+            between_switches(route).iter().for_each(|&link| users.entry(link).or_default().push(index));
         }
     }
 
-    /// Further ways with room for a share of one that is still on a crowded link. The trees then choose among them.
-    pub fn relieve(&mut self, way: &[LinkId]) -> Vec<Vec<LinkId>> {
-        let (share, mut others) = (1.0 / WAYS as f64, Vec::new());
-        if self.crowded(way).next().is_none() {
+    /// Further routes with room for a share of one that is still on a crowded link. The trees then choose among them.
+    pub fn relieve(&mut self, route: &[LinkId]) -> Vec<Vec<LinkId>> {
+        let (share, mut others) = (1.0 / ALTERNATIVES as f64, Vec::new());
+        if self.crowded(route).next().is_none() {
             return others;
         }
-        for _ in 1..WAYS {
-            let other = self.another(way);
+        for _ in 1..ALTERNATIVES {
+            let other = self.another(route);
             self.shift(&other, share - 1.0);
             if self.crowded(&other).next().is_some() || others.contains(&other) {
                 self.shift(&other, -share);
             } else {
-                self.shift(way, -share);
+                self.shift(route, -share);
                 others.push(other);
             }
         }
         others
     }
 
-    fn another(&mut self, way: &[LinkId]) -> Vec<LinkId> {
-        self.take(way[0], way[way.len() - 1], way).expect("its ends are joined by the way itself")
+    fn another(&mut self, route: &[LinkId]) -> Vec<LinkId> {
+        self.take(route[0], route[route.len() - 1], route).expect("its ends are joined by the route itself")
     }
 
-    fn crowded(&self, way: &[LinkId]) -> impl Iterator<Item = LinkId> {
-        between_switches(way).iter().copied().filter(|link| self.demands[link.index()] > 1.0 + TIE)
+    fn crowded(&self, route: &[LinkId]) -> impl Iterator<Item = LinkId> {
+        between_switches(route).iter().copied().filter(|link| self.demands[link.index()] > 1.0 + TIE)
     }
 
     fn rate(&self, first: LinkId, last: LinkId) -> f64 {
@@ -116,9 +116,9 @@ impl<'a> Uplinks<'a> {
         speed(first).min(speed(last))
     }
 
-    fn shift(&mut self, way: &[LinkId], share: f64) {
-        let rate = share * self.rate(way[0], way[way.len() - 1]);
-        for &id in between_switches(way) {
+    fn shift(&mut self, route: &[LinkId], share: f64) {
+        let rate = share * self.rate(route[0], route[route.len() - 1]);
+        for &id in between_switches(route) {
             self.demands[id.index()] += rate / self.topology.link(id).bandwidth.bytes_per_second();
         }
     }

@@ -3,10 +3,10 @@
 
 pub mod engine;
 mod paths;
+mod routes;
 mod span;
 #[cfg(test)]
 mod tests;
-mod ways;
 
 use crate::model::collective::{ChunkId, Job, Layout};
 use crate::model::schedule::{Body, Fold, Folded, Schedule};
@@ -17,15 +17,15 @@ use crate::synth::problem::Goal;
 use crate::synth::scheduler::{self, Side, Timing, Trees};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
+use routes::BlockRoutes;
 use std::sync::Arc;
-use ways::RouteClasses;
 
-/// A translate of a way, by its end nearer the root and its other end.
+/// A translate of a route, by its end nearer the root and its other end.
 #[derive(Clone, Copy)]
 struct Edge {
     near: NodeId,
     far: NodeId,
-    way: u32,
+    route: u32,
 }
 
 /// How one chunk gathers at its root, or spreads from it.
@@ -38,7 +38,7 @@ struct Tree {
     edges: Vec<Edge>,
 }
 
-/// `None` if the ways that it tries do not connect the fabric.
+/// `None` if the routes that it tries do not connect the fabric.
 fn schedule(
     topology: &Arc<Topology>,
     symmetry: &Arc<Symmetry>,
@@ -49,24 +49,28 @@ fn schedule(
     progress: &dyn Fn(f64),
 ) -> Option<Folded> {
     let layout = Layout::cut_first_ranks(job, symmetry.block() as usize, &pipeline.weights());
-    let (mut ways, mut trees) = (RouteClasses::new(topology, symmetry), bare_trees(&layout, symmetry.block()));
+    let (mut routes, mut trees) = (BlockRoutes::new(topology, symmetry), bare_trees(&layout, symmetry.block()));
     match job.kind.is_personal() {
-        true => paths::route(&mut ways, &layout, &mut trees, sweeps)?,
-        false => span::route(&mut ways, &mut trees, goal.bound)?,
+        true => paths::plan(&mut routes, &layout, &mut trees, sweeps)?,
+        false => span::plan(&mut routes, &mut trees, goal.bound)?,
     }
     let (mut planned, mut loads) = (Trees::folded(topology), vec![0.0; topology.links().len()]);
     let sides = [Side::Outward, Side::Inward];
-    let flows: Vec<_> = ways.all.iter().map(|way| sides.map(|side| planned.new_flow(side, &way.lanes))).collect();
+    let flows: Vec<_> =
+        routes.all.iter().map(|route| sides.map(|side| planned.new_flow(side, &route.classes))).collect();
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let (mut turn, mut moves) = (pipeline.turns(&mut random), Vec::new());
     for trees in trees.chunk_by(|a, b| a.chunk == b.chunk) {
         planned.begin(trees[0].chunk, trees[0].root, turn(trees[0].chunk));
-        for (tree, &Edge { near, far, way }) in
+        for (tree, &Edge { near, far, route }) in
             trees.iter().flat_map(|tree| tree.edges.iter().map(move |it| (tree, it)))
         {
-            planned.join(flows[way as usize][tree.side as usize], near, far);
-            moves.push((if tree.side == Side::Outward { near } else { far }, way));
-            ways.all[way as usize].lanes.iter().for_each(|&lane| loads[lane.index()] += ways.wire(lane, tree.bytes));
+            planned.join(flows[route as usize][tree.side as usize], near, far);
+            moves.push((if tree.side == Side::Outward { near } else { far }, route));
+            routes.all[route as usize]
+                .classes
+                .iter()
+                .for_each(|&class| loads[class.index()] += routes.wire(class, tree.bytes));
         }
     }
     let settings = pipeline.settings(loads.into_iter().fold(0.0, f64::max));
@@ -74,11 +78,11 @@ fn schedule(
 
     // The scheduler knows a route by its classes, and the judges by its links.
     for transfer in 0..transfers.len() {
-        let (hops, (_, way)) =
+        let (hops, (_, route)) =
             (transfers.hop_range(transfer), moves[edges[transfers.chunk_range(transfer).start] as usize]);
         transfers.hops_mut()[hops]
             .iter_mut()
-            .zip(&ways.all[way as usize].links)
+            .zip(&routes.all[route as usize].links)
             .for_each(|(hop, &link)| hop.link = link);
     }
     let senders = edges.into_iter().map(|edge| moves[edge as usize].0).collect();

@@ -1,7 +1,7 @@
 //! Paths from each NPU of block 0 to every other that load the classes of links evenly.
 //! One search under the prices of the classes serves a whole batch of destinations.
 
-use super::ways::RouteClasses;
+use super::routes::BlockRoutes;
 use super::{Edge, Tree};
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::topology::{Direction, LinkId};
@@ -17,17 +17,17 @@ const BATCHES_IN_A_BLOCK: usize = 7;
 const STEEPNESS: i32 = 7;
 
 /// Each chunk has one tree, which becomes its path.
-pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], sweeps: u32) -> Option<()> {
-    let (topology, symmetry) = (ways.topology, ways.symmetry);
-    let mut lanes: Vec<_> = symmetry.lanes().collect();
-    lanes.sort_unstable();
+pub fn plan(routes: &mut BlockRoutes<'_>, layout: &Layout, trees: &mut [Tree], sweeps: u32) -> Option<()> {
+    let (topology, symmetry) = (routes.topology, routes.symmetry);
+    let mut classes: Vec<_> = symmetry.classes().collect();
+    classes.sort_unstable();
     let (mut loads, mut prices) = (vec![0.0; topology.links().len()], vec![f64::INFINITY; topology.links().len()]);
     let (mut paths, mut search) =
         (vec![Vec::new(); layout.chunks.len()], ShortestPaths::new(topology, Direction::Forward));
     let shift = |loads: &mut [f64], batch: &[ChunkId], paths: &[Vec<LinkId>], sign: f64| {
         for (&chunk, path) in batch.iter().zip(paths) {
             path.iter().for_each(|&link| {
-                loads[symmetry.lane(link).index()] += sign * ways.wire(link, layout.chunk(chunk).bytes)
+                loads[symmetry.class(link).index()] += sign * routes.wire(link, layout.chunk(chunk).bytes)
             });
         }
     };
@@ -37,18 +37,19 @@ pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], s
     let batches: Vec<Vec<_>> =
         (0..count.min(each)).flat_map(|first| trees.chunks(each).map(move |own| batch(first, own))).collect();
     for batch in batches.iter().cycle().take(batches.len() * (1 + sweeps as usize)) {
-        let unit = lanes.iter().map(|lane| loads[lane.index()]).fold(1.0, f64::max);
+        let unit = classes.iter().map(|class| loads[class.index()]).fold(1.0, f64::max);
         let cost =
-            |loads: &[f64]| lanes.iter().map(|lane| power(loads[lane.index()] / unit, STEEPNESS + 1)).sum::<f64>();
+            |loads: &[f64]| classes.iter().map(|class| power(loads[class.index()] / unit, STEEPNESS + 1)).sum::<f64>();
         let (old, old_cost) =
             (batch.iter().map(|chunk| std::mem::take(&mut paths[chunk.index()])).collect::<Vec<_>>(), cost(&loads));
         shift(&mut loads, batch, &old, -1.0);
-        for &lane in &lanes {
+        for &class in &classes {
             // The constant keeps paths short on classes that are far from busy.
-            prices[lane.index()] = (power(loads[lane.index()] / unit, STEEPNESS) + 0.02) * ways.wire(lane, Bytes(1));
+            prices[class.index()] =
+                (power(loads[class.index()] / unit, STEEPNESS) + 0.02) * routes.wire(class, Bytes(1));
         }
         search.start(trees[batch[0].index()].root, 0.0, None);
-        search.run(&[], |step| Some(step.so_far + prices[symmetry.lane(step.link).index()]));
+        search.run(&[], |step| Some(step.so_far + prices[symmetry.class(step.link).index()]));
         let receivers = batch.iter().map(|&chunk| layout.destinations(chunk)[0]);
         let mut new: Vec<_> = receivers.map(|to| search.length(to).map(|_| search.path(to))).collect::<Option<_>>()?;
         shift(&mut loads, batch, &new, 1.0);
@@ -61,7 +62,7 @@ pub fn route(ways: &mut RouteClasses<'_>, layout: &Layout, trees: &mut [Tree], s
     }
     let mut edge = |links: &[LinkId]| {
         let (near, far) = (topology.link(links[0]).from, topology.link(links[links.len() - 1]).to);
-        Edge { near, far, way: ways.intern(links) }
+        Edge { near, far, route: routes.intern(links) }
     };
     for (tree, path) in trees.iter_mut().zip(paths) {
         tree.edges = path.split_inclusive(|&link| topology.is_npu(topology.link(link).to)).map(&mut edge).collect();

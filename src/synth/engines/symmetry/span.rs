@@ -1,9 +1,9 @@
 //! Spanning trees that load the classes of links evenly.
 //!
-//! A tree first grows breadth first on the fastest and shortest ways that reach anything new, so that a slow tier is
+//! A tree first grows breadth first on the fastest and shortest routes that reach anything new, so that a slow tier is
 //! crossed no more often than it must be. Then NPUs change parents from busy classes to idle ones.
 
-use super::ways::RouteClasses;
+use super::routes::BlockRoutes;
 use super::{Edge, Tree};
 use crate::model::topology::NodeId;
 use crate::support::units::{Bytes, Picos};
@@ -14,14 +14,14 @@ const ROUNDS: usize = 8;
 const LEAST_GAIN: f64 = 0.002;
 
 /// Grows trees whose root, side and size are given. No load need be below `bound`.
-pub fn route(ways: &mut RouteClasses<'_>, trees: &mut [Tree], bound: Picos) -> Option<()> {
-    ways.list();
-    let mut loads = Loads { ways, by_lane: vec![0.0; ways.topology.links().len()] };
+pub fn plan(routes: &mut BlockRoutes<'_>, trees: &mut [Tree], bound: Picos) -> Option<()> {
+    routes.list();
+    let mut loads = Loads { routes, by_class: vec![0.0; routes.topology.links().len()] };
     trees.iter_mut().try_for_each(|tree| grow(&mut loads, tree))?;
     trees.iter_mut().for_each(|tree| balance(&mut loads, tree, None));
     let mut before = f64::INFINITY;
     for _ in 0..ROUNDS {
-        let greatest = loads.by_lane.iter().copied().fold(0.0, f64::max);
+        let greatest = loads.by_class.iter().copied().fold(0.0, f64::max);
         if greatest * (1.0 + LEAST_GAIN) > std::mem::replace(&mut before, greatest) {
             break;
         }
@@ -32,52 +32,56 @@ pub fn route(ways: &mut RouteClasses<'_>, trees: &mut [Tree], bound: Picos) -> O
 }
 
 struct Loads<'a> {
-    ways: &'a RouteClasses<'a>,
-    by_lane: Vec<f64>,
+    routes: &'a BlockRoutes<'a>,
+    by_class: Vec<f64>,
 }
 
 impl Loads<'_> {
-    /// The load of the way's busiest lane, were it to carry `more`.
-    fn with(&self, way: u32, more: Bytes) -> f64 {
-        let lanes = self.ways.all[way as usize].lanes.iter();
-        lanes.map(|&lane| self.by_lane[lane.index()] + self.ways.wire(lane, more)).fold(0.0, f64::max)
+    /// The load of the route's busiest class, were it to carry `more`.
+    fn with(&self, route: u32, more: Bytes) -> f64 {
+        let classes = self.routes.all[route as usize].classes.iter();
+        classes.map(|&class| self.by_class[class.index()] + self.routes.wire(class, more)).fold(0.0, f64::max)
     }
 
-    /// The loads of all the way's lanes. The busiest alone would leave a switch's idler side to chance.
-    fn along(&self, way: u32) -> f64 {
-        self.ways.all[way as usize].lanes.iter().map(|&lane| self.by_lane[lane.index()]).sum()
+    /// The loads of all the route's classes. The busiest alone would leave a switch's idler side to chance.
+    fn along(&self, route: u32) -> f64 {
+        self.routes.all[route as usize].classes.iter().map(|&class| self.by_class[class.index()]).sum()
     }
 
-    fn shift(&mut self, way: u32, bytes: Bytes, sign: f64) {
-        for &lane in &self.ways.all[way as usize].lanes {
-            self.by_lane[lane.index()] += sign * self.ways.wire(lane, bytes);
+    fn shift(&mut self, route: u32, bytes: Bytes, sign: f64) {
+        for &class in &self.routes.all[route as usize].classes {
+            self.by_class[class.index()] += sign * self.routes.wire(class, bytes);
         }
     }
 }
 
-/// By way: the translate that is entered in block 0, as the NPU there and the one at the other end.
-/// With `Side::Inward` a way is entered at its receiver.
-fn steps(ways: &RouteClasses<'_>, side: Side) -> Vec<(NodeId, NodeId)> {
+/// By route: the translate that is entered in block 0, as the NPU there and the one at the other end.
+/// With `Side::Inward` a route is entered at its receiver.
+fn steps(routes: &BlockRoutes<'_>, side: Side) -> Vec<(NodeId, NodeId)> {
     let step = |(from, to)| {
-        let (home, shift) = ways.symmetry.split(to);
-        if side == Side::Outward { (from, to) } else { (home, ways.symmetry.moved(from, ways.symmetry.negate(shift))) }
+        let (home, shift) = routes.symmetry.split(to);
+        if side == Side::Outward {
+            (from, to)
+        } else {
+            (home, routes.symmetry.moved(from, routes.symmetry.negate(shift)))
+        }
     };
-    ways.all.iter().map(|way| step(way.ends)).collect()
+    routes.all.iter().map(|route| step(route.ends)).collect()
 }
 
 fn grow(loads: &mut Loads<'_>, tree: &mut Tree) -> Option<()> {
-    let (ways, bytes) = (loads.ways, tree.bytes);
-    let (symmetry, npus, steps) = (ways.symmetry, ways.topology.npus() as usize, steps(ways, tree.side));
-    let tier = |&way: &u32| {
-        let lanes = &ways.all[way as usize].lanes;
-        (lanes.iter().map(|&lane| ways.wire(lane, bytes)).fold(0.0, f64::max).to_bits(), lanes.len().max(2))
+    let (routes, bytes) = (loads.routes, tree.bytes);
+    let (symmetry, npus, steps) = (routes.symmetry, routes.topology.npus() as usize, steps(routes, tree.side));
+    let tier = |&route: &u32| {
+        let classes = &routes.all[route as usize].classes;
+        (classes.iter().map(|&class| routes.wire(class, bytes)).fold(0.0, f64::max).to_bits(), classes.len().max(2))
     };
-    let mut sorted: Vec<_> = (0..ways.all.len() as u32).collect();
+    let mut sorted: Vec<_> = (0..routes.all.len() as u32).collect();
     sorted.sort_by_key(tier);
     let tiers: Vec<_> = sorted.chunk_by(|a, b| tier(a) == tier(b)).collect();
     // By the NPU of block 0 that stands for them: the members, each with its turn.
     let mut members = vec![Vec::new(); symmetry.block() as usize];
-    // Each way's cursor is at the oldest member from which it may still reach a new NPU, with that NPU.
+    // Each route's cursor is at the oldest member from which it may still reach a new NPU, with that NPU.
     let (mut cursors, mut joined) = (vec![(0, None); steps.len()], vec![false; npus]);
     let mut newest = tree.root;
     loop {
@@ -86,36 +90,36 @@ fn grow(loads: &mut Loads<'_>, tree: &mut Tree) -> Option<()> {
         if tree.edges.len() + 1 == npus {
             return Some(());
         }
-        let mut offer = |&way: &u32| {
-            let ((cursor, next), (home, other)) = (&mut cursors[way as usize], steps[way as usize]);
+        let mut offer = |&route: &u32| {
+            let ((cursor, next), (home, other)) = (&mut cursors[route as usize], steps[route as usize]);
             loop {
                 let (turn, near) = *members[home.index()].get(*cursor)?;
                 let far: NodeId = *next.get_or_insert_with(|| symmetry.moved(other, symmetry.split(near).1));
                 if !joined[far.index()] {
-                    return Some((loads.along(way).to_bits(), turn, way, near, far));
+                    return Some((loads.along(route).to_bits(), turn, route, near, far));
                 }
                 (*cursor, *next) = (*cursor + 1, None);
             }
         };
-        let (_, _, way, near, far) = tiers.iter().find_map(|tier| tier.iter().filter_map(&mut offer).min())?;
-        tree.edges.push(Edge { near, far, way });
-        loads.shift(way, bytes, 1.0);
+        let (_, _, route, near, far) = tiers.iter().find_map(|tier| tier.iter().filter_map(&mut offer).min())?;
+        tree.edges.push(Edge { near, far, route });
+        loads.shift(route, bytes, 1.0);
         newest = far;
     }
 }
 
-/// Moves NPUs to parents whose way is less busy, and who joined earlier, which keeps the tree shallow. Off ways that are
+/// Moves NPUs to parents whose route is less busy, and who joined earlier, which keeps the tree shallow. Off routes that are
 /// loaded beyond `enough`, they may move to any parent that is not their descendant.
 fn balance(loads: &mut Loads<'_>, tree: &mut Tree, enough: Option<f64>) {
-    let (ways, bytes, root) = (loads.ways, tree.bytes, tree.root);
-    let mut to_parents = vec![Vec::new(); ways.symmetry.block() as usize];
-    let backwards = steps(ways, if tree.side == Side::Outward { Side::Inward } else { Side::Outward });
-    (0..).zip(backwards).for_each(|(way, (home, parent))| to_parents[home.index()].push((way, parent)));
+    let (routes, bytes, root) = (loads.routes, tree.bytes, tree.root);
+    let mut to_parents = vec![Vec::new(); routes.symmetry.block() as usize];
+    let backwards = steps(routes, if tree.side == Side::Outward { Side::Inward } else { Side::Outward });
+    (0..).zip(backwards).for_each(|(route, (home, parent))| to_parents[home.index()].push((route, parent)));
     // By NPU: its turn and its parent.
-    let mut places = vec![(0, root); ways.topology.npus() as usize];
+    let mut places = vec![(0, root); routes.topology.npus() as usize];
     tree.edges.iter().zip(1..).for_each(|(edge, turn)| places[edge.far.index()] = (turn, edge.near));
     for edge in tree.edges.iter_mut().rev() {
-        let ((home, shift), load) = (ways.symmetry.split(edge.far), loads.with(edge.way, Bytes(0)));
+        let ((home, shift), load) = (routes.symmetry.split(edge.far), loads.with(edge.route, Bytes(0)));
         if enough.is_some_and(|enough| load <= enough) {
             continue;
         }
@@ -123,14 +127,14 @@ fn balance(loads: &mut Loads<'_>, tree: &mut Tree, enough: Option<f64>) {
             None => places[parent.index()].0 < places[edge.far.index()].0,
             Some(_) => ancestors(&places, root, parent).all(|npu| npu != edge.far),
         };
-        loads.shift(edge.way, bytes, -1.0);
-        let offers = to_parents[home.index()].iter().map(|&(way, parent)| (loads.with(way, bytes), way, parent));
+        loads.shift(edge.route, bytes, -1.0);
+        let offers = to_parents[home.index()].iter().map(|&(route, parent)| (loads.with(route, bytes), route, parent));
         let lighter = offers.filter(|offer| offer.0 < load * (1.0 - 1e-9));
-        let placed = lighter.map(|(load, way, parent)| (load.to_bits(), ways.symmetry.moved(parent, shift), way));
-        if let Some((_, near, way)) = placed.filter(|offer| may_adopt(offer.1)).min() {
-            (edge.near, edge.way, places[edge.far.index()].1) = (near, way, near);
+        let placed = lighter.map(|(load, route, parent)| (load.to_bits(), routes.symmetry.moved(parent, shift), route));
+        if let Some((_, near, route)) = placed.filter(|offer| may_adopt(offer.1)).min() {
+            (edge.near, edge.route, places[edge.far.index()].1) = (near, route, near);
         }
-        loads.shift(edge.way, bytes, 1.0);
+        loads.shift(edge.route, bytes, 1.0);
     }
     if enough.is_some() {
         tree.edges.sort_by_cached_key(|edge| ancestors(&places, root, edge.far).count());

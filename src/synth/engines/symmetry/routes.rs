@@ -5,38 +5,38 @@ use crate::support::units::Bytes;
 use crate::synth::routes::{ShortestPaths, Step};
 use rustc_hash::FxHashMap;
 
-/// What a link costs a way for each earlier way over its class, against 1 for the link itself.
+/// What a link costs a route for each earlier route over its class, against 1 for the link itself.
 const CROWDING: f64 = 1e-6;
 
-pub struct RouteClass {
+pub struct BlockRoute {
     pub links: Vec<LinkId>,
-    pub lanes: Vec<LinkId>,
+    pub classes: Vec<LinkId>,
     /// The sender, in block 0, and the receiver.
     pub ends: (NodeId, NodeId),
 }
 
-pub struct RouteClasses<'a> {
+pub struct BlockRoutes<'a> {
     pub topology: &'a Topology,
     pub symmetry: &'a Symmetry,
-    pub all: Vec<RouteClass>,
+    pub all: Vec<BlockRoute>,
     known: FxHashMap<Vec<LinkId>, u32>,
 }
 
-impl<'a> RouteClasses<'a> {
+impl<'a> BlockRoutes<'a> {
     pub fn new(topology: &'a Topology, symmetry: &'a Symmetry) -> Self {
         Self { topology, symmetry, all: Vec::new(), known: FxHashMap::default() }
     }
 
-    /// The way of which this route is a translate.
+    /// The number of the route out of block 0 of which this one is a translate.
     pub fn intern(&mut self, route: &[LinkId]) -> u32 {
         let (topology, symmetry) = (self.topology, self.symmetry);
         let back = symmetry.negate(symmetry.split(topology.link(route[0]).from).1);
         let links = route.iter().map(|&link| symmetry.twin(link, back)).collect();
         *self.known.entry(links).or_insert_with_key(|links| {
             let ends = (topology.link(links[0]).from, topology.link(links[links.len() - 1]).to);
-            self.all.push(RouteClass {
+            self.all.push(BlockRoute {
                 links: links.clone(),
-                lanes: links.iter().map(|&link| symmetry.lane(link)).collect(),
+                classes: links.iter().map(|&link| symmetry.class(link)).collect(),
                 ends,
             });
             self.all.len() as u32 - 1
@@ -48,7 +48,7 @@ impl<'a> RouteClasses<'a> {
         bytes.0 as f64 * self.topology.link(link).per_byte()
     }
 
-    /// Lists the ways for spanning trees: every direct link, and a few of the routes through switches.
+    /// Lists the routes for spanning trees: every direct link, and a few of the routes through switches.
     pub fn list(&mut self) {
         let (topology, symmetry) = (self.topology, self.symmetry);
         let is_usable = |link| !topology.is_npu(topology.link(link).from) && symmetry.is_usable(link);
@@ -60,7 +60,7 @@ impl<'a> RouteClasses<'a> {
                 goal.as_slice(),
                 |Step { link, so_far, far, .. }| {
                     (!topology.is_npu(far) || is_wanted(far))
-                        .then(|| so_far + 1.0 + crowds[symmetry.lane(link).index()])
+                        .then(|| so_far + 1.0 + crowds[symmetry.class(link).index()])
                 },
             );
         };
@@ -73,17 +73,17 @@ impl<'a> RouteClasses<'a> {
                 wanted.extend(chosen.enumerate().map(|(nth, to)| (nth, up, to)));
             }
         }
-        // Ways that do the same for different NPUs are loaded alike, so they are spread over the spines together.
+        // Routes that do the same for different NPUs are loaded alike, so they are spread over the spines together.
         wanted.sort_by_key(|&(nth, ..)| if symmetry.block() > 1 { nth } else { 0 });
         for (_, up, to) in wanted {
             search(&mut paths, up, Some(to), &crowds);
-            paths.trace(to).for_each(|link| crowds[symmetry.lane(link).index()] += CROWDING);
+            paths.trace(to).for_each(|link| crowds[symmetry.class(link).index()] += CROWDING);
             self.intern(&paths.path(to));
         }
     }
 
     /// The 1st, 2nd, 4th... of the NPUs after `from` in its block, and of its counterparts in the other blocks. Doubling
-    /// keeps the trees shallow, and each receiver gets as many ways as each sender has.
+    /// keeps the trees shallow, and each receiver gets as many routes as each sender has.
     fn choose(&self, from: NodeId, reached: Vec<NodeId>) -> Vec<NodeId> {
         let (mut near, mut far): (Vec<_>, Vec<_>) =
             reached.into_iter().partition(|&npu| self.symmetry.split(npu).1 == Shift(0));
