@@ -18,7 +18,7 @@ mod replay;
 pub mod rounds;
 pub mod routes;
 mod scale;
-mod scheduler;
+pub mod scheduler;
 mod solve;
 mod target;
 mod timed;

@@ -13,6 +13,8 @@ const TAIL_WEIGHT: f64 = 30.0;
 
 const RAMP: f64 = 0.5;
 
+const MERGED_LATENCIES: f64 = 2.0;
+
 const PASSES: u32 = 12;
 
 /// The fields that are not about pieces are the scheduler's [`Settings`].
@@ -22,6 +24,7 @@ pub struct Pipeline {
     /// How many pieces at the start and at the end shrink, to fill and drain the pipeline sooner.
     pub taper: (u32, u32),
     pub tail_weight: f64,
+    pub merged_latencies: f64,
     pub ramp: f64,
     pub passes: u32,
 }
@@ -29,7 +32,7 @@ pub struct Pipeline {
 impl Pipeline {
     pub fn new(kind: Kind, pieces: u32) -> Self {
         let tail_weight = if kind.phases() == 2 { ALL_REDUCE_TAIL_WEIGHT } else { TAIL_WEIGHT };
-        Self { pieces, taper: (1, 1), tail_weight, ramp: RAMP, passes: PASSES }
+        Self { pieces, taper: (1, 1), tail_weight, merged_latencies: MERGED_LATENCIES, ramp: RAMP, passes: PASSES }
     }
 
     /// The pieces' relative sizes.
@@ -56,7 +59,14 @@ impl Pipeline {
 
     /// `load` is the greatest of any link.
     pub fn settings(&self, load: f64) -> Settings {
-        let Self { tail_weight, ramp, passes, .. } = *self;
-        Settings { span: load, tail_weight, ramp, extra_passes: passes.saturating_sub(1), ..Settings::default() }
+        let Self { tail_weight, merged_latencies, ramp, passes, .. } = *self;
+        Settings {
+            span: load,
+            tail_weight,
+            merged_latencies,
+            ramp,
+            extra_passes: passes.saturating_sub(1),
+            ..Settings::default()
+        }
     }
 }

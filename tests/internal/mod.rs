@@ -16,6 +16,7 @@ mod one_graph;
 mod place_mesh;
 mod place_tpu;
 mod place_vnpu;
+mod planning;
 mod predict;
 mod runtime;
 mod schedule_file;

@@ -188,3 +188,14 @@ fn the_verifier_has_a_timing_rule_of_its_own() {
         }
     }
 }
+
+/// The portfolio's table alone says who runs.
+#[test]
+fn no_engine_reads_the_options_or_knows_the_portfolio() {
+    for (module, file) in modules().into_iter().filter(|(module, _)| module.join("::").starts_with("synth::engines")) {
+        for path in imports(&module, &std::fs::read_to_string(&file).unwrap()) {
+            let is_barred = |name: &String| ["Options", "Effort", "portfolio", "solve"].contains(&name.as_str());
+            assert!(!path.iter().any(is_barred), "{} imports {path:?}", file.display());
+        }
+    }
+}

@@ -100,3 +100,25 @@ fn a_whole_chunk_avoids_a_fast_link_between_two_slow_ones() {
     let run = Sandbox::new().write("t.toml", fabric).run("synth t.toml broadcast --size 1MB --chunks 1 --format json");
     assert_eq!(run.json()["time_us"], 1000.0);
 }
+
+#[test]
+fn verbose_lists_each_candidate_and_why_an_engine_was_skipped() {
+    let line = "synth a100-1x8 all-reduce --size 1GB --slow-link 0-nvswitch=0.5 --effort quick --format json";
+    let (quiet, verbose) = (tacos(line), tacos(&format!("{line} --verbose")));
+    assert!(!quiet.stderr.contains("search:") && quiet.stdout == verbose.stdout);
+    let verbose =
+        verbose.fails(0, &["matching skipped: it uses no switches", "gossip skipped: it is for small", "stopped"]);
+    let candidates = verbose.stderr.lines().filter(|line| line.contains(", faults: ") && line.contains(": work "));
+    let candidates = Vec::from_iter(candidates.map(str::to_owned));
+    let search = &verbose.json()["search"];
+    assert_eq!(search["candidates"], candidates.len());
+    let winner = candidates.iter().rfind(|line| line.ends_with("best so far")).unwrap();
+    assert!(winner.contains(&format!(": {}: ", search["engine"].as_str().unwrap())), "{winner}");
+}
+
+#[test]
+fn small_all_gathers_on_a_dgx1_take_the_best_known_times() {
+    for (size, micros) in [("64KB", 1.88), ("1MB", 8.11)] {
+        tacos(&format!("synth dgx1 all-gather --size {size} --max-time {micros}us")).ok();
+    }
+}

@@ -15,6 +15,16 @@ fn groups_within_servers_take_the_time_of_one_server() {
 }
 
 #[test]
+fn a_part_keeps_its_reducing_switches() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c.toml", "kind = 'all-reduce'\nsize = '96 MiB'\ngroups = ['0-7', '8-15', '16-23', '24-31']");
+    let time = |line: &str| sandbox.run(line).json()["time_us"].as_f64().unwrap();
+    let reducing = time(&format!("synth {} c.toml --engine groups", RAILS.replace("--reducing-switches none", "")));
+    assert_eq!(reducing, time("synth h100-1x8 all-reduce --size 96MiB --effort quick --format json"));
+    assert!(reducing < 0.7 * time(&format!("synth {RAILS} c.toml --engine groups")));
+}
+
+#[test]
 fn unlike_and_overlapping_groups_merge_into_a_valid_schedule_at_any_thread_count() {
     let sandbox = Sandbox::new();
     let groups = "groups = [[3, 1, 2], [9, 8, 10], '16-19', [0, 16], [8, 24], [31]]";

@@ -4,10 +4,7 @@ use super::Settings;
 use crate::model::topology::{LinkModel, Topology};
 use crate::support::units::Bytes;
 
-/// A message may always grow to this many latencies of wire time.
-const FREE_LATENCIES: f64 = 2.0;
-
-/// It gains nothing past this many.
+/// A message gains nothing past this many latencies of wire time.
 const MAX_LATENCIES: f64 = 600.0;
 
 /// It grows to this multiple of the length at which its link would just finish in time.
@@ -16,6 +13,7 @@ const MARGIN: f64 = 3.0;
 /// Times are in picoseconds from the start.
 pub struct Merging {
     merged: Bytes,
+    merged_latencies: f64,
     /// `None` under the pipelined model, where a message's latency costs the link nothing.
     ramp: Option<f64>,
     /// When the pass is expected to end.
@@ -49,7 +47,8 @@ pub struct Limits {
 impl Merging {
     pub fn new(topology: &Topology, settings: &Settings) -> Self {
         let ramp = (topology.link_model() == LinkModel::AlphaBeta).then_some(settings.ramp);
-        Self { merged: settings.merged, ramp, end: settings.span, needed_by: Vec::new() }
+        let Settings { merged, merged_latencies, span: end, .. } = *settings;
+        Self { merged, merged_latencies, ramp, end, needed_by: Vec::new() }
     }
 
     #[inline]
@@ -63,7 +62,7 @@ impl Merging {
             // Flows take turns on a link, so each gets its share of the ramp.
             let ramped = ramp * share * now.min((self.end - now) / (1.0 + ramp));
             let needed = latency * left / (self.end - now - left).max(1.0);
-            (latency * FREE_LATENCIES, ramped.min(needed * MARGIN).min(latency * MAX_LATENCIES))
+            (latency * self.merged_latencies, ramped.min(needed * MARGIN).min(latency * MAX_LATENCIES))
         });
         let free = (free / per_byte).max(self.merged.0 as f64);
         Limits { free, most: (most / per_byte).max(free), per_byte, arrival }

@@ -15,9 +15,9 @@ mod ready;
 mod steal;
 mod trees;
 
+pub use super::problem::Goal;
 pub use trees::{Side, Trees};
 
-use super::problem::Goal;
 use crate::model::collective::Layout;
 use crate::model::schedule::Transfers;
 use crate::model::topology::Topology;
@@ -41,8 +41,9 @@ pub struct Settings {
     pub message: f64,
     /// How often the due times are tightened to what the links can meet.
     pub tightenings: u32,
-    /// Chunks may always merge into a message of this size.
+    /// Chunks may always merge into a message of this size, or of so many latencies on the wire.
     pub merged: Bytes,
+    pub merged_latencies: f64,
     /// On a link that is behind, a message may take this share of the time to the nearer end of the schedule.
     pub ramp: f64,
     /// The most passes after the first.

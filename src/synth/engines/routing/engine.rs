@@ -31,11 +31,9 @@ const LEAST_SWEEPS: u32 = 2;
 /// How many budgets a first schedule may spend on sweeps. By hand.
 const OVERDRAFT: f64 = 4.0;
 
-/// A custom collective has no other engine for large messages, so it gets so many times the candidates. By hand.
-const CUSTOM_CANDIDATES: u32 = 4;
-
-/// A search that ends over this multiple of the bound goes on with disturbed recipes. By hand.
-const DISTURBED_GAP: f64 = 1.05;
+/// Over this multiple of the bound, it tries so many times the candidates while it leads, and then disturbed ones. By hand.
+const FAR_GAP: f64 = 1.05;
+const FAR_CANDIDATES: u32 = 4;
 
 /// A job of at most so many moves gets so many waves of those, with noise. Swept on 1,338 random fabrics, as are the
 /// disturbances; more waves gain little.
@@ -96,7 +94,7 @@ impl<'a> Engine<'a> for Routing<'a> {
             (Stage::Probe, _) => self.probes(turn),
             (Stage::Yield, _) => (Vec::new(), Stage::Refine),
             (Stage::Refine, Some((_, best))) => (self.refinements(best, turn.work), Stage::Vary),
-            (Stage::Vary, Some((_, best))) if self.tried < self.most_candidates() => {
+            (Stage::Vary, Some((_, best))) if self.tried < self.most_candidates(turn) => {
                 let width = if cost(problem, &best).work * 2.0 * WAVE as f64 <= turn.work { WAVE } else { WAVE / 2 };
                 ((0..width).map(|_| self.varied(best)).collect(), Stage::Vary)
             }
@@ -126,8 +124,13 @@ impl Routing<'_> {
         recipe
     }
 
-    fn most_candidates(&self) -> u32 {
-        2 + self.problem.budget.candidates * if self.problem.job.kind.is_custom() { CUSTOM_CANDIDATES } else { 1 }
+    fn is_far(&self, turn: &Turn) -> bool {
+        turn.best.0 as f64 > FAR_GAP * self.problem.bound().time.0 as f64
+    }
+
+    fn most_candidates(&self, turn: &Turn) -> u32 {
+        let leads = self.best.is_some_and(|(time, _)| time == turn.best);
+        2 + self.problem.budget.candidates * if leads && self.is_far(turn) { FAR_CANDIDATES } else { 1 }
     }
 
     fn surcharges(&self) -> Vec<f64> {
@@ -150,8 +153,7 @@ impl Routing<'_> {
     /// One of the `left` waves of disturbed recipes. Noise pays only where a few transfers decide the time.
     fn disturbed(&mut self, best: Recipe, left: u32, turn: &Turn) -> (Vec<Recipe>, Stage) {
         let problem = self.problem;
-        let is_near = turn.best.0 as f64 <= DISTURBED_GAP * problem.bound().time.0 as f64;
-        if left == 0 || is_near || problem.is_large() {
+        if left == 0 || !self.is_far(turn) || problem.is_large() {
             return (Vec::new(), Stage::Done);
         }
         let is_tiny = cost(problem, &best).moves <= TINY_MOVES;

@@ -54,7 +54,7 @@ impl Recipe {
         let mut next = *self;
         let pick = |choices: &[f64], rng: &mut Xoshiro256PlusPlus| choices.choose(rng).copied().unwrap_or(1.0);
         for _ in 0..2 {
-            match rng.random_range(if recut { 0 } else { 3 }..7 + u32::from(switched)) {
+            match rng.random_range(if recut { 0 } else { 3 }..8 + u32::from(switched)) {
                 0 | 1 => {
                     let factor = pick(&[0.6, 0.8, 1.3, 1.5, 2.0], rng);
                     let pieces = f64::from(next.pipeline.pieces) * factor;
@@ -64,6 +64,7 @@ impl Recipe {
                 3 => next.depth_weight *= pick(&[0.25, 0.5, 2.0, 4.0], rng),
                 4 => next.pipeline.tail_weight *= pick(&[0.2, 0.4, 2.5, 5.0], rng),
                 5 => next.pipeline.ramp = pick(&[0.0, 0.05, 0.2, 0.5, 2.0], rng),
+                7 => next.pipeline.merged_latencies = pick(&[0.0, 0.5, 1.0, 2.0, 4.0], rng),
                 6 => next.merged_latencies = pick(&[1.0, 20.0, 60.0, 200.0, 600.0], rng),
                 _ => (next.surcharge, next.strict_sweeps) = (pick(&[0.5, 3.0, 10.0], rng), rng.random_range(1..=5)),
             }
