@@ -1,21 +1,9 @@
 //! How the routing and symmetry engines cut shares into pieces, and have them timed.
 
 use super::scheduler::Settings;
-use crate::model::collective::{ChunkId, Kind};
+use crate::model::collective::ChunkId;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
-
-/// An all-reduce must start copying early, so its pieces go in order.
-const ALL_REDUCE_TAIL_WEIGHT: f64 = 6.0;
-
-/// The other kinds go deepest first.
-const TAIL_WEIGHT: f64 = 30.0;
-
-const RAMP: f64 = 0.5;
-
-const MERGED_LATENCIES: f64 = 2.0;
-
-const PASSES: u32 = 12;
 
 /// The fields that are not about pieces are the scheduler's [`Settings`].
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,9 +18,9 @@ pub struct Pipeline {
 }
 
 impl Pipeline {
-    pub fn new(kind: Kind, pieces: u32) -> Self {
-        let tail_weight = if kind.phases() == 2 { ALL_REDUCE_TAIL_WEIGHT } else { TAIL_WEIGHT };
-        Self { pieces, taper: (1, 1), tail_weight, merged_latencies: MERGED_LATENCIES, ramp: RAMP, passes: PASSES }
+    /// Where a search starts. By hand: routing's search varies all but the passes.
+    pub fn new(pieces: u32) -> Self {
+        Self { pieces, taper: (1, 1), tail_weight: 30.0, merged_latencies: 2.0, ramp: 0.5, passes: 12 }
     }
 
     /// The pieces' relative sizes.

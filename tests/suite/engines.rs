@@ -122,3 +122,13 @@ fn small_all_gathers_on_a_dgx1_take_the_best_known_times() {
         tacos(&format!("synth dgx1 all-gather --size {size} --max-time {micros}us")).ok();
     }
 }
+
+#[test]
+fn a_root_serves_its_farthest_rank_first() {
+    // NPU 3 is four links from the others, which are served while its message travels.
+    let fabric = "npus = 4\nswitches = ['near', 'middle', 'far']\nbandwidth = '1000 GB/s'\nlatency = '1 us'\nlink = [\n\
+                  { from = 'near', to = [0, 1, 2, 'middle'] }, { from = 'far', to = ['middle', 3] }]";
+    for kind in ["broadcast", "reduce", "scatter", "gather"] {
+        Sandbox::new().write("t.toml", fabric).run(&format!("synth t.toml {kind} --size 1KB --max-time 4.1us")).ok();
+    }
+}

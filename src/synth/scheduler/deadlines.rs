@@ -11,7 +11,7 @@ use crate::support::units::Bytes;
 /// Each link's work is summed in this many slots of time, which spares sorting it.
 const SLOTS: usize = 31;
 
-/// A move is due so many of its own flights before its followers.
+/// A move is due so many of its own flights before its followers. Swept with the overlay's styles.
 const SLACK: f32 = 1.5;
 
 /// A link's picoseconds per byte, and its bytes that are due from each slot on.

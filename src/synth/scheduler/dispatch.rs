@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// A free link weighs so many of its most urgent flows.
+/// A free link weighs so many of its most urgent flows. By hand: with one, a skewed all-to-all loses 10%.
 const FLOWS_WEIGHED: usize = 16;
 
 /// Moves between two reports of progress.
@@ -85,8 +85,6 @@ pub struct Dispatcher<'a> {
     /// In start order, each hop as early as its link's order allows.
     pub transfers: Transfers,
     ready: Ready,
-    /// By flow: its part of all the bytes on the link where that part is least.
-    shares: Vec<f32>,
     links: Vec<LinkState>,
     timer: Timer<'a>,
     events: RadixQueue<Event>,
@@ -123,16 +121,11 @@ impl<'a> Dispatcher<'a> {
                 last = Some(link);
             }
         }
-        let share = |flow: FlowId| {
-            let links = flows.links(flow).iter().map(|link| &links[link.index()]);
-            links.map(|link| link.per_byte * bytes[flow.index()] / link.left).fold(1.0, f64::min) as f32
-        };
         Self {
             sizes,
             flows,
             startup: topology.startup(),
             ready: Ready::new(links.len(), flows, &moves),
-            shares: flows.ids().map(share).collect(),
             moves,
             merging,
             trace: None,
@@ -296,14 +289,12 @@ impl<'a> Dispatcher<'a> {
 
     #[inline]
     fn limits(&self, flow: FlowId, now: Picos) -> Limits {
-        let (mut per_byte, mut latency, mut lag, mut left) = (0.0, 0.0, 0.0, 0.0);
+        let (mut per_byte, mut latency, mut lag, elapsed) = (0.0, 0.0, 0.0, self.elapsed(now));
         for link in self.states(flow) {
-            (per_byte, left) = (link.per_byte.max(per_byte), link.left.max(left));
-            (latency, lag) = (link.latency.max(latency), link.latency + lag);
+            (per_byte, latency, lag) = (link.per_byte.max(per_byte), link.latency.max(latency), link.latency + lag);
         }
-        let (elapsed, share) = (self.elapsed(now), self.shares[flow.index()].into());
         let arrival = elapsed + f64::max(lag, self.backlog(flow, now).0 as f64);
-        self.merging.limits(FlowState { per_byte, latency, share, left, arrival }, elapsed)
+        self.merging.limits(FlowState { per_byte, latency, left: self.left(flow, Bytes(0)), arrival }, elapsed)
     }
 
     /// Lists the transfer of the members, and starts it.

@@ -11,19 +11,14 @@ use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::lists::Lists;
 use crate::support::units::{Bytes, Picos};
 
-/// A link tries so many siblings.
+/// A link tries so many siblings, and so many of each one's last moves. By hand: without limits, passes take a third longer.
 const VICTIMS: usize = 4;
-
-/// It tries so many of each one's last moves.
 const SCAN: usize = 24;
 
-/// After each vain search a link sits out one more chance, up to this many.
-const MAX_REST: u32 = 12;
-
-/// Links and NPUs with more flows than this have too thin a queue on each to be worth searching.
+/// Links and NPUs with more flows than this have too thin a queue on each to be worth searching. By hand.
 const MAX_FLOWS: usize = 16;
 
-/// A thief is idle anyway, so it may also rob a link with only this share of its own work left.
+/// A thief is idle anyway, so it may also rob a link with only this share of its own work left. By hand.
 const NEARLY: f64 = 0.7;
 
 /// An NPU in one chunk's outward tree.
@@ -47,8 +42,6 @@ pub struct Thieves<'a> {
     on_link: Lists<FlowId>,
     out_of: Lists<FlowId>,
     into: Lists<FlowId>,
-    /// By link: the chances that it has yet to sit out, and its vain searches in a row.
-    rests: Vec<(u32, u32)>,
     victims: Vec<(f64, FlowId)>,
     /// Each rewired edge, and what it has become.
     pub thefts: Vec<(u32, Edge)>,
@@ -94,7 +87,6 @@ impl<'a> Thieves<'a> {
             places,
             ends,
             moves: stealable,
-            rests: vec![(0, 0); topology.links().len()],
             victims: Vec::new(),
             thefts: Vec::new(),
         })
@@ -148,11 +140,6 @@ impl<'a> Thieves<'a> {
 
     /// Looks for work for a link that has run dry among its siblings, the busiest first.
     fn search(&mut self, link: LinkId, dispatcher: &mut Dispatcher<'_>, now: Picos) {
-        let (rest, failures) = &mut self.rests[link.index()];
-        if *rest > 0 {
-            return *rest -= 1;
-        }
-        (*rest, *failures) = (*failures, (*failures + 1).min(MAX_REST));
         let count = few(&self.on_link, link.index()).len();
         for position in 0..count {
             let flow = self.on_link.get(link.index())[position];
@@ -170,7 +157,7 @@ impl<'a> Thieves<'a> {
                 for place in (0..self.moves[victim].len()).rev().take(SCAN) {
                     let chunk = dispatcher.moves[self.moves[victim][place] as usize].chunk;
                     if self.try_chunk(flow, chunk, dispatcher, now).is_some() {
-                        return self.rests[link.index()] = (0, 0);
+                        return;
                     }
                 }
             }

@@ -1,4 +1,4 @@
-//! The sets of NPUs that data should enter early and once, and the latencies that choose hubs.
+//! The sets of NPUs that data should enter early and once, and the rank in their middle.
 
 use crate::model::topology::{Direction, NodeId, Topology};
 use crate::support::units::Picos;
@@ -46,25 +46,11 @@ impl Clusters {
     }
 }
 
-/// Finds the latency of each node from the nearest of `starts`.
-fn measure(topology: &Topology, search: &mut ShortestPaths<'_, Picos>, starts: impl IntoIterator<Item = NodeId>) {
-    search.frontier.clear();
-    starts.into_iter().for_each(|start| search.frontier.reach(start, Picos::ZERO, None));
-    search.run(&[], |step| Some(step.so_far + topology.link(step.link).latency));
-}
-
-/// Each NPU's latency from the nearest of `hubs`; zero if none reaches it.
-pub fn remoteness(topology: &Topology, hubs: impl Iterator<Item = NodeId>) -> Vec<Picos> {
-    let mut search = ShortestPaths::new(topology, Direction::Forward);
-    measure(topology, &mut search, hubs);
-    (0..topology.npus()).map(|npu| search.length(NodeId(npu)).unwrap_or_default()).collect()
-}
-
 /// The rank with the least latency to its farthest peer.
 pub fn centre(topology: &Topology, ranks: &[NodeId]) -> NodeId {
     let mut search = ShortestPaths::new(topology, Direction::Forward);
     let radius = |&rank: &NodeId| {
-        measure(topology, &mut search, [rank]);
+        search.start(rank, Picos::ZERO, None).run(ranks, |step| Some(step.so_far + topology.link(step.link).latency));
         ranks.iter().map(|&other| search.frontier.length(other)).max()
     };
     ranks.iter().copied().min_by_key(radius).unwrap_or(ranks[0])

@@ -40,7 +40,6 @@ impl<'a> Engine<'a> for Gossip<'a> {
         let usual = self.variants.clamp(budget.candidates, 2 * budget.candidates);
         let wanted = usual.max((CHEAP_CANDIDATES * budget.candidates).min((CHEAP_WORK / cost.work) as u32));
         let trials = self.proposed..wanted.min(self.proposed.saturating_add((turn.work / cost.work) as u32));
-        let far_first = (trials.contains(&0) && job.kind.has_root()).then_some(super::FAR_FIRST);
         self.proposed = trials.end;
         let candidate = |trial| {
             Candidate::new(cost, move |worker| {
@@ -49,6 +48,6 @@ impl<'a> Engine<'a> for Gossip<'a> {
                 built.map(|(layout, transfers)| Timed::listed(topology, &Arc::new(layout), transfers)).transpose()
             })
         };
-        trials.chain(far_first).map(candidate).collect()
+        trials.map(candidate).collect()
     }
 }

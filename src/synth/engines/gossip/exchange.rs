@@ -26,7 +26,6 @@ const GUARD: Picos = Picos(4);
 type Halves<'a> = (&'a [NodeId], &'a [NodeId]);
 
 /// The messages booked so far.
-#[derive(Clone)]
 struct Exchange<'a> {
     timetable: Timetable<'a>,
     /// When each NPU has everything that was sent to it for this group.
@@ -39,22 +38,17 @@ pub fn all_reduce(topology: &Topology, layout: &Layout) -> Option<Transfers> {
     let (mut transfers, mut timetable) = (Transfers::default(), Timetable::new(topology));
     let mut loads = vec![Vec::<ChunkId>::new(); layout.job.groups.len()];
     layout.ids().for_each(|id| loads[layout.chunk(id).group as usize].push(id));
-    let mut routes = Routes::new(topology);
-    let (clusters, flat) = (Clusters::new(topology), Clusters::default());
+    let (mut routes, clusters) = (Routes::new(topology), Clusters::new(topology));
     for (group, chunks) in layout.job.groups.iter().zip(&loads) {
         let mut ranks = group.clone();
         ranks.sort_by_cached_key(|&npu| (Vec::from_iter(clusters.around(npu)), npu));
-        let timed = [&clusters, &flat].into_iter().filter_map(|clusters| {
-            let ready = vec![topology.startup(); topology.npus() as usize];
-            let (mut exchange, mut steps) =
-                (Exchange { timetable: timetable.clone(), ready, messages: vec![] }, Vec::new());
-            halve(&ranks, clusters, &mut steps);
-            steps.iter().try_for_each(|step| exchange.step(&mut routes, step, layout.bytes(chunks)))?;
-            Some(exchange).filter(|exchange| exchange.end() <= Picos::LIMIT)
-        });
-        let fastest = timed.min_by_key(Exchange::end)?;
-        fastest.messages.iter().for_each(|hops| transfers.push(Op::Reduce, chunks, hops));
-        timetable = fastest.timetable;
+        let ready = vec![topology.startup(); topology.npus() as usize];
+        let (mut exchange, mut steps) = (Exchange { timetable, ready, messages: Vec::new() }, Vec::new());
+        halve(&ranks, &clusters, &mut steps);
+        steps.iter().try_for_each(|step| exchange.step(&mut routes, step, layout.bytes(chunks)))?;
+        exchange.ready.iter().all(|&ready| ready <= Picos::LIMIT).then_some(())?;
+        exchange.messages.iter().for_each(|hops| transfers.push(Op::Reduce, chunks, hops));
+        timetable = exchange.timetable;
     }
     Some(transfers)
 }
@@ -75,10 +69,6 @@ fn halve<'a>(ranks: &'a [NodeId], clusters: &Clusters, steps: &mut Vec<Vec<Halve
 }
 
 impl Exchange<'_> {
-    fn end(&self) -> Picos {
-        self.ready.iter().copied().max().unwrap_or_default()
-    }
-
     /// A sum must arrive after the receiver has sent its own, and that may be booked later.
     /// So the step is booked again, with early sums held back, until none is early.
     fn step(&mut self, routes: &mut Routes<'_>, swaps: &[Halves<'_>], bytes: Bytes) -> Option<()> {

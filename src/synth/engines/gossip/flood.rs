@@ -1,6 +1,6 @@
 //! Greedy gossip: a free link sends, in one message, to whoever gains the most items per unit of time.
 
-use super::clusters::{Clusters, remoteness};
+use super::clusters::Clusters;
 use super::rule::{ClusterEntry, Rule, Ties};
 use super::timetable::{Estimate, Routes, Timetable};
 use crate::model::collective::Job;
@@ -16,15 +16,8 @@ use rand::{RngExt, SeedableRng};
 /// What an item is worth to an NPU that would only pass it on, where a destination counts 1. By hand.
 const RELAY_WORTH: f64 = 0.2;
 
-/// A rule that defers does so if the message would queue for more than this many latencies. By hand.
-const DEFER_LATENCIES: f64 = 0.5;
-
 /// Items are ranked by the bandwidth of the other links that could bring them, in this many levels per link. By hand.
 const SUPPLY_LEVELS: f64 = 16.0;
-
-/// Where far receivers go first, a message may arrive so many picoseconds later for each one that its receiver is farther
-/// away. By hand: above 1 distance wins, and the nearer to 1, the more a detour counts.
-const URGENCY: f64 = 1.5;
 
 /// What is flooded: data that starts at one NPU and follows one tree.
 pub struct Item {
@@ -85,8 +78,6 @@ struct Flood<'a> {
     /// The mean size of an item.
     unit: Bytes,
     clusters: Clusters,
-    /// Each NPU's latency from a hub, if far ones go first.
-    remoteness: Option<Vec<Picos>>,
     /// What someone in each cluster has or awaits.
     known: Vec<FixedBitSet>,
     npus: Vec<Npu>,
@@ -152,7 +143,6 @@ impl<'a> Flood<'a> {
             unit,
             known: vec![none; clusters.sizes.len()],
             clusters,
-            remoteness: rule.far_first.then(|| remoteness(topology, items.iter().map(|item| item.hub))),
             npus: vec![blank; topology.npus() as usize],
             copies: vec![0; count],
             missing: items.iter().map(|item| item.destinations.count_ones(..)).sum(),
@@ -208,7 +198,7 @@ impl<'a> Flood<'a> {
         }
         let Some(offer) = self.best_offer(first, now) else { return };
         let queueing = offer.estimate.head - now - offer.estimate.latency;
-        if self.rule.defers && queueing.0 as f64 > link.latency.0 as f64 * DEFER_LATENCIES {
+        if self.rule.defers && queueing > Picos::ZERO {
             return self.sleep(first, now + queueing);
         }
         let payload = self.pack(first, &offer, now);
@@ -265,12 +255,7 @@ impl<'a> Flood<'a> {
                 Ties::Paired => receiver.0 ^ sender.0,
                 Ties::Random => (receiver.0 ^ salt).wrapping_mul(0x9E37_79B9),
             };
-            let cost = match &self.remoteness {
-                Some(remoteness) if wanted > 0 => {
-                    (time.0 as f64 - URGENCY * remoteness[receiver.index()].0 as f64, tie)
-                }
-                _ => ((time.0 as f64 + 1.0) / worth, tie),
-            };
+            let cost = ((time.0 as f64 + 1.0) / worth, tie);
             if best.is_none_or(|(least, _)| cost < least) {
                 best = Some((cost, offer));
             }

@@ -34,9 +34,6 @@ const MAX_CHUNKS: u64 = 1 << 21;
 /// With a share under this many latencies long, one drawn rule in four gives a whole all-reduce one hub. By hand.
 const ONE_HUB_LENGTH: f64 = 0.1;
 
-/// The trial that serves far destinations first.
-pub const FAR_FIRST: u32 = u32::MAX;
-
 /// How many trials differ in kind; 0 if the job is too large. Later trials draw more random rules.
 pub fn variants(topology: &Topology, job: &Job, chunking: Chunking) -> u32 {
     let (npus, pieces) = (u64::from(topology.npus()), u64::from(most_pieces(topology, job, chunking)));
@@ -76,9 +73,6 @@ pub fn schedule(
         return None;
     }
     let (length, fixed) = (share_in_latencies(topology, job), rule::FIXED.len() as u32);
-    if trial == FAR_FIRST {
-        return follow(topology, job, chunking, Rule::far_first().fitted(topology, length), false, seed);
-    }
     // All-reduce starts with the exchange, then takes turns between a hub per share and one for all.
     let (number, central) = match (job.kind.reduces_and_spreads(), trial.checked_sub(1)) {
         (true, None) => {

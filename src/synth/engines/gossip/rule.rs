@@ -8,9 +8,6 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use std::sync::LazyLock;
 
-/// Up to this length the first rule neither cuts shares nor caps messages. By hand.
-const UNCUT_LENGTH: f64 = 0.5;
-
 /// A share may be cut into this many more pieces for each latency of its length, up to a limit. By hand.
 const PIECES_PER_LATENCY: f64 = 4.0;
 const MAX_PIECES: u32 = 6;
@@ -66,32 +63,12 @@ pub struct Rule {
     /// An idle link looks for items to send only once in this many of its latencies.
     #[serde(skip)]
     pub tick: f64,
-    /// Whether the destinations farthest from a hub are served first, in place of those that gain data soonest.
-    #[serde(skip)]
-    pub far_first: bool,
 }
 
 impl Rule {
     /// The fixed rules come first. Later ones are drawn at random.
     pub fn numbered(number: u32, length: f64, seed: u64) -> Self {
-        let rule = FIXED.get(number as usize).copied().unwrap_or_else(|| Self::drawn(length, seed));
-        if number == 0 && length <= UNCUT_LENGTH { Self { cap: f64::INFINITY, pieces: 1, ..rule } } else { rule }
-    }
-
-    /// For a collective with a root, whose longest route sets the time unless it has to queue behind a short one.
-    pub fn far_first() -> Self {
-        let (entry, cap) = (ClusterEntry::Ignored, f64::INFINITY);
-        Self {
-            entry,
-            far: 0.0,
-            patience: 0.0,
-            cap,
-            defers: false,
-            shares: false,
-            pieces: 1,
-            far_first: true,
-            ..FIXED[0]
-        }
+        FIXED.get(number as usize).copied().unwrap_or_else(|| Self::drawn(length, seed))
     }
 
     /// The ranges are wide, and set by hand.
@@ -115,7 +92,6 @@ impl Rule {
             shares: random.random_bool(0.8),
             pieces,
             tick: 0.0,
-            far_first: false,
         }
     }
 

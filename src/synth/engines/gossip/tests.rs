@@ -77,22 +77,6 @@ fn a_clique_takes_one_step() {
     assert_eq!(through_hubs.time.0 / LATENCY.0, 2);
 }
 
-#[test]
-fn a_root_serves_its_farthest_rank_first() {
-    // NPUs 0-2 share a switch, and NPU 3 is four links from them. The near ranks are served while its message travels.
-    let mut fabric = Topology::builder(4);
-    let [near, middle, far] = ["near", "middle", "far"].map(|name| fabric.switch(name));
-    (0..3).for_each(|npu| fabric.duplex(NodeId(npu), near, fast(), LATENCY));
-    [(near, middle), (middle, far), (far, NodeId(3))]
-        .into_iter()
-        .for_each(|(a, b)| fabric.duplex(a, b, fast(), LATENCY));
-    let fabric = fabric.build().unwrap();
-    for &kind in Kind::ALL.iter().filter(|kind| kind.has_root()) {
-        let time = trial(&fabric, &Collective::new(kind, Bytes(1024)), FAR_FIRST).unwrap().time;
-        assert_eq!((time.0 / LATENCY.0, latencies(&fabric, kind) > 4), (4, true), "{kind}");
-    }
-}
-
 /// A one-way ring of NPUs, with switches and more links at random.
 fn random_fabric(random: &mut Xoshiro256PlusPlus) -> Topology {
     let (npus, switches) = (random.random_range(2..10), random.random_range(0..4));

@@ -23,7 +23,7 @@ use std::sync::Arc;
 /// With merging, a link counts as slow only beside one that is over so many times as fast. By hand.
 const MERGED_SLOW: u64 = 2;
 
-/// How many of a destination's other links an unmatched link asks for their chunk.
+/// How many of a destination's other links an unmatched link asks for their chunk. By hand.
 const MAX_SWAPS: usize = 8;
 
 /// How many lanes lie between two steps of asking for memory.
@@ -218,8 +218,7 @@ impl<'a> Run<'a> {
             let (lane, siblings) =
                 (&self.lanes[index as usize], &self.lanes[sink.lanes.start as usize..index as usize]);
             let faster = &siblings[..siblings.partition_point(|other| other.flight < lane.flight)];
-            let choice =
-                Choice { lane, now: self.clock.now, faster, lacking: sink.lacking, merges: self.merging.merges() };
+            let choice = Choice { lane, now: self.clock.now, faster, lacking: sink.lacking };
             self.pools[index as usize].draw(unseen, &choice, &mut self.claimed, message, &mut self.rng)
         };
         sink.lacking -= count as u32;

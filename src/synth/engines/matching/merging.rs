@@ -54,8 +54,8 @@ impl Merging {
     }
 
     /// Whether a message may take so many picoseconds.
-    pub fn fits(self, wire: f32) -> bool {
-        wire <= self.most
+    pub fn fits(self, wire: f64) -> bool {
+        wire <= self.most.into()
     }
 
     /// About how many chunks an average message carries, if each takes `wire` picoseconds.

@@ -9,14 +9,13 @@ use crate::model::matrix::BitMatrix;
 use crate::support::units::Picos;
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
-use std::collections::VecDeque;
 
 /// The chunks that a slow lane has seen and not sent.
 #[derive(Clone, Default)]
 pub struct Pool {
     novel: Vec<ChunkId>,
     /// Those that a faster lane will come across too.
-    common: VecDeque<ChunkId>,
+    common: Vec<ChunkId>,
 }
 
 /// A slow lane and its destination at one instant.
@@ -27,8 +26,6 @@ pub struct Choice<'a> {
     pub faster: &'a [Lane],
     /// How many chunks the destination neither has nor awaits.
     pub lacking: u32,
-    /// Whether the flood merges messages.
-    pub merges: bool,
 }
 
 impl Pool {
@@ -50,7 +47,7 @@ impl Pool {
                 continue;
             }
             if choice.faster.iter().any(|other| claimed.get(other.from, chunk)) {
-                self.common.push_back(chunk);
+                self.common.push(chunk);
             } else {
                 claimed.row(to).put(chunk);
                 message[count] = chunk;
@@ -61,9 +58,9 @@ impl Pool {
         if count == 0 && !self.common.is_empty() && choice.others_finish_first() {
             self.common.clear();
         }
-        // Faster lanes reach the newest last. But long messages make hops slow, so then the oldest must not wait.
+        // Faster lanes reach the newest last.
         while count < message.len()
-            && let Some(chunk) = if choice.merges { self.common.pop_front() } else { self.common.pop_back() }
+            && let Some(chunk) = self.common.pop()
         {
             message[count] = chunk;
             count += usize::from(!claimed.row(to).put(chunk));

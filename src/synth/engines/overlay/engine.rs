@@ -51,6 +51,12 @@ const LEAST_WEIGHT: f64 = 0.25;
 /// A message has at least so many bytes. By hand.
 const LEAST_BYTES: f64 = 64.0;
 
+/// The most passes after the first, for the variations of a small job. Four gain up to 3%.
+const EXTRA_PASSES: u32 = 4;
+
+/// The share of a candidate's work that is one pass. Planning and judging have half of the rest each. Measured.
+const PASS_SHARE: f64 = 0.4;
+
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     if problem.job.kind.phases() == 0 {
         return Err("it needs a collective that reduces over a group or spreads to it");
@@ -85,13 +91,19 @@ impl<'a> Engine<'a> for Overlaying<'a> {
         let (wanted, affordable) =
             ((uncut / bytes).round().max(1.0), turn.work / self.cost(1, relays != Relays::None).work);
         let pieces = problem.fixed_pieces().unwrap_or(wanted.min(affordable.max(self.least_pieces().into())) as u32);
-        let cost = self.cost(pieces, relays != Relays::None);
+        let mut cost = self.cost(pieces, relays != Relays::None);
         // With too few pieces it would not beat a variation, or a schedule that is about as near the bound as it gets.
         let has_rival = self.trial > 0 || turn.best.0 as f64 <= COARSE_GAP * span;
         let is_coarser = has_rival && is_free_to_cut && f64::from(pieces) < wanted;
         if (cost.work > turn.work || is_coarser) && !(turn.needs_schedule && self.trial < 2) {
             return Vec::new();
         }
+
+        let spare = if problem.is_large() || self.trial == 0 { 0.0 } else { turn.work / cost.work - 1.0 };
+        let extra_passes = EXTRA_PASSES.min((spare / PASS_SHARE) as u32);
+        let whole = 1.0 + PASS_SHARE * f64::from(extra_passes);
+        cost.work *= whole;
+        cost.bytes *= if extra_passes > 0 { scheduler::PASSES_BYTES / scheduler::ONE_PASS_BYTES } else { 1.0 };
 
         let mut style = style::of(problem, is_free_to_cut && f64::from(pieces) < COARSE * wanted);
         style.depth_weight *= depth_weight;
@@ -106,16 +118,18 @@ impl<'a> Engine<'a> for Overlaying<'a> {
             message: recipe.message,
             tightenings: style.tightenings,
             merged: Bytes(bytes as u64),
+            extra_passes,
             ..Default::default()
         };
         self.trial += 1;
         vec![Candidate::new(cost, move |worker| {
             let layout = if cuts_whole { Layout::cut_whole(job, &weights) } else { Layout::cut(job, &weights) };
-            let done = |weight: f64| move |share: f64| (worker.progress)(weight * share);
-            let Some(trees) = super::plan(topology, &layout, recipe, &done(0.3)) else { return Ok(None) };
-            let timing = scheduler::time((topology, &layout), trees, &settings, problem.goal(), &done(0.4));
+            let done = |weight: f64| move |share: f64| (worker.progress)(weight * share / whole);
+            let half_rest = done((1.0 - PASS_SHARE) / 2.0);
+            let Some(trees) = super::plan(topology, &layout, recipe, &half_rest) else { return Ok(None) };
+            let timing = scheduler::time((topology, &layout), trees, &settings, problem.goal(), &done(PASS_SHARE));
             let timed = Timed::listed(topology, &Arc::new(layout), timing.transfers);
-            (worker.progress)(0.3);
+            half_rest(1.0);
             timed.map(Some)
         })]
     }

@@ -200,14 +200,6 @@ impl<'a> Unwinder<'a> {
                 } else if is_exclusive {
                     vary_pairs(&mut rings, |it| server(it.1.0.member), &mut self.random);
                 }
-                // A server with more ports than any other puts them into rings that it is in already, on the far side.
-                for host in 0.. {
-                    let has_host = is_exclusive && rings.get(host).is_some_and(|ring| ring.len() > 2);
-                    let Some(lone) = rings.pop_if(|ring| ring.len() == 1 && has_host) else { break };
-                    let own = rings[host].iter().position(|it| server(it.1.0.member) == server(lone[0].1.0.member));
-                    let place = (own.unwrap_or(0) + rings[host].len() / 2 + 1) % rings[host].len();
-                    rings[host].insert(place, lone[0]);
-                }
                 for ring in &rings {
                     let wants = |(_, (_, rings, length)): &&(_, (_, u32, usize))| {
                         2 * ring.len() > 3 * length || (*rings < 2 && ring.len() > longest_chain)
@@ -238,10 +230,7 @@ impl<'a> Unwinder<'a> {
         if is_exclusive {
             self.uplinks.level(&mut chosen);
         }
-        for (ends, route) in ends.into_iter().zip(chosen) {
-            let others = if is_exclusive { self.uplinks.relieve(&route) } else { Vec::new() };
-            routes.extend([route].into_iter().chain(others).map(|links| Route::new(self.topology, ends, links)));
-        }
+        routes.extend(ends.into_iter().zip(chosen).map(|(ends, links)| Route::new(self.topology, ends, links)));
     }
 
     /// How many of a component's `ports`, on so many `servers`, are left to the tiers above: enough to feed one server

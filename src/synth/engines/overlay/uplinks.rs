@@ -16,9 +16,6 @@ use std::collections::VecDeque;
 const MOVES_PER_ROUTE: usize = 24;
 const LONGEST_PUSH: usize = 256;
 
-/// A route that stays on a crowded link is split into up to so many. By hand.
-const ALTERNATIVES: usize = 4;
-
 /// A cost too small to matter, which breaks ties.
 const TIE: f64 = 1e-4;
 
@@ -77,34 +74,11 @@ impl<'a> Uplinks<'a> {
             moves -= 1;
             between_switches(route).iter().for_each(|&link| users.entry(link).or_default().retain(|&it| it != index));
             self.shift(route, -1.0);
-            *route = self.another(route);
+            *route = self.take(route[0], route[route.len() - 1], route).expect("the route itself joins its ends");
             let rivals = Vec::from_iter(self.crowded(route).filter_map(|link| users.get(&link)).flatten());
             chains.extend(rivals.choose(&mut self.random).filter(|_| left > 0).map(|&&rival| (rival, left - 1)));
             between_switches(route).iter().for_each(|&link| users.entry(link).or_default().push(index));
         }
-    }
-
-    /// Further routes with room for a share of one that is still on a crowded link. The trees then choose among them.
-    pub fn relieve(&mut self, route: &[LinkId]) -> Vec<Vec<LinkId>> {
-        let (share, mut others) = (1.0 / ALTERNATIVES as f64, Vec::new());
-        if self.crowded(route).next().is_none() {
-            return others;
-        }
-        for _ in 1..ALTERNATIVES {
-            let other = self.another(route);
-            self.shift(&other, share - 1.0);
-            if self.crowded(&other).next().is_some() || others.contains(&other) {
-                self.shift(&other, -share);
-            } else {
-                self.shift(route, -share);
-                others.push(other);
-            }
-        }
-        others
-    }
-
-    fn another(&mut self, route: &[LinkId]) -> Vec<LinkId> {
-        self.take(route[0], route[route.len() - 1], route).expect("its ends are joined by the route itself")
     }
 
     fn crowded(&self, route: &[LinkId]) -> impl Iterator<Item = LinkId> {
@@ -116,8 +90,8 @@ impl<'a> Uplinks<'a> {
         speed(first).min(speed(last))
     }
 
-    fn shift(&mut self, route: &[LinkId], share: f64) {
-        let rate = share * self.rate(route[0], route[route.len() - 1]);
+    fn shift(&mut self, route: &[LinkId], sign: f64) {
+        let rate = sign * self.rate(route[0], route[route.len() - 1]);
         for &id in between_switches(route) {
             self.demands[id.index()] += rate / self.topology.link(id).bandwidth.bytes_per_second();
         }

@@ -13,15 +13,11 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
-/// A link's price is its share of the greatest load, squared so many times: at first, and in the last round. By hand.
-const FIRST_SQUARINGS: usize = 3;
-const LAST_SQUARINGS: usize = 6;
+/// A link's price is its share of the greatest load, squared so many times. By hand.
+const SQUARINGS: u32 = 5;
 
 /// The price of an idle link's time, which keeps paths short. By hand.
 const FLOOR: f64 = 0.25;
-
-/// Each transfer through switches costs as much as so many typical links, or paths would relay for nothing. By hand.
-const TRANSFER_CHARGE: f64 = 2.0;
 
 /// A chunk or a bundle, seen from its hub.
 #[derive(Clone, Copy)]
@@ -41,8 +37,7 @@ struct LinkCost {
     per_byte: f64,
     /// What each chunk holds it for beyond its wire time. Chunks on a direct link share that.
     overhead: f64,
-    /// Its latency and, at the end of a route through switches, a charge for the transfer.
-    delay: f64,
+    latency: f64,
     load: f64,
 }
 
@@ -80,7 +75,7 @@ pub fn route(
     }
     demands.sort_by_key(|demand| (demand.group, demand.hub));
     let (job, mut trees) = (&layout.job, Trees::new(topology));
-    let mut balancer = Balancer::new(topology, inward, mean_bytes(&demands));
+    let mut balancer = Balancer::new(topology, inward);
     let mut hubs: Vec<_> = demands.chunk_by_mut(|a, b| (a.group, a.hub) == (b.group, b.hub)).collect();
     // The order need only be mixed, so the seed is fixed.
     let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
@@ -91,14 +86,13 @@ pub fn route(
     }
     for round in 0..rounds {
         hubs.shuffle(&mut random);
-        let squarings = (FIRST_SQUARINGS + (LAST_SQUARINGS + 1 - FIRST_SQUARINGS) * round / rounds) as u32;
         for own in &hubs {
             let batch = &own[batch_start(own.len(), round, rounds)..batch_start(own.len(), round + 1, rounds)];
             let Some(&Demand { group, hub, .. }) = batch.first() else { continue };
             if !job.relay {
                 balancer.search.keep_to(&job.groups[group as usize]);
             }
-            balancer.label(batch, bound, squarings);
+            balancer.label(batch, bound);
             for demand @ &Demand { far, .. } in batch {
                 let (from, to) = if inward { (far, hub) } else { (hub, far) };
                 let lost = || SynthError::Unreachable { from, to, lost: far, relay: job.relay };
@@ -129,37 +123,30 @@ fn batch_start(count: usize, round: usize, rounds: usize) -> usize {
     count - left.min(count) - spare * left * left / (rounds * rounds)
 }
 
-fn mean_bytes(demands: &[Demand]) -> f64 {
-    demands.iter().map(|demand| demand.bytes.0 as f64).sum::<f64>() / demands.len().max(1) as f64
-}
-
 impl<'a> Balancer<'a> {
-    fn new(topology: &'a Topology, inward: bool, bytes: f64) -> Self {
-        let links = || topology.working_links().iter().map(|&id| topology.link(id));
-        // Harmonic, so that one crawling link does not set it.
-        let speeds = links().map(|link| 1.0 / (link.latency.0 as f64 + bytes * link.per_byte()));
-        let charge = links().len() as f64 / speeds.sum::<f64>() * TRANSFER_CHARGE;
+    fn new(topology: &'a Topology, inward: bool) -> Self {
         let cost = |id: LinkId| {
             let link = topology.link(id);
-            let (is_direct, far) = (topology.is_npu(link.from.max(link.to)), if inward { link.from } else { link.to });
-            let overhead = if is_direct { 0.0 } else { topology.overhead(id).0 as f64 };
-            let delay = link.latency.0 as f64 + if topology.is_npu(far) && !is_direct { charge } else { 0.0 };
-            LinkCost { per_byte: link.per_byte(), overhead, delay, load: 0.0 }
+            let overhead = if topology.is_npu(link.from.max(link.to)) { 0.0 } else { topology.overhead(id).0 as f64 };
+            LinkCost { per_byte: link.per_byte(), overhead, latency: link.latency.0 as f64, load: 0.0 }
         };
         let search = ShortestPaths::new(topology, if inward { Direction::Backward } else { Direction::Forward });
         Self { links: (0..topology.links().len() as u32).map(LinkId).map(cost).collect(), search, peak: 0.0 }
     }
 
     /// Finds the cheapest path to each far end of `batch`.
-    fn label(&mut self, batch: &[Demand], bound: Picos, squarings: u32) {
+    fn label(&mut self, batch: &[Demand], bound: Picos) {
         let Self { links, search, peak } = self;
-        let (bytes, per_load) = (mean_bytes(batch), 1.0 / peak.max(bound.0.max(1) as f64));
+        let (bytes, per_load) = (
+            batch.iter().map(|demand| demand.bytes.0 as f64).sum::<f64>() / batch.len() as f64,
+            1.0 / peak.max(bound.0.max(1) as f64),
+        );
         let goals: Vec<_> = batch.iter().map(|demand| demand.far).collect();
         search.start(batch[0].hub, 0.0, None).run(&goals, |Step { link, so_far, known, .. }| {
-            let LinkCost { per_byte, overhead, delay, load } = links[link.index()];
-            let least = Some(so_far + FLOOR * (delay + bytes * per_byte)).filter(|&least| least < known)?;
+            let LinkCost { per_byte, overhead, latency, load } = links[link.index()];
+            let least = Some(so_far + FLOOR * (latency + bytes * per_byte)).filter(|&least| least < known)?;
             // 1 on the busiest link. Squaring, unlike a power, rounds alike on every platform.
-            let price = (0..squarings).fold(1.0 - (*peak - load) * per_load, |price, _| price * price);
+            let price = (0..SQUARINGS).fold(1.0 - (*peak - load) * per_load, |price, _| price * price);
             Some(least + price * (overhead + bytes * per_byte))
         });
     }

@@ -29,16 +29,16 @@ const EXTRA_PASSES: u32 = 4;
 /// A custom job's messages may be so many times as long. By hand.
 const CUSTOM_LENGTH: f64 = 2.0;
 
-/// No message need be shorter than one in so many of the bound, if the job is custom or has so many moves. By hand.
+/// No message need be shorter than one in so many of the bound, if the job is custom or has so many moves. By hand: that
+/// halves the memory of a large all-to-all.
 const MOST_MESSAGES: f64 = 128.0;
 const MANY_MOVES: f64 = 1e6;
 
 /// Shares are cut until a hub has this many chunks. By hand: fewer cannot be spread evenly over its links.
 const HUB_CHUNKS: f64 = 64.0;
 
-/// The fewest and the most batches of a hub. By hand.
+/// The fewest batches of a hub. By hand: with fewer, an all-to-all on 1,024 NPUs loses up to 5%.
 const LEAST_BATCHES: f64 = 12.0;
-const MOST_BATCHES: f64 = 256.0;
 
 /// The chunks whose paths stand for all in the estimates.
 const SAMPLES: usize = 32;
@@ -183,7 +183,6 @@ impl Paths<'_> {
         let overhead = topology.overhead(link).0 as f64;
         let balanced =
             (span * overhead).sqrt().max(2.0 * overhead) * if job.kind.is_custom() { CUSTOM_LENGTH } else { 1.0 };
-        // Fewer messages spare the judges.
         let least = if job.kind.is_custom() || scale.moves > MANY_MOVES { span / MOST_MESSAGES } else { 0.0 };
         Bytes((balanced.max(least) / per_byte(link)) as u64)
     }
@@ -208,7 +207,7 @@ impl Paths<'_> {
         let (topology, chunks, TypicalPath { direct, switched, .. }) =
             (self.problem.topology, self.chunks(pieces), &self.typical);
         let round = self.hubs as f64 * (60.0 * topology.nodes() as f64 + 6.0 * topology.links().len() as f64);
-        let batches = (FIRST_SHARE * left / round).clamp(LEAST_BATCHES, MOST_BATCHES);
+        let batches = (FIRST_SHARE * left / round).max(LEAST_BATCHES);
         let batches = batches.min((chunks / self.hubs as f64).ceil()).max(1.0).floor();
         let (batched, single) = (batches * round, chunks * (direct + switched) * 1000.0);
         let is_batched = batched <= single.max(left / 2.0);

@@ -82,7 +82,7 @@ struct Routing<'a> {
 
 impl<'a> Engine<'a> for Routing<'a> {
     fn least_cost(&self) -> Cost {
-        let recipe = Recipe::new(self.problem.job.kind, self.problem.least_pieces(), 0.0);
+        let recipe = Recipe::new(self.problem.least_pieces(), 0.0);
         cost(self.problem, &recipe.with_sweeps(LEAST_SWEEPS))
     }
 
@@ -114,10 +114,10 @@ impl<'a> Engine<'a> for Routing<'a> {
 impl Routing<'_> {
     /// A recipe with `fineness` times the balanced pieces, or as many as `work` pays for.
     fn recipe(&self, fineness: f64, surcharge: f64, work: f64) -> Recipe {
-        let Problem { job, scale, .. } = self.problem;
-        let affordable = work / cost(self.problem, &Recipe::new(job.kind, 1, surcharge)).work;
+        let scale = self.problem.scale;
+        let affordable = work / cost(self.problem, &Recipe::new(1, surcharge)).work;
         let pieces = (scale.balanced_pieces(self.problem.goal().bound) * fineness).round().min(affordable).max(1.0);
-        let mut recipe = Recipe::new(job.kind, self.problem.fixed_pieces().unwrap_or(pieces as u32), surcharge);
+        let mut recipe = Recipe::new(self.problem.fixed_pieces().unwrap_or(pieces as u32), surcharge);
         if self.problem.fixed_pieces().is_some() {
             recipe.pipeline.taper = (0, 0);
         }
@@ -171,10 +171,8 @@ impl Routing<'_> {
 
     /// The surcharge mostly pays only with fine pieces, so it gets a second chance whatever the probes say.
     fn refinements(&self, best: Recipe, left: f64) -> Vec<Recipe> {
-        let mut finer = self.recipe(FINER, self.surcharges()[0], left * REFINE_SHARE);
-        (finer.strict_sweeps, finer.depth_weight) = (4, finer.depth_weight / 2.0);
-        finer.pipeline.tail_weight *= 3.0;
-        vec![self.recipe(FINE, best.surcharge, left * REFINE_SHARE), finer]
+        let stages = [(FINE, best.surcharge), (FINER, self.surcharges()[0])];
+        stages.map(|(fineness, surcharge)| self.recipe(fineness, surcharge, left * REFINE_SHARE)).into()
     }
 }
 
@@ -191,6 +189,7 @@ fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64
         (problem.topology, problem.goal(), Layout::cut(problem.job, &recipe.pipeline.weights()));
     let done = |work: f64| progress(work * f64::from(recipe.pipeline.pieces) / cost(problem, recipe).work);
     let (mut random, transposed) = (Xoshiro256PlusPlus::seed_from_u64(problem.seed(trial)), topology.transposed());
+    let mut turns = random.clone();
     let mut forest =
         Forest::plant([topology, &transposed], &layout, recipe, goal.bound, &mut random).map_err(|chunk| {
             let sources: Vec<_> = layout.sources(chunk).iter().map(ToString::to_string).collect();
@@ -205,7 +204,7 @@ fn run(problem: &Problem<'_>, recipe: &Recipe, trial: u32, progress: &dyn Fn(f64
         done(problem.scale.sweep_work);
     }
     let settings = recipe.pipeline.settings(forest.greatest_load());
-    let trees = forest.into_trees(topology, recipe.pipeline.turns(&mut random));
+    let trees = forest.into_trees(topology, recipe.pipeline.turns(&mut turns));
     let Timing { transfers, .. } =
         scheduler::time((topology, &layout), trees, &settings, goal, &|share| done(share * problem.scale.pass_work));
     done(2.0 * problem.scale.pass_work);

@@ -64,7 +64,7 @@ impl<'a> Forest<'a> {
         let mut forest = Self {
             layout,
             network: Network {
-                prices: Prices::new(topology, recipe.merged_latencies),
+                prices: Prices::new(topology, recipe.expected_latencies),
                 routes: Routes::new(topology, recipe.surcharge),
             },
             inward: Grower::new(transposed, Side::Inward),

@@ -56,8 +56,7 @@ impl<'a> Engine<'a> for Symmetric<'a> {
         let mut chosen = vec![(self.coarsest(sweeps), sweeps)];
         left -= self.cost(&chosen[0].0, sweeps).work;
         for fineness in FINENESS.into_iter().filter(|_| problem.fixed_pieces().is_none()) {
-            let next =
-                Pipeline::new(problem.job.kind, (problem.scale.balanced_pieces(bound) * fineness).round() as u32);
+            let next = Pipeline::new((problem.scale.balanced_pieces(bound) * fineness).round() as u32);
             let work = self.cost(&next, SWEEPS).work;
             if next.pieces > chosen[chosen.len() - 1].0.pieces && work <= left {
                 left -= work;
@@ -80,7 +79,7 @@ impl<'a> Engine<'a> for Symmetric<'a> {
 impl Symmetric<'_> {
     /// The fewest pieces, with passes to match the sweeps.
     fn coarsest(&self, sweeps: u32) -> Pipeline {
-        let usual = Pipeline::new(self.problem.job.kind, self.problem.least_pieces());
+        let usual = Pipeline::new(self.problem.least_pieces());
         Pipeline { taper: (0, 0), passes: usual.passes * (1 + sweeps) / (1 + SWEEPS), ..usual }
     }
 

@@ -52,7 +52,7 @@ fn schedule(
     let (mut routes, mut trees) = (BlockRoutes::new(topology, symmetry), bare_trees(&layout, symmetry.block()));
     match job.kind.is_personal() {
         true => paths::plan(&mut routes, &layout, &mut trees, sweeps)?,
-        false => span::plan(&mut routes, &mut trees, goal.bound)?,
+        false => span::plan(&mut routes, &mut trees)?,
     }
     let (mut planned, mut loads) = (Trees::folded(topology), vec![0.0; topology.links().len()]);
     let sides = [Side::Outward, Side::Inward];

@@ -6,28 +6,15 @@
 use super::routes::BlockRoutes;
 use super::{Edge, Tree};
 use crate::model::topology::NodeId;
-use crate::support::units::{Bytes, Picos};
+use crate::support::units::Bytes;
 use crate::synth::scheduler::Side;
 
-/// The most rounds of changing parents, and the gain that each must bring for another to follow. By hand.
-const ROUNDS: usize = 8;
-const LEAST_GAIN: f64 = 0.002;
-
-/// Grows trees whose root, side and size are given. No load need be below `bound`.
-pub fn plan(routes: &mut BlockRoutes<'_>, trees: &mut [Tree], bound: Picos) -> Option<()> {
+/// Grows trees whose root, side and size are given.
+pub fn plan(routes: &mut BlockRoutes<'_>, trees: &mut [Tree]) -> Option<()> {
     routes.list();
     let mut loads = Loads { routes, by_class: vec![0.0; routes.topology.links().len()] };
     trees.iter_mut().try_for_each(|tree| grow(&mut loads, tree))?;
-    trees.iter_mut().for_each(|tree| balance(&mut loads, tree, None));
-    let mut before = f64::INFINITY;
-    for _ in 0..ROUNDS {
-        let greatest = loads.by_class.iter().copied().fold(0.0, f64::max);
-        if greatest * (1.0 + LEAST_GAIN) > std::mem::replace(&mut before, greatest) {
-            break;
-        }
-        let enough = (bound.0 as f64 * 1.01).max(greatest * 0.9);
-        trees.iter_mut().for_each(|tree| balance(&mut loads, tree, Some(enough)));
-    }
+    trees.iter_mut().for_each(|tree| balance(&mut loads, tree));
     Some(())
 }
 
@@ -108,40 +95,23 @@ fn grow(loads: &mut Loads<'_>, tree: &mut Tree) -> Option<()> {
     }
 }
 
-/// Moves NPUs to parents whose route is less busy, and who joined earlier, which keeps the tree shallow. Off routes that are
-/// loaded beyond `enough`, they may move to any parent that is not their descendant.
-fn balance(loads: &mut Loads<'_>, tree: &mut Tree, enough: Option<f64>) {
-    let (routes, bytes, root) = (loads.routes, tree.bytes, tree.root);
+/// Moves NPUs to parents whose route is less busy, and who joined earlier, which keeps the tree shallow.
+fn balance(loads: &mut Loads<'_>, tree: &mut Tree) {
+    let (routes, bytes) = (loads.routes, tree.bytes);
     let mut to_parents = vec![Vec::new(); routes.symmetry.block() as usize];
     let backwards = steps(routes, if tree.side == Side::Outward { Side::Inward } else { Side::Outward });
     (0..).zip(backwards).for_each(|(route, (home, parent))| to_parents[home.index()].push((route, parent)));
-    // By NPU: its turn and its parent.
-    let mut places = vec![(0, root); routes.topology.npus() as usize];
-    tree.edges.iter().zip(1..).for_each(|(edge, turn)| places[edge.far.index()] = (turn, edge.near));
+    let mut turns = vec![0; routes.topology.npus() as usize];
+    tree.edges.iter().zip(1..).for_each(|(edge, turn)| turns[edge.far.index()] = turn);
     for edge in tree.edges.iter_mut().rev() {
         let ((home, shift), load) = (routes.symmetry.split(edge.far), loads.with(edge.route, Bytes(0)));
-        if enough.is_some_and(|enough| load <= enough) {
-            continue;
-        }
-        let may_adopt = |parent: NodeId| match enough {
-            None => places[parent.index()].0 < places[edge.far.index()].0,
-            Some(_) => ancestors(&places, root, parent).all(|npu| npu != edge.far),
-        };
         loads.shift(edge.route, bytes, -1.0);
         let offers = to_parents[home.index()].iter().map(|&(route, parent)| (loads.with(route, bytes), route, parent));
         let lighter = offers.filter(|offer| offer.0 < load * (1.0 - 1e-9));
         let placed = lighter.map(|(load, route, parent)| (load.to_bits(), routes.symmetry.moved(parent, shift), route));
-        if let Some((_, near, route)) = placed.filter(|offer| may_adopt(offer.1)).min() {
-            (edge.near, edge.route, places[edge.far.index()].1) = (near, route, near);
+        if let Some((_, near, route)) = placed.filter(|offer| turns[offer.1.index()] < turns[edge.far.index()]).min() {
+            (edge.near, edge.route) = (near, route);
         }
         loads.shift(edge.route, bytes, 1.0);
     }
-    if enough.is_some() {
-        tree.edges.sort_by_cached_key(|edge| ancestors(&places, root, edge.far).count());
-    }
-}
-
-/// From `npu` up to the root, which is left out.
-fn ancestors(places: &[(u32, NodeId)], root: NodeId, npu: NodeId) -> impl Iterator<Item = NodeId> {
-    std::iter::successors(Some(npu), |npu| Some(places[npu.index()].1)).take_while(move |&npu| npu != root)
 }

@@ -49,7 +49,7 @@ fn cluster(network: FabricKind, model: LinkModel) -> (Arc<Topology>, u32) {
 /// The simulated schedule with three pieces to a share, and the layout of all its chunks.
 fn find(topology: &Arc<Topology>, kind: Kind, size: u64) -> Option<(Folded, Arc<Layout>)> {
     let job = Job::new(&Collective::new(kind, Bytes(size)), topology).unwrap();
-    let (symmetry, pipeline) = (Arc::new(Symmetry::find(topology, 256)?), Pipeline::new(kind, 3));
+    let (symmetry, pipeline) = (Arc::new(Symmetry::find(topology, 256)?), Pipeline::new(3));
     let goal = Goal { bound: Picos::ZERO, enough: Picos::ZERO };
     let draft = schedule(topology, &symmetry, &job, (&pipeline, 1), goal, 0, &|_| {}).unwrap();
     Some((simulate_folded(&draft).unwrap(), Arc::new(Layout::cut(&job, &pipeline.weights()))))
