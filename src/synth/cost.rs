@@ -20,6 +20,11 @@ pub struct Cost {
 }
 
 impl Cost {
+    /// Whether a few transfers decide the time, so that luck counts and a candidate takes a millisecond. By hand.
+    pub fn is_tiny(self) -> bool {
+        self.moves <= 500.0
+    }
+
     /// Refuses what does not fit in memory.
     pub fn check_memory(self) -> Result<(), SynthError> {
         let needed = Bytes(self.bytes as u64);

@@ -37,6 +37,16 @@ fn the_tiers_join_servers_then_leaves_then_everything() {
 }
 
 #[test]
+fn a_fast_link_in_one_direction_makes_no_domain() {
+    let mut parts = Topology::builder(3);
+    (0..3).for_each(|npu| parts.duplex(NodeId(npu), NodeId((npu + 1) % 3), gb(1.0), Picos(1)));
+    parts.link(NodeId(0), NodeId(1), gb(100.0), Picos(1));
+    let topology = parts.build().unwrap();
+    let domains = topology.hierarchy().tiers.iter().map(|tier| tier.domains.iter().unique().count());
+    assert_eq!(domains.dedup().collect_vec(), [3, 1]);
+}
+
+#[test]
 fn a_search_that_keeps_to_some_npus_goes_round_the_others() {
     let mut parts = Topology::builder(5);
     (0..5).for_each(|npu| parts.duplex(NodeId(npu), NodeId((npu + 1) % 5), gb(1.0), Picos(1)));
@@ -55,7 +65,8 @@ fn on_a_line(kind: Kind, settings: Settings) -> Picos {
     (0..2).for_each(|npu| parts.duplex(NodeId(npu), NodeId(npu + 1), gb(1.0), Picos::from_micros(100.0)));
     let topology = Arc::new(parts.build().unwrap());
     let job = Job::new(&Collective::new(kind, Bytes(4_000_000)), &topology).unwrap();
-    let (layout, mut trees) = (Layout::cut_whole(&job, &[1; 4]), Trees::new(&topology));
+    let cut = if kind.has_root() { Layout::cut } else { Layout::cut_whole };
+    let (layout, mut trees) = (cut(&job, &[1; 4]), Trees::new(&topology));
     let link = |from, to| *topology.outgoing(from).iter().find(|&&id| topology.link(id).to == to).unwrap();
     for chunk in layout.ids() {
         trees.begin(chunk, NodeId(0), f64::from(chunk.0) / 4.0);

@@ -103,7 +103,7 @@ fn a_whole_chunk_avoids_a_fast_link_between_two_slow_ones() {
 
 #[test]
 fn verbose_lists_each_candidate_and_why_an_engine_was_skipped() {
-    let line = "synth a100-1x8 all-reduce --size 1GB --slow-link 0-nvswitch=0.5 --effort quick --format json";
+    let line = "synth a100-1x8 all-reduce --size 1GB --slow-link 0-sw0=0.5 --effort quick --format json";
     let (quiet, verbose) = (tacos(line), tacos(&format!("{line} --verbose")));
     assert!(!quiet.stderr.contains("search:") && quiet.stdout == verbose.stdout);
     let verbose =

@@ -87,7 +87,7 @@ fn it_prints_the_environment_and_what_the_file_cannot_say() {
     assert!(run.stdout.ends_with("/it'\\''s.xml'\nexport NCCL_ALGO=MSCCL,RING,TREE\n"), "{}", run.stdout);
     assert!(sandbox.run("export s.json --to rccl -o a.xml").ok().starts_with("export MSCCL_ALGO_DIR='/"));
 
-    let sandbox = with_schedule("fat-tree-8x4 all-to-all --chunks 4");
+    let sandbox = with_schedule("fat-tree-8x4 all-to-all --chunks 4 --engine routing");
     sandbox.run("export s.json --to msccl -o a.xml").fails(0, &["cannot name a route"]);
 }
 

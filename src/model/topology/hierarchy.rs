@@ -9,6 +9,8 @@
 use super::hosts::speed;
 use super::{Direction, Hops, Link, LinkId, NodeId, Servers, Topology};
 use itertools::Itertools;
+use petgraph::algo::kosaraju_scc;
+use petgraph::graph::DiGraph;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
@@ -49,7 +51,7 @@ pub struct Tier {
     pub level: Level,
     /// The switches that it adds.
     pub switches: Vec<NodeId>,
-    /// By node: a number that those share which this tier and the ones below join.
+    /// By node: the first of the nodes that it reaches and is reached from, in this tier and the ones below.
     pub domains: Vec<u32>,
 }
 
@@ -129,12 +131,18 @@ fn tiers(topology: &Topology, heights: &[u32], planes: &Planes) -> Vec<Tier> {
     };
     let mut by_place = topology.working_links().iter().copied().into_group_map_by(place);
     by_place.entry((Level::Server, 0)).or_default();
-    let (mut joined, mut is_added) = (UnionFind::new(topology.nodes()), vec![false; topology.nodes()]);
+    let (mut graph, mut is_added) = (DiGraph::<(), ()>::new(), vec![false; topology.nodes()]);
+    (0..topology.nodes()).for_each(|_| _ = graph.add_node(()));
     let tier = |((level, _), links): (_, Vec<LinkId>)| {
         let ends = links.iter().map(|&id| [topology.link(id).from, topology.link(id).to]);
-        ends.clone().for_each(|[from, to]| _ = joined.union(from.0, to.0));
+        graph.extend_with_edges(ends.clone().map(|[from, to]| (from.0, to.0)));
+        let mut domains = vec![0; topology.nodes()];
+        for nodes in kosaraju_scc(&graph) {
+            let first = nodes.iter().min().map_or(0, |node| node.index() as u32);
+            nodes.iter().for_each(|node| domains[node.index()] = first);
+        }
         let is_new = |node: &NodeId| !topology.is_npu(*node) && !std::mem::replace(&mut is_added[node.index()], true);
-        Tier { level, switches: ends.flatten().filter(is_new).collect(), domains: joined.clone().into_labeling() }
+        Tier { level, switches: ends.flatten().filter(is_new).collect(), domains }
     };
     by_place.into_iter().sorted_by_key(|(place, _)| *place).map(tier).collect()
 }

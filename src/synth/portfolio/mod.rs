@@ -81,7 +81,6 @@ pub fn run(
     }
     let mut portfolio = Portfolio {
         problem,
-
         is_alone: choice != Choice::All,
         round_bound: entries.iter().any(|entry| entry.row.name == table::MATCHING).then(OnceCell::new),
         best: head_start.time,
@@ -122,7 +121,6 @@ struct Entry<'a> {
 
 struct Portfolio<'a> {
     problem: &'a Problem<'a>,
-
     is_alone: bool,
     /// Only where matching runs, whose schedules meet it.
     round_bound: Option<OnceCell<Picos>>,

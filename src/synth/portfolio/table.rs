@@ -1,7 +1,7 @@
 //! Which engine runs when, and on how much work. An engine itself says only what it cannot do.
 
 use crate::support::units::Picos;
-use crate::synth::engine::{Start, WAVE};
+use crate::synth::engine::Start;
 use crate::synth::engines::{gossip, matching, overlay, paths, routing, symmetry, textbook};
 use crate::synth::problem::View::{Lifted, Plain, Real};
 use crate::synth::problem::{Problem, View};
@@ -53,25 +53,20 @@ pub struct Situation<'a> {
 const SYMMETRY_SHARE: f64 = 0.25;
 const STRICT_SYMMETRY_SHARE: f64 = 0.5;
 
-/// Up to this many NPUs, routing does as well as a symmetry of whole servers. By hand.
-const FEW_NPUS: u32 = 64;
+/// With blocks of more NPUs, the engines that need no symmetry are as quick. By hand.
+const LARGE_BLOCK: u32 = 64;
 
 fn symmetry(&Situation { problem, least_work, .. }: &Situation<'_>) -> Grant {
     let work = problem.budget.work * if problem.budget.strict { STRICT_SYMMETRY_SHARE } else { SYMMETRY_SHARE };
-    match problem.symmetry().map_or(1, |symmetry| symmetry.block()) {
-        2.. if problem.topology.npus() <= FEW_NPUS => Err("on so small a cluster, routing does as well"),
-        block if block > FEW_NPUS && problem.is_large() && least_work > work => {
-            Err("with such large blocks, the engines that need no symmetry are as quick")
-        }
-        _ => Ok(work),
-    }
+    let has_large_blocks = problem.symmetry().is_some_and(|symmetry| symmetry.block() > LARGE_BLOCK);
+    if has_large_blocks && problem.is_large() && least_work > work { Err("its blocks are too large") } else { Ok(work) }
 }
 
 /// Matching does an all-reduce as two phases in turn. On a large one it goes last if those take so many times the bound.
 /// By hand.
 const SLOW_PHASES: f64 = 1.05;
 
-fn matching(&Situation { problem, best, is_first_turn, tried, .. }: &Situation<'_>) -> Grant {
+fn matching(&Situation { problem, best, is_first_turn, .. }: &Situation<'_>) -> Grant {
     if problem.job.kind.phases() == 2 && problem.is_large() && problem.two_phase_ratio() > SLOW_PHASES {
         if is_first_turn {
             return Err("the engines that overlap an all-reduce's phases go first");
@@ -79,27 +74,16 @@ fn matching(&Situation { problem, best, is_first_turn, tried, .. }: &Situation<'
             return Err("its two phases in turn cannot beat the best");
         }
     }
-    // With a fixed chunk count, a merged flood that misses the round bound must not stand in for the plain one.
-    let is_owed_a_flood = tried == 1 && problem.fixed_pieces().is_some();
-    Ok(if is_owed_a_flood { f64::INFINITY } else { problem.budget.work })
+    Ok(problem.budget.work)
 }
 
 /// Gossip gets a share of the budget while a share of the data takes up to so many latencies on the wire. By hand.
 const SMALL_MESSAGE: f64 = 40.0;
 const SMALL_MESSAGE_SHARE: f64 = 0.5;
 
-/// Up to this length it gets one wave, if that fits a smaller share. By hand.
-const MIDDLE_MESSAGE: f64 = 150.0;
-const MIDDLE_MESSAGE_SHARE: f64 = 0.15;
-
-fn gossip(&Situation { problem, least_work, .. }: &Situation<'_>) -> Grant {
-    match problem.scale.share_in_latencies {
-        length if length <= SMALL_MESSAGE => Ok(problem.budget.work * SMALL_MESSAGE_SHARE),
-        length if length <= MIDDLE_MESSAGE => {
-            Ok((problem.budget.work * MIDDLE_MESSAGE_SHARE).min(least_work * WAVE as f64))
-        }
-        _ => Err("it is for small messages"),
-    }
+fn gossip(&Situation { problem, .. }: &Situation<'_>) -> Grant {
+    let is_small = problem.scale.share_in_latencies <= SMALL_MESSAGE;
+    is_small.then_some(problem.budget.work * SMALL_MESSAGE_SHARE).ok_or("it is for small messages")
 }
 
 /// The overlay's share of the budget on a small job, where routing does better. By hand.

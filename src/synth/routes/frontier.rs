@@ -47,7 +47,8 @@ pub struct Frontier<L, Step> {
     /// Each node's least length so far, and the last step of that path.
     labels: Vec<(L, Option<Step>)>,
     reached: Vec<NodeId>,
-    open: BinaryHeap<Reverse<(u64, NodeId)>>,
+    /// A length's bits above a node, which compare without a branch.
+    open: BinaryHeap<Reverse<u128>>,
 }
 
 impl<L: Length, Step: Copy> Frontier<L, Step> {
@@ -84,7 +85,7 @@ impl<L: Length, Step: Copy> Frontier<L, Step> {
             if std::mem::replace(label, (length, step)).0.bits() == L::UNREACHED.bits() {
                 self.reached.push(node);
             }
-            self.open.push(Reverse((length.bits(), node)));
+            self.open.push(Reverse(u128::from(length.bits()) << 64 | u128::from(node.0)));
         }
     }
 
@@ -92,7 +93,7 @@ impl<L: Length, Step: Copy> Frontier<L, Step> {
     #[inline]
     pub fn nearest(&mut self) -> Option<(NodeId, L)> {
         loop {
-            let &Reverse((bits, node)) = self.open.peek()?;
+            let (bits, node) = self.open.peek().map(|&Reverse(key)| ((key >> 64) as u64, NodeId(key as u32)))?;
             if bits == self.length(node).bits() {
                 return Some((node, self.length(node)));
             }

@@ -336,15 +336,15 @@ impl<'a> Dispatcher<'a> {
     #[inline]
     fn forward(&mut self, index: u32, now: Picos) {
         let (message, hops) = (&mut self.messages[index as usize], self.transfers.hops_mut());
-        let (first, mut arrival) = (message.next_hop as usize, Arrival::whole(now));
-        for hop in first..message.end as usize {
-            let link = hops[hop].link;
-            if hop > first && self.links[link.index()].is_junction {
-                message.next_hop = hop as u32;
+        let (first, mut arrival) = (message.next_hop, Arrival::whole(now));
+        for (hop, place) in hops[first as usize..message.end as usize].iter_mut().zip(first..) {
+            let link = hop.link;
+            if place > first && self.links[link.index()].is_junction {
+                message.next_hop = place;
                 let ready = arrival.ready_for(self.timer.crossings.of(link, message.bytes));
                 return self.events.push(ready, Event::Reaches(index));
             }
-            (hops[hop], arrival) = self.timer.book(link, message.bytes, arrival);
+            (*hop, arrival) = self.timer.book(link, message.bytes, arrival);
         }
         match message.followers.first() {
             None if self.trace.is_none() => self.vacant.push(index),

@@ -6,10 +6,10 @@ use crate::synth::problem::Problem;
 use crate::synth::timed::Timed;
 use std::sync::Arc;
 
-/// Where rules are so cheap that this much work buys more than the usual number, it tries up to so many times the
-/// budget's candidates. On a DGX-1, one drawn rule in some hundreds finds the best all-gather.
-const CHEAP_WORK: f64 = 1e8;
-const CHEAP_CANDIDATES: u32 = 12;
+/// At any effort a tiny job gets up to so many rules, on so much work. On a DGX-1, one drawn rule in some hundreds finds
+/// the best all-gather.
+const TINY_JOB_RULES: u32 = 576;
+const TINY_JOB_WORK: f64 = 1e8;
 
 /// The work of simulating one move. Measured.
 const MOVE_WORK: f64 = 225.0;
@@ -38,7 +38,7 @@ impl<'a> Engine<'a> for Gossip<'a> {
     fn propose(&mut self, turn: &Turn) -> Vec<Candidate<'a>> {
         let (problem @ &Problem { topology, job, chunking, budget, .. }, cost) = (self.problem, self.least_cost());
         let usual = self.variants.clamp(budget.candidates, 2 * budget.candidates);
-        let wanted = usual.max((CHEAP_CANDIDATES * budget.candidates).min((CHEAP_WORK / cost.work) as u32));
+        let wanted = usual.max(if cost.is_tiny() { TINY_JOB_RULES.min((TINY_JOB_WORK / cost.work) as u32) } else { 0 });
         let trials = self.proposed..wanted.min(self.proposed.saturating_add((turn.work / cost.work) as u32));
         self.proposed = trials.end;
         let candidate = |trial| {

@@ -9,6 +9,7 @@ pub mod engine;
 mod exchange;
 mod flood;
 #[cfg(test)]
+#[path = "../../../../tests/bench/gossip_rules.rs"]
 mod ranking;
 mod rule;
 mod spread;

@@ -51,8 +51,9 @@ const LEAST_WEIGHT: f64 = 0.25;
 /// A message has at least so many bytes. By hand.
 const LEAST_BYTES: f64 = 64.0;
 
-/// The most passes after the first, for the variations of a small job. Four gain up to 3%.
+/// The most passes after the first, for variations that then take at most so much work. Four gain up to 3%.
 const EXTRA_PASSES: u32 = 4;
+const WORK_WITH_PASSES: f64 = 5e8;
 
 /// The share of a candidate's work that is one pass. Planning and judging have half of the rest each. Measured.
 const PASS_SHARE: f64 = 0.4;
@@ -99,7 +100,7 @@ impl<'a> Engine<'a> for Overlaying<'a> {
             return Vec::new();
         }
 
-        let spare = if problem.is_large() || self.trial == 0 { 0.0 } else { turn.work / cost.work - 1.0 };
+        let spare = if self.trial == 0 { 0.0 } else { turn.work.min(WORK_WITH_PASSES) / cost.work - 1.0 };
         let extra_passes = EXTRA_PASSES.min((spare / PASS_SHARE) as u32);
         let whole = 1.0 + PASS_SHARE * f64::from(extra_passes);
         cost.work *= whole;

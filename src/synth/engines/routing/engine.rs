@@ -35,9 +35,8 @@ const OVERDRAFT: f64 = 4.0;
 const FAR_GAP: f64 = 1.05;
 const FAR_CANDIDATES: u32 = 4;
 
-/// A job of at most so many moves gets so many waves of those, with noise. Swept on 1,338 random fabrics, as are the
+/// A tiny job gets so many waves of those, with noise. Swept on 1,338 random fabrics, as are the
 /// disturbances; more waves gain little.
-const TINY_MOVES: f64 = 500.0;
 const DISTURBED_WAVES: u32 = 8;
 
 struct Disturbance {
@@ -156,7 +155,7 @@ impl Routing<'_> {
         if left == 0 || !self.is_far(turn) || problem.is_large() {
             return (Vec::new(), Stage::Done);
         }
-        let is_tiny = cost(problem, &best).moves <= TINY_MOVES;
+        let is_tiny = cost(problem, &best).is_tiny();
         let recipes = DISTURBANCES.map(|Disturbance { noise, rotates }| match self.varied(best) {
             varied if is_tiny => Recipe { noise, rotates, ..varied },
             varied => Recipe { rotates: true, ..varied },

@@ -2,8 +2,12 @@
 
 use crate::model::topology::{Direction, LinkId, NodeId, Shift, Symmetry, Topology};
 use crate::support::units::Bytes;
-use crate::synth::routes::ShortestPaths;
+use crate::synth::routes::{ShortestPaths, Step};
 use rustc_hash::FxHashMap;
+
+/// What a link costs a route for each earlier route over its class, against 1 for the link itself. It breaks ties,
+/// so that the routes spread over the spines.
+const CROWDING: f64 = 1e-6;
 
 pub struct BlockRoute {
     pub links: Vec<LinkId>,
@@ -49,15 +53,33 @@ impl<'a> BlockRoutes<'a> {
     pub fn list(&mut self) {
         let (topology, symmetry) = (self.topology, self.symmetry);
         let is_usable = |link| !topology.is_npu(topology.link(link).from) && symmetry.is_usable(link);
-        let mut paths = ShortestPaths::<u64>::over(topology, Direction::Forward, is_usable);
+        let mut paths = ShortestPaths::over(topology, Direction::Forward, is_usable);
+        // Through switches alone, from the link `up` to every other NPU or only to `goal`.
+        let search = |paths: &mut ShortestPaths<'_, f64>, up: LinkId, goal: Option<NodeId>, crowds: &[f64]| {
+            let is_wanted = |npu| goal.map_or(npu != topology.link(up).from, |goal| npu == goal);
+            paths.start(topology.link(up).to, 1.0, Some(up)).run(
+                goal.as_slice(),
+                |Step { link, so_far, far, .. }| {
+                    (!topology.is_npu(far) || is_wanted(far))
+                        .then(|| so_far + 1.0 + crowds[symmetry.class(link).index()])
+                },
+            );
+        };
+        let (mut crowds, mut wanted) = (vec![0.0; topology.links().len()], Vec::new());
         for from in (0..symmetry.block()).map(NodeId) {
             for &up in topology.outgoing(from).iter().filter(|&&up| symmetry.is_usable(up)) {
-                paths
-                    .start(topology.link(up).to, 0, Some(up))
-                    .run(&[], |step| (step.far != from).then_some(step.so_far + 1));
+                search(&mut paths, up, None, &crowds);
                 let reached = (0..topology.npus()).map(NodeId).filter(|&npu| paths.length(npu).is_some());
-                self.choose(from, reached.collect()).into_iter().for_each(|to| _ = self.intern(&paths.path(to)));
+                let chosen = self.choose(from, reached.collect()).into_iter();
+                wanted.extend(chosen.enumerate().map(|(nth, to)| (nth, up, to)));
             }
+        }
+        // Routes that do the same for different NPUs are loaded alike, so they are spread over the spines together.
+        wanted.sort_by_key(|&(nth, ..)| if symmetry.block() > 1 { nth } else { 0 });
+        for (_, up, to) in wanted {
+            search(&mut paths, up, Some(to), &crowds);
+            paths.trace(to).for_each(|link| crowds[symmetry.class(link).index()] += CROWDING);
+            self.intern(&paths.path(to));
         }
     }
 
