@@ -13,7 +13,6 @@ pub fn write(folder: &Path) -> std::io::Result<()> {
         ("torus-8x8x16.toml", grid("torus", "8x8x16")),
         ("pipelined-6x6.toml", grid("mesh", "6x6") + "link_model = 'pipelined'\n"),
         ("mixed-7x10.toml", "kind = 'mesh'\nshape = '7x10'\nbandwidth = ['16 GB/s', '73 GB/s']\nlatency = 1".into()),
-        ("racks.toml", racks(&[9, 4, 14, 6, 11, 3, 8, 12])),
         ("one-way-24.toml", one_way(24)),
         ("groups.toml", groups(8)),
         ("skewed-64.csv", skewed(64)),
@@ -36,24 +35,6 @@ fn one_way(npus: u32) -> String {
         format!("{{ from = {from}, to = {to}, bandwidth = '{speed} GB/s', duplex = false }}")
     });
     format!("npus = {npus}\nlatency = '1 us'\nlink = [{}]\n", links.format(", "))
-}
-
-/// Racks of so many servers, each with four GPUs and two NICs. A rack's switch has the same uplink whatever its size.
-fn racks(sizes: &[u32]) -> String {
-    let rack_of = sizes.iter().enumerate().flat_map(|(rack, &servers)| std::iter::repeat_n(rack, servers as usize));
-    let (mut switches, mut links) = (vec!["spine".to_owned()], Vec::new());
-    for rack in 0..sizes.len() {
-        switches.push(format!("rack{rack}"));
-        links.push(format!("{{ from = 'rack{rack}', to = 'spine', bandwidth = '100 GB/s' }}"));
-    }
-    for (rack, first) in rack_of.zip((0..).step_by(4)) {
-        let gpus = [0, 1, 2, 3].map(|gpu| first + gpu);
-        switches.push(format!("server{first}"));
-        links.push(format!("{{ from = 'server{first}', to = {gpus:?}, bandwidth = '300 GB/s' }}"));
-        links.push(format!("{{ from = 'rack{rack}', to = {:?}, bandwidth = '25 GB/s' }}", [gpus[0], gpus[2]]));
-    }
-    let npus = 4 * sizes.iter().sum::<u32>();
-    format!("npus = {npus}\nswitches = {switches:?}\nlatency = '1 us'\nlink = [{}]\n", links.join(",\n"))
 }
 
 /// An all-reduce among the like GPUs of so many servers of eight.

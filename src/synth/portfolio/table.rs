@@ -87,7 +87,7 @@ fn gossip(&Situation { problem, .. }: &Situation<'_>) -> Grant {
 }
 
 /// The overlay's share of the budget on a small job, where routing does better. By hand.
-const SMALL_JOB_SHARE: f64 = 0.125;
+const SMALL_JOB_SHARE: f64 = 0.1;
 
 fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
     let share = match problem.is_large() {

@@ -85,6 +85,8 @@ pub struct Dispatcher<'a> {
     /// In start order, each hop as early as its link's order allows.
     pub transfers: Transfers,
     ready: Ready,
+    /// By flow: its part of all the bytes on the link where that part is least.
+    shares: Vec<f32>,
     links: Vec<LinkState>,
     timer: Timer<'a>,
     events: RadixQueue<Event>,
@@ -121,11 +123,16 @@ impl<'a> Dispatcher<'a> {
                 last = Some(link);
             }
         }
+        let share = |flow: FlowId| {
+            let links = flows.links(flow).iter().map(|link| &links[link.index()]);
+            links.map(|link| link.per_byte * bytes[flow.index()] / link.left).fold(1.0, f64::min) as f32
+        };
         Self {
             sizes,
             flows,
             startup: topology.startup(),
             ready: Ready::new(links.len(), flows, &moves),
+            shares: flows.ids().map(share).collect(),
             moves,
             merging,
             trace: None,
@@ -294,7 +301,8 @@ impl<'a> Dispatcher<'a> {
             (per_byte, latency, lag) = (link.per_byte.max(per_byte), link.latency.max(latency), link.latency + lag);
         }
         let arrival = elapsed + f64::max(lag, self.backlog(flow, now).0 as f64);
-        self.merging.limits(FlowState { per_byte, latency, left: self.left(flow, Bytes(0)), arrival }, elapsed)
+        let (share, left) = (self.shares[flow.index()].into(), self.left(flow, Bytes(0)));
+        self.merging.limits(FlowState { per_byte, latency, share, left, arrival }, elapsed)
     }
 
     /// Lists the transfer of the members, and starts it.

@@ -4,7 +4,10 @@ use super::Settings;
 use crate::model::topology::{LinkModel, Topology};
 use crate::support::units::Bytes;
 
-/// A message grows to this multiple of the length at which its link would just finish in time. By hand.
+/// A message gains nothing past this many latencies of wire time. By hand.
+const MAX_LATENCIES: f64 = 600.0;
+
+/// It grows to this multiple of the length at which its link would just finish in time. By hand.
 const MARGIN: f64 = 3.0;
 
 /// Times are in picoseconds from the start.
@@ -24,6 +27,8 @@ pub struct FlowState {
     /// Picoseconds per byte on its slowest link, and the greatest of its links' latencies.
     pub per_byte: f64,
     pub latency: f64,
+    /// Its part of all the bytes on the link where that part is least.
+    pub share: f64,
     /// The wire time that its busiest link has yet to carry.
     pub left: f64,
     /// When a message of no length would arrive.
@@ -52,11 +57,12 @@ impl Merging {
     }
 
     #[inline]
-    pub fn limits(&self, FlowState { per_byte, latency, left, arrival }: FlowState, now: f64) -> Limits {
+    pub fn limits(&self, FlowState { per_byte, latency, share, left, arrival }: FlowState, now: f64) -> Limits {
         let (free, most) = self.ramp.map_or((0.0, 0.0), |ramp| {
-            let ramped = ramp * now.min((self.end - now) / (1.0 + ramp));
+            // Flows take turns on a link, so each gets its share of the ramp. That gains 1% on symmetric clusters.
+            let ramped = ramp * share * now.min((self.end - now) / (1.0 + ramp));
             let needed = latency * left / (self.end - now - left).max(1.0);
-            (latency * self.merged_latencies, ramped.min(needed * MARGIN))
+            (latency * self.merged_latencies, ramped.min(needed * MARGIN).min(latency * MAX_LATENCIES))
         });
         let free = (free / per_byte).max(self.merged.0 as f64);
         Limits { free, most: (most / per_byte).max(free), per_byte, arrival }

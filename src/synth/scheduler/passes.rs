@@ -14,8 +14,10 @@ use crate::support::units::{Bytes, Picos};
 use crate::synth::mirror;
 use crate::synth::problem::Goal;
 
-/// The passes end after so many in a row without a gain. By hand: a limit on work.
-const PATIENCE: u32 = 6;
+/// How freely a pass may reorder, by the number of passes since the last gain; after these, it gives up. With 0 the
+/// links keep their order, and with 1 a move is as urgent as its followers. By hand: always 1 loses up to 1% on
+/// symmetric clusters.
+const FREEDOMS: [f32; 6] = [1.0, 1.0, 0.5, 0.2, 1.0, 0.0];
 
 pub struct Passes<'a> {
     pub topology: &'a Topology,
@@ -41,11 +43,9 @@ impl Passes<'_> {
     pub fn best(&self, mut trees: Trees, moves: Moves, merging: Merging, goal: Goal) -> Timing {
         let (mut best, mut latest, mut stale) = (self.run(&mut trees, moves, merging), None, 0);
         for _ in 0..self.settings.extra_passes {
-            if stale == PATIENCE || best.end <= goal.enough {
-                break;
-            }
+            let Some(&freedom) = FREEDOMS.get(stale).filter(|_| best.end > goal.enough) else { break };
             trees.flows.reverse();
-            let (moves, merging) = self.mirrored(&trees, latest.as_ref().unwrap_or(&best), goal);
+            let (moves, merging) = self.mirrored(&trees, latest.as_ref().unwrap_or(&best), goal, freedom);
             let pass = self.run(&mut trees, moves, merging);
             (best, latest, stale) = if pass.end < best.end { (pass, None, 0) } else { (best, Some(pass), stale + 1) };
         }
@@ -58,7 +58,7 @@ impl Passes<'_> {
     }
 
     /// The moves of the pass after `last`, which aims halfway from there to the bound.
-    fn mirrored(&self, trees: &Trees, last: &Pass, goal: Goal) -> (Moves, Merging) {
+    fn mirrored(&self, trees: &Trees, last: &Pass, goal: Goal, freedom: f32) -> (Moves, Merging) {
         let mut moves = moves::lay_out(self.topology, self.sizes, trees, self.settings);
         let end = last.end.0.midpoint(goal.bound.0) as f64;
         for (each, &edge) in moves.all.iter_mut().zip(&moves.edges) {
@@ -66,8 +66,7 @@ impl Passes<'_> {
         }
         let followers = moves.all.iter().map(|each| &moves.all[each.followers.range()]);
         let needed_by: Vec<_> = followers.map(|all| all.iter().fold(end as f32, |time, it| time.min(it.due))).collect();
-        // A move is as urgent as its followers.
-        moves.all.iter_mut().zip(&needed_by).for_each(|(each, &needed)| each.due = needed);
+        moves.all.iter_mut().zip(&needed_by).for_each(|(each, needed)| each.due += freedom * (needed - each.due));
         let mut merging = Merging::new(self.topology, self.settings);
         (merging.end, merging.needed_by) = (end, needed_by);
         (moves, merging)
