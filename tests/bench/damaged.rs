@@ -7,7 +7,7 @@ pub fn table() -> anyhow::Result<()> {
     let (torus, mesh) = (grid("torus", "8x8x16"), grid("mesh", "32x32"));
     let rails = "--nodes 128 --nic 400Gb/s --fabric rail";
     let leaves = "--nodes 128 --nic 400Gb/s --fabric leaf-spine --oversubscription 2";
-    let cases: [(&str, &str, String, &[&str]); 6] = [
+    let cases: [(&str, &str, String, &[&str]); 7] = [
         ("8x8x16 torus, a dead link", &torus, "--fail-link 9-10".into(), &["all-gather", "all-reduce", "all-to-all"]),
         ("32x32 mesh", &mesh, String::new(), &["all-reduce"]),
         (
@@ -24,8 +24,14 @@ pub fn table() -> anyhow::Result<()> {
         ),
         ("The same on 2:1 leaves, a dead server", "h100-1x8", format!("{leaves} --fail-node 5"), &["all-reduce"]),
         ("The same, a dead spine", "h100-1x8", format!("{leaves} --fail-switch spine2"), &["all-gather", "all-to-all"]),
+        (
+            "2,048 such servers on 2:1 leaves, a dead NIC and a dead server",
+            "h100-1x8",
+            format!("{} --fail-nic 21 --fail-node 5", leaves.replace("128", "2048")),
+            &["all-reduce"],
+        ),
     ];
-    println!("| Fabric of 1,024 NPUs | Collective | Simulated time, us | Over the bound | Engine | Process, s | MiB |");
+    println!("| Fabric | Collective | Simulated time, us | Over the bound | Engine | Process, s | MiB |");
     println!("|---|---|--:|--:|---|--:|--:|");
     for (name, topology, flags, kinds) in cases {
         for kind in kinds {

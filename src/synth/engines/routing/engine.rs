@@ -31,7 +31,8 @@ const LEAST_SWEEPS: u32 = 2;
 /// How many budgets a first schedule may spend on sweeps. By hand.
 const OVERDRAFT: f64 = 4.0;
 
-/// Over this multiple of the bound, it tries so many times the candidates while it leads, and then disturbed ones. By hand.
+/// Over this multiple of the bound, it goes on with disturbed recipes and, while it leads, to so many times
+/// the candidates. By hand.
 const FAR_GAP: f64 = 1.05;
 const FAR_CANDIDATES: u32 = 4;
 
@@ -67,6 +68,8 @@ enum Stage {
     Disturb {
         left: u32,
     },
+    /// More variations. Before the disturbed ones, they could cut the pieces down to suit poor trees.
+    Persist,
     Done,
 }
 
@@ -93,9 +96,15 @@ impl<'a> Engine<'a> for Routing<'a> {
             (Stage::Probe, _) => self.probes(turn),
             (Stage::Yield, _) => (Vec::new(), Stage::Refine),
             (Stage::Refine, Some((_, best))) => (self.refinements(best, turn.work), Stage::Vary),
-            (Stage::Vary, Some((_, best))) if self.tried < self.most_candidates(turn) => {
-                let width = if cost(problem, &best).work * 2.0 * WAVE as f64 <= turn.work { WAVE } else { WAVE / 2 };
-                ((0..width).map(|_| self.varied(best)).collect(), Stage::Vary)
+            (Stage::Vary, Some((_, best))) if self.tried < 2 + problem.budget.candidates => {
+                (self.variations(best, turn), Stage::Vary)
+            }
+            (Stage::Persist, Some((time, best)))
+                if time == turn.best
+                    && self.is_far(turn)
+                    && self.tried < FAR_CANDIDATES * problem.budget.candidates =>
+            {
+                (self.variations(best, turn), Stage::Persist)
             }
             (Stage::Vary, Some((_, best))) => self.disturbed(best, DISTURBED_WAVES, turn),
             (Stage::Disturb { left }, Some((_, best))) => self.disturbed(best, left, turn),
@@ -127,9 +136,9 @@ impl Routing<'_> {
         turn.best.0 as f64 > FAR_GAP * self.problem.bound().time.0 as f64
     }
 
-    fn most_candidates(&self, turn: &Turn) -> u32 {
-        let leads = self.best.is_some_and(|(time, _)| time == turn.best);
-        2 + self.problem.budget.candidates * if leads && self.is_far(turn) { FAR_CANDIDATES } else { 1 }
+    fn variations(&mut self, best: Recipe, turn: &Turn) -> Vec<Recipe> {
+        let width = if cost(self.problem, &best).work * 2.0 * WAVE as f64 <= turn.work { WAVE } else { WAVE / 2 };
+        (0..width).map(|_| self.varied(best)).collect()
     }
 
     fn surcharges(&self) -> Vec<f64> {
@@ -152,7 +161,7 @@ impl Routing<'_> {
     /// One of the `left` waves of disturbed recipes. Noise pays only where a few transfers decide the time.
     fn disturbed(&mut self, best: Recipe, left: u32, turn: &Turn) -> (Vec<Recipe>, Stage) {
         let problem = self.problem;
-        if left == 0 || !self.is_far(turn) || problem.is_large() {
+        if !self.is_far(turn) || problem.is_large() {
             return (Vec::new(), Stage::Done);
         }
         let is_tiny = cost(problem, &best).is_tiny();
@@ -160,7 +169,7 @@ impl Routing<'_> {
             varied if is_tiny => Recipe { noise, rotates, ..varied },
             varied => Recipe { rotates: true, ..varied },
         });
-        (recipes.into(), if is_tiny { Stage::Disturb { left: left - 1 } } else { Stage::Done })
+        (recipes.into(), if is_tiny && left > 1 { Stage::Disturb { left: left - 1 } } else { Stage::Persist })
     }
 
     fn varied(&mut self, best: Recipe) -> Recipe {
