@@ -123,7 +123,8 @@ impl<'a, L: Length> ShortestPaths<'a, L> {
 
     /// The links between the start and `node`, in the order that a message crosses them.
     pub fn path(&self, node: NodeId) -> Vec<LinkId> {
-        let mut links: Vec<_> = self.trace(node).collect();
+        let mut links = Vec::with_capacity(16);
+        links.extend(self.trace(node));
         if !self.is_backward {
             links.reverse();
         }

@@ -296,12 +296,13 @@ impl<'a> Dispatcher<'a> {
 
     #[inline]
     fn limits(&self, flow: FlowId, now: Picos) -> Limits {
-        let (mut per_byte, mut latency, mut lag, elapsed) = (0.0, 0.0, 0.0, self.elapsed(now));
+        let (mut per_byte, mut latency, mut lag, mut left) = (0.0, 0.0, 0.0, 0.0);
         for link in self.states(flow) {
-            (per_byte, latency, lag) = (link.per_byte.max(per_byte), link.latency.max(latency), link.latency + lag);
+            (per_byte, left) = (link.per_byte.max(per_byte), link.left.max(left));
+            (latency, lag) = (link.latency.max(latency), link.latency + lag);
         }
+        let (elapsed, share) = (self.elapsed(now), self.shares[flow.index()].into());
         let arrival = elapsed + f64::max(lag, self.backlog(flow, now).0 as f64);
-        let (share, left) = (self.shares[flow.index()].into(), self.left(flow, Bytes(0)));
         self.merging.limits(FlowState { per_byte, latency, share, left, arrival }, elapsed)
     }
 

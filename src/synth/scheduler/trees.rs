@@ -107,13 +107,15 @@ pub struct Trees {
     pub(super) is_folded: bool,
     /// By a hash of its side and its links.
     known: FxHashMap<u64, FlowId>,
+    /// By link: the flow that copies over it alone, which spares a path's every hop the hash.
+    direct: Vec<Option<FlowId>>,
     /// By node: the edge that last joined it.
     joined_by: Vec<u32>,
 }
 
 impl Trees {
     pub fn new(topology: &Topology) -> Self {
-        Self { joined_by: vec![ROOT; topology.nodes()], ..Self::default() }
+        Self { direct: vec![None; topology.links().len()], joined_by: vec![ROOT; topology.nodes()], ..Self::default() }
     }
 
     /// For a fabric in which one link stands for each class.
@@ -160,10 +162,12 @@ impl Trees {
     pub fn add_path(&mut self, topology: &Topology, chunk: ChunkId, turn: f64, path: &[LinkId]) {
         let Some(&first) = path.first() else { return };
         self.begin(chunk, topology.link(first).from, turn);
+        let mut sender = topology.link(first).from;
         for route in path.split_inclusive(|&link| topology.is_npu(topology.link(link).to)) {
-            let flow = self.flow(Side::Outward, route);
-            let (sender, receiver) = self.flows.ends(topology, flow);
-            self.join(flow, sender, receiver);
+            let last = route[route.len() - 1];
+            let flow = self.direct[last.index()].unwrap_or_else(|| self.flow(Side::Outward, route));
+            self.direct[last.index()] = (route.len() == 1).then_some(flow);
+            self.join(flow, std::mem::replace(&mut sender, topology.link(last).to), topology.link(last).to);
         }
     }
 }

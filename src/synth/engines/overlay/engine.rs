@@ -51,7 +51,8 @@ const LEAST_WEIGHT: f64 = 0.25;
 /// A message has at least so many bytes. By hand.
 const LEAST_BYTES: f64 = 64.0;
 
-/// The most passes after the first, for variations that then take at most so much work. Four gain up to 3%.
+/// The most passes after the first, for the variations of a small job that then take at most so much work.
+/// Four gain up to 3%.
 const EXTRA_PASSES: u32 = 4;
 const WORK_WITH_PASSES: f64 = 5e8;
 
@@ -100,7 +101,8 @@ impl<'a> Engine<'a> for Overlaying<'a> {
             return Vec::new();
         }
 
-        let spare = if self.trial == 0 { 0.0 } else { turn.work.min(WORK_WITH_PASSES) / cost.work - 1.0 };
+        let spare =
+            if problem.is_large() || self.trial == 0 { 0.0 } else { turn.work.min(WORK_WITH_PASSES) / cost.work - 1.0 };
         let extra_passes = EXTRA_PASSES.min((spare / PASS_SHARE) as u32);
         let whole = 1.0 + PASS_SHARE * f64::from(extra_passes);
         cost.work *= whole;

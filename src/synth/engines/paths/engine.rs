@@ -37,8 +37,8 @@ const MANY_MOVES: f64 = 1e6;
 /// Shares are cut until a hub has this many chunks. By hand: fewer cannot be spread evenly over its links.
 const HUB_CHUNKS: f64 = 64.0;
 
-/// The fewest batches of a hub. By hand: with fewer, an all-to-all on 1,024 NPUs loses up to 5%.
-const LEAST_BATCHES: f64 = 12.0;
+/// The fewest batches of a hub. By hand: with no such floor, an all-to-all on 1,024 NPUs loses up to 5%.
+const LEAST_BATCHES: f64 = 9.0;
 
 /// The chunks whose paths stand for all in the estimates.
 const SAMPLES: usize = 32;
