@@ -57,9 +57,10 @@ fn by_tier(topology: &Topology) -> impl Iterator<Item = Vec<u32>> {
     std::iter::from_fn(add_tier).take(LEVELS)
 }
 
-/// The clusters by threshold, then by tier.
+/// The clusters by threshold, then by tier, then the servers, whose links may be slower than the network's.
 pub fn levels(topology: &Topology, bonds: &[Bond]) -> impl Iterator<Item = Vec<u32>> {
-    by_threshold(topology.nodes(), bonds).chain(by_tier(topology))
+    let servers = (!topology.switches().is_empty()).then(|| topology.hierarchy().islands().to_vec());
+    by_threshold(topology.nodes(), bonds).chain(by_tier(topology)).chain(servers)
 }
 
 /// The nodes of each label.

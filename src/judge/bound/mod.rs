@@ -4,16 +4,19 @@
 //! certificates, and each is valued on its own, so a search that stops early gives a weaker bound, never a wrong one.
 //! They run on the links in sorted order, so that one graph has one bound.
 
+mod apart;
 mod budget;
 mod clusters;
 mod cut;
 mod demand;
 mod flow;
 mod groups;
+mod growth;
 mod latency;
 mod partition;
 mod paths;
 mod prices;
+mod stored;
 mod sweep;
 mod transfers;
 mod trips;
@@ -84,7 +87,7 @@ pub fn quick_bound(topology: &Topology, job: &Job) -> Bound {
         let demands = Demand::all(job);
         let mut cuts = Cuts::new(topology, &demands);
         cuts.try_single_npus();
-        let best = highest([cuts.bound(), latency::bound(topology, &demands, work)]);
+        let best = highest([cuts.bound(), with_latency(topology, &demands, work)]);
         best.map(|bound| Bound { exhaustive: false, ..bound })
     };
     let (sorted, ids) = topology.with_sorted_links();
@@ -139,8 +142,22 @@ fn search(topology: &Topology, job: &Job, work: usize) -> Option<Bound> {
     } else if !is_one_flow {
         search.price_trips(work + work / 2);
     }
-    let best = highest([search.cuts.bound(), search.best, latency::bound(topology, demands, work / 16)]);
+    let mut best = highest([search.cuts.bound(), search.best]);
+    if has_trees && !cuts_suffice {
+        let known = best.as_ref().map_or(&[][..], |best| &best.links);
+        let apart = apart::bound(topology, (demands, relays), known, &mut Budget::new(work / 8));
+        best = highest([best, apart]);
+    }
+    let best = highest([best, with_latency(topology, demands, work / 16)]);
     best.map(|bound| Bound { exhaustive: search.budget.sufficed(), ..bound })
+}
+
+fn with_latency(topology: &Topology, demands: &[Demand<'_>], work: usize) -> Option<Bound> {
+    highest([
+        latency::bound(topology, demands, work),
+        growth::bound(topology, demands),
+        stored::bound(topology, demands),
+    ])
 }
 
 struct Search<'a> {

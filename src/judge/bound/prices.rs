@@ -18,7 +18,7 @@ const STAGES: [(f64, usize); 6] = [(1.0, 8), (0.5, 16), (0.3, 32), (0.2, 64), (0
 const TOLERANCE: f64 = 1.002;
 
 /// Keeps the rounding of the sums on the safe side.
-const MARGIN: f64 = 1.0 - 1e-9;
+pub const MARGIN: f64 = 1.0 - 1e-9;
 
 /// A part of what every schedule must send.
 pub trait Traffic {

@@ -55,6 +55,16 @@ pub fn priced(topology: &Topology, links: &[LinkId]) -> String {
     format!("the load of any routing on {which}, {}", speed(topology, links))
 }
 
+/// "the link 2->s0, which the data of ranks that cannot meet crosses apart, 50 GB/s".
+pub fn apart(topology: &Topology, links: &[LinkId]) -> String {
+    let which = list(links.iter().map(|&id| topology.link_label(id)), ", ");
+    format!(
+        "{} {which}, which the data of ranks that cannot meet crosses apart, {}",
+        count(links),
+        speed(topology, links)
+    )
+}
+
 /// The NPUs among nodes in rising order.
 fn npus<'a>(topology: &Topology, nodes: &'a [NodeId]) -> &'a [NodeId] {
     &nodes[..nodes.partition_point(|&node| topology.is_npu(node))]
