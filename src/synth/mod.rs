@@ -15,6 +15,7 @@ mod reach;
 mod record;
 mod reducing;
 mod replay;
+mod resize;
 pub mod rounds;
 pub mod routes;
 mod scale;

@@ -42,16 +42,29 @@ pub struct Budget {
     pub strict: bool,
     /// Whether the lower bound is worth a search.
     pub searches_bound: bool,
+    /// Whether this is a side search, for which a brief bound will do.
+    pub is_brief: bool,
 }
 
 impl Budget {
-    /// By hand: a third of a second, a few seconds, and most of a minute.
+    /// By hand: a fifth of a second, about a second, and half a minute.
     pub fn of(effort: Effort) -> Self {
-        let normal = Self { work: 4.4e9, candidates: 48, gap: 0.005, strict: false, searches_bound: true };
+        let normal =
+            Self { work: 1.6e9, candidates: 48, gap: 0.005, strict: false, searches_bound: true, is_brief: false };
         match effort {
-            Effort::Quick => Self { work: 3e8, candidates: 4, gap: 0.02, ..normal },
+            Effort::Quick => Self { work: 2.5e8, candidates: 4, gap: 0.02, ..normal },
             Effort::Normal => normal,
             Effort::Thorough => Self { work: 4e10, candidates: 400, gap: 0.001, ..normal },
+        }
+    }
+
+    /// For a search that is only a part of the work.
+    pub fn share(self, share: f64) -> Self {
+        Self {
+            work: self.work * share,
+            candidates: (f64::from(self.candidates) * share).ceil() as u32,
+            is_brief: share < 1.0,
+            ..self
         }
     }
 
@@ -96,6 +109,8 @@ pub struct Problem<'a> {
     pub topology: &'a Arc<Topology>,
     pub job: &'a Job,
     pub view: View,
+    /// Whether the real view has had its turn before this one.
+    pub follows_real_view: bool,
     pub chunking: Chunking,
     /// Fitted to the size of the fabric.
     pub budget: Budget,
@@ -128,9 +143,10 @@ impl<'a> Problem<'a> {
         let (mut budget, bound, bound_work) =
             (asked, OnceLock::new(), bound_work(topology.nodes(), topology.links().len()));
         if !budget.strict {
-            // By hand: past 1,024 NPUs, 16 times as many get 8 times the work.
-            let root = (f64::from(topology.npus()) / 1024.0).max(1.0).sqrt();
-            budget.work *= root * root.sqrt();
+            // By hand: from 256 NPUs to 1,024 the work doubles, and past that 16 times as many get 8 times as much.
+            let npus = f64::from(topology.npus());
+            let root = (npus / 1024.0).max(1.0).sqrt();
+            budget.work *= (npus / 256.0).clamp(1.0, 4.0).sqrt() * root * root.sqrt();
         }
         if !budget.searches_bound || (budget.strict && 2.0 * bound_work > budget.work) {
             bound.get_or_init(|| quick_bound(topology, job));
@@ -141,6 +157,7 @@ impl<'a> Problem<'a> {
             topology,
             job,
             view: if topology.reducing_switches().is_empty() { View::Plain } else { View::Real },
+            follows_real_view: false,
             chunking,
             budget,
             scale: Scale::new(topology, job),
@@ -154,7 +171,7 @@ impl<'a> Problem<'a> {
         }
     }
 
-    /// The same job in another view of the fabric, with a budget of its own.
+    /// The same job in another view of the fabric.
     pub fn in_view(&self, view: View, topology: &'a Arc<Topology>, job: &'a Job) -> Self {
         let variant = if view == View::Lifted { ", lifted view" } else { ", plain view" };
         Self { view, variant, ..Self::new((topology, job), self.chunking, self.options, self.asked) }
@@ -174,7 +191,7 @@ impl<'a> Problem<'a> {
     /// The lower bound, found when it is first asked for.
     pub fn bound(&self) -> &Bound {
         // On a large fabric, the full search for it would take longer than a quick search for a schedule.
-        let is_brief = self.is_hurried() && self.job.groups.len() > 1;
+        let is_brief = self.budget.is_brief || self.is_hurried() && self.job.groups.len() > 1;
         self.bound.get_or_init(|| if is_brief { brief_bound } else { lower_bound }(self.topology, self.job))
     }
 

@@ -3,7 +3,7 @@
 use super::engine::Outcome;
 use super::problem::{Problem, View};
 use super::timed::Timed;
-use super::{Search, Solution, Stop, SynthError};
+use super::{Search, Solution, Stop, SynthError, resize};
 use crate::judge::bound::Bound;
 use crate::judge::report::Report;
 use crate::judge::sim::SimError;
@@ -18,6 +18,11 @@ pub struct Found {
 }
 
 impl Found {
+    /// Of a search whose budget is not strict.
+    pub fn into_only_solution(self) -> Result<Solution, SynthError> {
+        Ok(self.into_solution()?.expect("only a strict budget ends without a schedule"))
+    }
+
     pub fn into_solution(self) -> Result<Option<Solution>, SynthError> {
         let Some((timed, search)) = self.best else { return Ok(None) };
         let (schedule, usage) = timed.verified()?;
@@ -82,6 +87,26 @@ impl Record {
             }
         }
         Ok(Picos::NEVER)
+    }
+
+    pub fn work(&self) -> u64 {
+        self.work
+    }
+
+    /// Has the best schedule resized on so much `work`. It keeps its engine's name.
+    pub fn resize(&mut self, problem: &Problem<'_>, work: f64) {
+        let Some(Best { timed, engine, .. }) = &mut self.best else { return };
+        match resize::run(problem, timed, work) {
+            Ok((resized, work)) => {
+                self.work += work;
+                info!("{problem}: resizing: work {work:.2e}, {}", resized.as_ref().unwrap_or(timed).time());
+                if let Some(mut resized) = resized {
+                    resized.label = Some(timed.label(engine));
+                    *timed = resized;
+                }
+            }
+            Err(reason) => info!("{problem}: resizing skipped: {reason}"),
+        }
     }
 
     /// Notes why an engine does not run, which is an error if it `was_asked_for`.

@@ -2,7 +2,7 @@
 //!
 //! Such a switch is either passed through or used as a relay NPU, so the portfolio runs on two views of the fabric: a
 //! *plain* one where all switches only forward, and a *lifted* one where the reducing ones are NPUs. Both keep the link
-//! ids, so their schedules are the real fabric's. The plain one sees to it that such switches never make a job slower.
+//! ids, so their schedules are the real fabric's.
 
 use super::SynthError;
 use super::algorithm::Algorithm;
@@ -11,17 +11,19 @@ use super::problem::{Problem, View};
 use super::record::Record;
 use crate::model::collective::Job;
 use crate::model::topology::{NodeId, Topology};
-use crate::support::units::Picos;
 use log::info;
 use std::sync::Arc;
 
-/// The views that use the switches come first if those bring the bound under this share of the plain one. By hand.
+/// The lifted view comes before the plain one if the switches bring the bound under this share of the plain one. By hand.
 const PROMISING: f64 = 0.95;
 
-/// Within so many times the bound, a large job is spared those of them that are left. By hand.
+/// Within so many times the bound, a large job is spared it. By hand.
 const NEAR: f64 = 1.1;
 
-/// Runs the portfolio in each view that could gain.
+/// Where the plain view comes first, it leaves this share of the work to the lifted one. By hand.
+const LIFTED_SHARE: f64 = 0.4;
+
+/// Runs the portfolio in each view that could gain, all on one budget.
 pub fn run_views(
     real: &Problem<'_>,
     choice: Choice,
@@ -36,38 +38,48 @@ pub fn run_views(
         return portfolio::run(real, choice, head_start, record, progress);
     }
     let forwarding = Arc::new(topology.with_reducing(&[]));
-    let plain = real.in_view(View::Plain, &forwarding, job);
-    // Every rank takes in or gives out all its bytes anyway, so the switches could only save a large job some latency.
-    let gains_little = real.is_large() && !job.kind.reduces_and_spreads() && !job.kind.has_root();
-    if gains_little {
+    let mut plain = real.in_view(View::Plain, &forwarding, job);
+    // Only an all-reduce has fewer bytes to move with them.
+    if !job.kind.reduces_and_spreads() {
         plain.share_bound(real);
     }
+    // Every rank takes in or gives out all its bytes anyway, so the switches could only save a large job some latency.
+    let gains_little = real.is_large() && !job.kind.reduces_and_spreads() && !job.kind.has_root();
+    let is_promising = || real.bound().time.0 as f64 <= PROMISING * plain.bound().time.0 as f64;
     let views: &[View] = match choice {
         Choice::Algorithm(Algorithm::InSwitch) => &[View::Real],
         Choice::Algorithm(_) => &[View::Plain],
-        Choice::All if real.bound().time.0 as f64 <= PROMISING * plain.bound().time.0 as f64 => {
-            &[View::Real, View::Lifted, View::Plain]
-        }
-        _ => &[View::Plain, View::Real, View::Lifted],
+        _ if gains_little || job.kind.is_personal() => &[View::Plain],
+        Choice::All if is_promising() => &[View::Real, View::Lifted, View::Plain],
+        _ => &[View::Real, View::Plain, View::Lifted],
     };
+    plain.follows_real_view = views[0] == View::Real;
+    let spent_before = record.work();
     for (turn, &view) in views.iter().enumerate().filter(|&(_, &view)| choice.rows(view).next().is_some()) {
         let (best, progress) = (record.time(), |done: f64| progress((turn as f64 + done) / views.len() as f64));
         let is_near = |gap: f64| best.0 as f64 <= gap * real.bound().time.0 as f64;
-        let is_spared = turn > 0
-            && (gains_little && best < Picos::NEVER
-                || is_near(if real.is_large() { NEAR } else { 1.0 + real.budget.gap }));
+        let mut work = head_start.work + (record.work() - spent_before);
+        if turn == 1 && views[2] == View::Lifted && !real.is_large() {
+            work += (LIFTED_SHARE * (real.budget.work - work as f64)).max(0.0) as u64;
+        }
+        let head_start = HeadStart { time: if turn == 0 { head_start.time } else { best }, work, ..head_start };
         let mut run = |problem: &Problem<'_>| portfolio::run(problem, choice, head_start, record, &progress);
         match view {
             View::Plain if turn > 0 && best <= plain.bound().time => {
                 info!("{real}: plain view skipped: its bound is beaten")
             }
             View::Plain => run(&plain)?,
-            View::Real if is_spared && real.is_large() => info!("{real}: in-switch skipped: it could gain little"),
             View::Real => run(real)?,
-            View::Lifted => match (!is_spared).then(|| lifted(topology, job)).flatten() {
-                Some((fabric, job)) => run(&real.in_view(view, &fabric, &job))?,
-                None => info!("{real}: lifted view skipped: it could gain little"),
-            },
+            View::Lifted => {
+                let is_spared = is_near(if real.is_large() { NEAR } else { 1.0 + real.budget.gap });
+                let Some((fabric, job)) = (!is_spared).then(|| lifted(topology, job)).flatten() else {
+                    info!("{real}: lifted view skipped: it could gain little");
+                    continue;
+                };
+                let lifted = real.in_view(view, &fabric, &job);
+                lifted.share_bound(real);
+                run(&lifted)?;
+            }
         }
     }
     Ok(())

@@ -14,6 +14,9 @@ use std::sync::Arc;
 /// Within so many times the bound, a quick search of a large job ends with its groups solved apart. By hand.
 const QUICK_GROUPS_GAP: f64 = 1.15;
 
+/// The share of the work on top of the budget for resizing the chunks. By hand.
+const RESIZE_SHARE: f64 = 0.12;
+
 impl Options {
     /// Who may run, by either of the fields that say so.
     pub(crate) fn choice(&self) -> Result<Choice, SynthError> {
@@ -45,8 +48,18 @@ pub fn solve_beside(
     options: &Options,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Solution, SynthError> {
-    let found = search_beside(healthy, topology, collective, options, Budget::of(options.effort), progress)?;
-    Ok(found.into_solution()?.expect("only a strict budget ends without a schedule"))
+    search_beside(healthy, topology, collective, options, Budget::of(options.effort), progress)?.into_only_solution()
+}
+
+/// One of several searches that together cost about as much as one, with this `share` of the work.
+pub fn solve_briefly(
+    topology: &Topology,
+    collective: &Collective,
+    options: &Options,
+    share: f64,
+    progress: &(dyn Fn(f64) + Sync),
+) -> Result<Solution, SynthError> {
+    search(topology, collective, options, Budget::of(options.effort).share(share), progress)?.into_only_solution()
 }
 
 /// Searches on `budget`, which stands for the options' effort.
@@ -110,12 +123,25 @@ fn search_beside(
         Some(_) => record.skip(problem, replay::NAME, "it cannot beat the best", false),
         None => {}
     }
+    if choice == Choice::All {
+        resize(problem, &mut record);
+    }
     record.finish(problem, only)
+}
+
+fn resize(problem: &Problem<'_>, record: &mut Record) {
+    if !problem.is_large()
+        && !problem.budget.strict
+        && record.time() - problem.topology.startup() > problem.goal().enough
+    {
+        record.resize(problem, RESIZE_SHARE * problem.budget.work);
+    }
 }
 
 /// A part is not split again.
 fn solve_part(part: &Problem<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Option<Solution>, SynthError> {
     let mut record = Record::default();
     reducing::run_views(part, Choice::All, HeadStart::NONE, &mut record, progress)?;
+    resize(part, &mut record);
     record.finish(part, None)?.into_solution()
 }

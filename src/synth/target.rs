@@ -2,7 +2,7 @@
 
 use super::algorithm::Algorithm;
 use super::portfolio::{Choice, TEXTBOOK};
-use super::solve::solve;
+use super::solve::solve_briefly;
 use super::{Options, Solution, SynthError};
 use crate::model::collective::{Chunking, Collective};
 use crate::model::schedule::Schedule;
@@ -12,6 +12,9 @@ use rayon::prelude::*;
 
 /// Chunk counts tried at once. It is fixed, so that the thread count changes nothing.
 const WAVE: usize = 2;
+
+/// The share of a search's work for each of several chunk counts. By hand: rounds and files gain little from the rest.
+const COUNT_SHARE: f64 = 0.1;
 
 /// Finer chunks are not worth a search once they gain less than this factor. By hand.
 const LEAST_GAIN: f64 = 1.01;
@@ -53,7 +56,8 @@ pub fn synthesize_for<T: Target>(
     let (counts, choice) = (target.chunkings(), options.choice()?);
     let is_textbook = matches!(choice, Choice::Only(TEXTBOOK) | Choice::Algorithm(_));
     let topology = &topology.with_reducing(&[]);
-    let mut trials = Trials { target, topology, collective, best: None, refusal: None, candidates: 0 };
+    let share = if counts.len() == 1 { 1.0 } else { COUNT_SHARE };
+    let mut trials = Trials { target, topology, collective, share, best: None, refusal: None, candidates: 0 };
     if !is_textbook {
         let mut before = f64::INFINITY;
         for wave in counts.chunks(WAVE) {
@@ -94,6 +98,8 @@ struct Trials<'a, T: Target> {
     target: &'a T,
     topology: &'a Topology,
     collective: &'a Collective,
+    /// Of a search's work, for each chunk count.
+    share: f64,
     best: Option<Fitted<T>>,
     /// The first.
     refusal: Option<T::Error>,
@@ -103,10 +109,10 @@ struct Trials<'a, T: Target> {
 impl<T: Target> Trials<'_, T> {
     /// Synthesizes with each of `chunkings`, and returns the transfers of the last one if it fits.
     fn run(&mut self, chunkings: &[Chunking], options: &Options) -> Result<Option<u64>, T::Error> {
-        let (Self { target, topology, collective, .. }, mut transfers) = (&*self, None);
+        let (Self { target, topology, collective, share, .. }, mut transfers) = (&*self, None);
         let attempt = |&chunks: &Chunking| {
-            let solution =
-                solve(topology, &Collective { chunks, relay: false, ..(*collective).clone() }, options, &|_| {})?;
+            let collective = Collective { chunks, relay: false, ..(*collective).clone() };
+            let solution = solve_briefly(topology, &collective, options, *share, &|_| {})?;
             Ok(target.admit(&solution.schedule).map(|fit| Fitted::<T> { solution, fit }))
         };
         for outcome in chunkings.par_iter().map(attempt).collect::<Vec<_>>() {

@@ -9,6 +9,7 @@ use crate::model::collective::{Job, Layout};
 use crate::model::schedule::{Body, Folded, Generator, Schedule, Transfers};
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
+use std::borrow::Cow;
 use std::ops::ControlFlow;
 use std::sync::{Arc, mpsc};
 
@@ -135,6 +136,27 @@ impl Timed {
     pub fn time(&self) -> Picos {
         match &self.form {
             Form::Listed(base) | Form::Streamed(base, _) | Form::Folded(Folded { base, .. }, _) => base.time,
+        }
+    }
+
+    /// The schedule with all its transfers listed, unless they move chunks over `most` times.
+    pub fn expanded(&self, most: f64) -> Option<Cow<'_, Schedule>> {
+        let listed = |schedule: &Schedule| {
+            Cow::Owned(Schedule { body: Body::Listed(schedule.transfers().into_owned()), ..schedule.clone() })
+        };
+        match &self.form {
+            Form::Listed(schedule @ Schedule { body: Body::Listed(list), .. }) => {
+                (list.chunk_entries() as f64 <= most).then_some(Cow::Borrowed(schedule))
+            }
+            Form::Listed(schedule) | Form::Streamed(schedule, _) => {
+                let Schedule { layout, topology, .. } = schedule;
+                (2.0 * layout.chunks.len() as f64 * f64::from(topology.npus()) <= most).then(|| listed(schedule))
+            }
+            Form::Folded(folded, weights) => {
+                let moves = folded.fold.senders.len() as f64 * f64::from(folded.fold.symmetry.order());
+                let layout = || Arc::new(Layout::cut(&folded.base.layout.job, weights));
+                (moves <= most).then(|| listed(&folded.clone().unfold(layout())))
+            }
         }
     }
 

@@ -1,7 +1,7 @@
 //! A job on a damaged fabric, beside the same job on the healthy one.
 
 use super::portfolio::Choice;
-use super::solve::{solve, solve_beside};
+use super::solve::{solve, solve_beside, solve_briefly};
 use super::{Options, Solution, SynthError, reach, replay};
 use crate::judge::report::Report;
 use crate::model::collective::{Collective, Job};
@@ -9,8 +9,11 @@ use crate::model::topology::Topology;
 use crate::support::units::Picos;
 use std::sync::Arc;
 
-/// The healthy job's share of the progress. Symmetry often makes it the shorter search.
+/// The healthy job's share of the work, and of the progress. By hand: its symmetry makes it the easier search.
 const HEALTHY_SHARE: f64 = 0.25;
+
+/// If every link keeps this share of its speed, a replay is likely to win, so the healthy job gets a whole search. By hand.
+const NEARLY_HEALTHY: f64 = 0.95;
 
 pub struct WhatIf {
     pub solution: Solution,
@@ -77,11 +80,20 @@ pub fn what_if(
     };
     reach::check(topology, &Job::new(collective, topology)?)?;
     let own = Options { engine: options.engine.clone().filter(|_| !only_replays), ..options.clone() };
-    let related = solve(intact, collective, &own, &|done| progress(done * HEALTHY_SHARE));
+    let share = if only_replays || is_nearly_healthy(topology) { 1.0 } else { HEALTHY_SHARE };
+    let related = solve_briefly(intact, collective, &own, share, &|done| progress(done * HEALTHY_SHARE));
     let before = related.as_ref().map(|it| (it.report.time, it.schedule.layout.job.clone())).map_err(Clone::clone);
     // A schedule that cannot be replayed would only take memory from the search.
     let related = related.ok().filter(|it| only_replays || replay::could_run(it, topology));
     let rest = |done| progress(HEALTHY_SHARE + done * (1.0 - HEALTHY_SHARE));
     let solution = solve_beside(related.as_ref(), topology, collective, options, &rest)?;
     Ok(WhatIf { loss: healthy.map(|_| before.map(|(time, job)| Loss::new(time, &job, &solution))), solution })
+}
+
+fn is_nearly_healthy(topology: &Topology) -> bool {
+    let Some(intact) = topology.intact() else { return true };
+    intact.working_links().iter().all(|&id| {
+        let speed = |topology: &Topology, id| topology.link(id).bandwidth.bytes_per_second();
+        topology.remaining_link(id).is_some_and(|twin| speed(topology, twin) >= NEARLY_HEALTHY * speed(intact, id))
+    })
 }

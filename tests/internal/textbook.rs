@@ -45,7 +45,7 @@ proptest! {
         }
         // No floor hides the fastest variant from the search, however close its own time is.
         let (topology, fastest) = (Arc::new(topology), times.into_iter().min().unwrap());
-        let best = |beat| textbook::fastest(&topology, &job, collective.chunks, Algorithm::ALL, beat, textbook::Allowance::Usual).unwrap();
+        let best = |beat| textbook::fastest(&topology, &job, collective.chunks, Algorithm::ALL, beat, textbook::Allowance::Within(1 << 21)).unwrap();
         prop_assert_eq!(best(fastest + Picos(1)).map(|winner| winner.schedule.time), Some(fastest));
         prop_assert!(best(fastest).is_none());
     }

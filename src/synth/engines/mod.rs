@@ -4,6 +4,7 @@ pub mod gossip;
 pub mod matching;
 pub mod overlay;
 pub mod paths;
+pub mod ports;
 pub mod routing;
 pub mod symmetry;
 pub mod textbook;

@@ -75,7 +75,15 @@ pub fn run(
             _ => (row.start)(problem),
         };
         match started {
-            Ok(engine) => entries.push(Entry { row, engine, times: Vec::new(), tried: 0, work: 0.0, excuse: None }),
+            Ok(engine) => entries.push(Entry {
+                row,
+                engine,
+                times: Vec::new(),
+                tried: 0,
+                best: Picos::NEVER,
+                work: 0.0,
+                excuse: None,
+            }),
             Err(reason) => record.skip(problem, row.name, reason, choice != Choice::All),
         }
     }
@@ -112,8 +120,9 @@ struct Entry<'a> {
     engine: Box<dyn Engine<'a> + 'a>,
     /// Of its last proposal.
     times: Vec<Picos>,
-    /// The candidates that it has run, and their work.
+    /// The candidates that it has run, the time of the best, and their work.
     tried: u32,
+    best: Picos,
     work: f64,
     /// Why it was first passed over.
     excuse: Option<&'static str>,
@@ -173,8 +182,14 @@ impl Portfolio<'_> {
     /// The table's grant. An engine that runs alone gets the whole budget, and a strict budget is never passed.
     fn grant(&self, entry: &Entry<'_>) -> Grant {
         let (problem, least_work) = (self.problem, entry.engine.least_cost().work);
-        let situation =
-            Situation { problem, best: self.best, is_first_turn: self.round == 0, tried: entry.tried, least_work };
+        let situation = Situation {
+            problem,
+            best: self.best,
+            is_first_turn: self.round == 0,
+            tried: entry.tried,
+            own_best: entry.best,
+            least_work,
+        };
         let grant = match entry.row.work {
             Work::Granted(rule) => rule(&situation),
             Work::OnTop => Ok(f64::INFINITY),
@@ -258,7 +273,7 @@ impl Portfolio<'_> {
         for ((outcome, work), position) in outcomes.into_iter().zip(admitted) {
             (entry.tried, entry.work) = (entry.tried + 1, entry.work + work as f64);
             times[position] = self.record.add(problem, entry.row.name, outcome, work)?;
-            self.best = self.best.min(times[position]);
+            (self.best, entry.best) = (self.best.min(times[position]), entry.best.min(times[position]));
         }
         Ok(times)
     }

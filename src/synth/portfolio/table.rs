@@ -2,7 +2,7 @@
 
 use crate::support::units::Picos;
 use crate::synth::engine::Start;
-use crate::synth::engines::{gossip, matching, overlay, paths, routing, symmetry, textbook};
+use crate::synth::engines::{gossip, matching, overlay, paths, ports, routing, symmetry, textbook};
 use crate::synth::problem::View::{Lifted, Plain, Real};
 use crate::synth::problem::{Problem, View};
 use Work::{Granted, OnTop};
@@ -11,6 +11,7 @@ use Work::{Granted, OnTop};
 #[rustfmt::skip]
 pub const ENGINES: &[Row] = &[
     Row { name: "symmetry",   start: symmetry::engine::start, work: Granted(symmetry), views: &[Plain] },
+    Row { name: "ports",      start: ports::engine::start,    work: Granted(ports),    views: &[Plain, Real] },
     Row { name: MATCHING,     start: matching::engine::start, work: Granted(matching), views: &[Plain, Lifted] },
     Row { name: "gossip",     start: gossip::engine::start,   work: Granted(gossip),   views: &[Plain, Lifted] },
     Row { name: "overlay",    start: overlay::engine::start,  work: Granted(overlay),  views: &[Plain, Lifted] },
@@ -44,9 +45,18 @@ pub struct Situation<'a> {
     /// The fastest time so far, or never.
     pub best: Picos,
     pub is_first_turn: bool,
-    /// The candidates that it has run, and the work of its cheapest.
+    /// The candidates that it has run, the time of its best, and the work of its cheapest.
     pub tried: u32,
+    pub own_best: Picos,
     pub least_work: f64,
+}
+
+impl Situation<'_> {
+    fn check_is_near(&self) -> Result<(), &'static str> {
+        let is_tiny = self.problem.scale.moves <= 500.0;
+        let is_behind = self.tried >= PROBES && !is_tiny && self.own_best.0 as f64 > FAR_BEHIND * self.best.0 as f64;
+        if is_behind { Err("it is far behind") } else { Ok(()) }
+    }
 }
 
 /// Symmetry's share of the budget. By hand: it is often the only engine that a strict budget pays for.
@@ -60,6 +70,18 @@ fn symmetry(&Situation { problem, least_work, .. }: &Situation<'_>) -> Grant {
     let work = problem.budget.work * if problem.budget.strict { STRICT_SYMMETRY_SHARE } else { SYMMETRY_SHARE };
     let has_large_blocks = problem.symmetry().is_some_and(|symmetry| symmetry.block() > LARGE_BLOCK);
     if has_large_blocks && problem.is_large() && least_work > work { Err("its blocks are too large") } else { Ok(work) }
+}
+
+/// Past so many ranks the work buys only a flood or two, and over spines or in two phases the overlay then does better
+/// on shares of so many latencies. By hand.
+const MANY_RANKS: usize = 512;
+const LONG_SHARE: f64 = 16.0;
+
+fn suits_overlay(problem: &Problem<'_>) -> bool {
+    let Problem { topology, job, scale, .. } = problem;
+    job.ranks() > MANY_RANKS
+        && scale.share_in_latencies > LONG_SHARE
+        && (job.kind.phases() == 2 || topology.hierarchy().planes.len() > 1)
 }
 
 /// Matching does an all-reduce as two phases in turn. On a large one it goes last if those take so many times the bound.
@@ -87,17 +109,50 @@ fn gossip(&Situation { problem, .. }: &Situation<'_>) -> Grant {
 }
 
 /// The overlay's share of the budget on a small job, where routing does better. By hand.
-const SMALL_JOB_SHARE: f64 = 0.1;
+const SMALL_JOB_SHARE: f64 = 0.2;
 
 fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
     let share = match problem.is_large() {
         true if tried <= 1 => 1.0 + overlay::style::of(problem, false).overdraft,
+        false
+            if problem.view == Lifted
+                && problem.job.kind.phases() == 2
+                && problem.two_phase_ratio() > HOPELESS_PHASES =>
+        {
+            1.0
+        }
         false if best < Picos::NEVER && !problem.gains_from_relays() => SMALL_JOB_SHARE,
         _ => 1.0,
     };
     Ok(problem.budget.work * share)
 }
 
+/// The ports engine's share of the budget: on a cluster, and on direct links alone or if an all-reduce's two phases in
+/// turn would take so many times the bound. By hand.
+const CLUSTER_SHARE: f64 = 0.5;
+const MINOR_SHARE: f64 = 0.15;
+const HOPELESS_PHASES: f64 = 1.25;
+
+fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Grant {
+    let is_cluster = !problem.topology.switches().is_empty();
+    let is_small = problem.scale.share_in_latencies <= SMALL_MESSAGE;
+    let is_slow = problem.job.kind.phases() == 2 && !is_small && problem.two_phase_ratio() > HOPELESS_PHASES;
+    match () {
+        _ if problem.follows_real_view => Err("it has run with the reducing switches"),
+        _ if problem.is_large() && !is_cluster => Err("matching is quicker on so many direct links"),
+        _ if suits_overlay(problem) && (is_first_turn || best < Picos::NEVER) => {
+            Err("the overlay is quicker on long messages between so many ranks")
+        }
+        _ if problem.is_large() && is_slow => Err("its two phases in turn would be slow"),
+        _ => Ok(problem.budget.work * if is_cluster && !is_slow { CLUSTER_SHARE } else { MINOR_SHARE }),
+    }
+}
+
+/// After so many candidates, an engine whose best takes so many times the best of all gives up. By hand: its variations
+/// seldom gain more.
+const PROBES: u32 = 4;
+const FAR_BEHIND: f64 = 1.25;
+
 fn the_rest(situation: &Situation<'_>) -> Grant {
-    Ok(situation.problem.budget.work)
+    situation.check_is_near().map(|()| situation.problem.budget.work)
 }

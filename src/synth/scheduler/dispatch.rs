@@ -257,7 +257,11 @@ impl<'a> Dispatcher<'a> {
                 // A stolen move stays in its queue until it comes first.
                 if waits == 0 {
                     bytes += self.sizes[chunk.index()];
-                    if !self.members.is_empty() && !limits.admit(bytes, deadline) {
+                    if self
+                        .members
+                        .first()
+                        .is_some_and(|first| !limits.admit(bytes, deadline) || !self.merging.may_join(first.0, chunk))
+                    {
                         break;
                     }
                     deadline = deadline.min(self.merging.needed_by(index));

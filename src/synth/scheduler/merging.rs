@@ -1,6 +1,7 @@
 //! How long a message may grow. A long one saves latencies, but keeps its first chunk waiting for its last.
 
 use super::Settings;
+use crate::model::collective::ChunkId;
 use crate::model::topology::{LinkModel, Topology};
 use crate::support::units::Bytes;
 
@@ -14,6 +15,7 @@ const MARGIN: f64 = 3.0;
 pub struct Merging {
     merged: Bytes,
     merged_latencies: f64,
+    segment: u32,
     /// `None` under the pipelined model, where a message's latency costs the link nothing.
     ramp: Option<f64>,
     /// When the pass is expected to end.
@@ -47,8 +49,13 @@ pub struct Limits {
 impl Merging {
     pub fn new(topology: &Topology, settings: &Settings) -> Self {
         let ramp = (topology.link_model() == LinkModel::AlphaBeta).then_some(settings.ramp);
-        let Settings { merged, merged_latencies, span: end, .. } = *settings;
-        Self { merged, merged_latencies, ramp, end, needed_by: Vec::new() }
+        let Settings { merged, merged_latencies, segment, span: end, .. } = *settings;
+        Self { merged, merged_latencies, segment, ramp, end, needed_by: Vec::new() }
+    }
+
+    #[inline]
+    pub fn may_join(&self, first: ChunkId, next: ChunkId) -> bool {
+        self.segment == 0 || first.0 / self.segment == next.0 / self.segment
     }
 
     #[inline]

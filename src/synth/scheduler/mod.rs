@@ -44,6 +44,8 @@ pub struct Settings {
     /// Chunks may always merge into a message of this size, or of so many latencies on the wire.
     pub merged: Bytes,
     pub merged_latencies: f64,
+    /// If it is not 0, only chunks of one *segment* merge: so many with consecutive numbers.
+    pub segment: u32,
     /// On a link that is behind, a message may take this share of the time to the nearer end of the schedule.
     pub ramp: f64,
     /// The most passes after the first.

@@ -11,6 +11,7 @@ use crate::model::collective::ChunkId;
 use crate::model::schedule::Op;
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::lists::Lists;
+use crate::synth::mirror::opposite;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::hash::BuildHasher;
 use std::ops::Range;
@@ -36,7 +37,9 @@ impl FlowId {
 #[derive(Default)]
 pub struct Flows {
     links: Lists<LinkId>,
+    /// By flow: what its side of the tree does, and whether it is half of a swap and so does the opposite.
     ops: Vec<Op>,
+    swaps: Vec<bool>,
     /// Whether time runs backwards, so that sums spread like copies and links are crossed from their far end.
     pub is_reversed: bool,
 }
@@ -54,12 +57,14 @@ impl Flows {
 
     #[inline]
     pub fn op(&self, flow: FlowId) -> Op {
-        self.ops[flow.index()]
+        let op = self.ops[flow.index()];
+        if self.swaps[flow.index()] { opposite(op) } else { op }
     }
 
+    /// Whether it leads away from the root.
     #[inline]
     pub fn copies(&self, flow: FlowId) -> bool {
-        self.op(flow) == Op::Copy
+        self.ops[flow.index()] == Op::Copy
     }
 
     /// The sender and the receiver.
@@ -74,7 +79,7 @@ impl Flows {
         for (flow, op) in self.ops.iter_mut().enumerate() {
             let range = self.links.range(flow);
             self.links.items[range].reverse();
-            *op = crate::synth::mirror::opposite(*op);
+            *op = opposite(*op);
         }
     }
 }
@@ -140,6 +145,7 @@ impl Trees {
     pub fn new_flow(&mut self, side: Side, links: &[LinkId]) -> FlowId {
         self.flows.links.push(links.iter().copied());
         self.flows.ops.push(if side == Side::Outward { Op::Copy } else { Op::Reduce });
+        self.flows.swaps.push(false);
         FlowId(self.flows.ops.len() as u32 - 1)
     }
 
@@ -147,13 +153,29 @@ impl Trees {
     pub fn begin(&mut self, chunk: ChunkId, root: NodeId, turn: f64) {
         let end = self.edges.len() as u32;
         self.all.push(Tree { chunk, root, turn, edges: end..end });
+        self.joined_by[root.index()] = ROOT;
+    }
+
+    /// Gives the trees in hand a second root. Each root sums its own tree, and then the two [swap](Self::swap).
+    pub fn add_root(&mut self, root: NodeId) {
+        self.joined_by[root.index()] = ROOT;
+    }
+
+    /// Has two roots add each other's sums at once, before their copies. Each flow leads to the root of its own place,
+    /// and carries nothing else. The swap is right only if each half starts before the other arrives, so it takes no
+    /// further passes and must be verified.
+    pub fn swap(&mut self, flows: [FlowId; 2], roots: [NodeId; 2]) {
+        for (flow, root) in flows.into_iter().zip(roots) {
+            (self.flows.swaps[flow.index()], self.joined_by[root.index()]) = (true, ROOT);
+            self.join(flow, root, root);
+        }
     }
 
     /// Joins `far` to `near`, which is the root or has joined on the same side. One side is whole before the other starts.
     #[inline]
     pub fn join(&mut self, flow: FlowId, near: NodeId, far: NodeId) {
         let tree = self.all.last_mut().expect("a tree has begun");
-        self.edges.push(Edge { flow, parent: if near == tree.root { ROOT } else { self.joined_by[near.index()] } });
+        self.edges.push(Edge { flow, parent: self.joined_by[near.index()] });
         self.joined_by[far.index()] = tree.edges.end;
         tree.edges.end += 1;
     }

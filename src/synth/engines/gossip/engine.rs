@@ -9,7 +9,7 @@ use std::sync::Arc;
 /// At any effort a tiny job gets up to so many rules, on so much work. On a DGX-1, one drawn rule in some hundreds finds
 /// the best all-gather.
 const TINY_JOB_RULES: u32 = 576;
-const TINY_JOB_WORK: f64 = 1e8;
+const TINY_JOB_WORK: f64 = 2e8;
 
 /// The work of simulating one move. Measured.
 const MOVE_WORK: f64 = 225.0;

@@ -59,7 +59,7 @@ pub fn work(topology: &Topology, job: &Job, chunking: Chunking) -> f64 {
     let receivers = if topology.switches().is_empty() { 1.0 } else { npus };
     let flood = messages * (400.0 + receivers * (15.0 + items / 16.0)) + npus * (items + receivers) * 80.0;
     let phases = f64::from(job.kind.phases().max(1));
-    phases * (flood + job.share_count() as f64 * pieces * 150.0)
+    2.0 * phases * (flood + job.share_count() as f64 * pieces * 150.0)
 }
 
 /// One trial's schedule, with valid times. `None` if its rule does not suit the fabric.

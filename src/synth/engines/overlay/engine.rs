@@ -113,14 +113,22 @@ impl<'a> Engine<'a> for Overlaying<'a> {
         let weights = weights(pieces, if is_free_to_cut { style.taper } else { 0.0 });
         let (message_bytes, seed, cuts_whole) =
             (bytes.max(uncut / f64::from(pieces)), problem.seed(self.trial), self.cuts_whole());
-        let recipe = Recipe { relays, message: per_byte * message_bytes, message_bytes, style, longest_chain, seed };
+        let recipe = Recipe {
+            relays,
+            message: per_byte * message_bytes,
+            message_bytes,
+            style,
+            longest_chain,
+            once: style.enters_once.then_some(span),
+            seed,
+        };
         let settings = scheduler::Settings {
             span,
             tail_weight: 1.0,
             deferral: style.deferral,
             message: recipe.message,
             tightenings: style.tightenings,
-            merged: Bytes(bytes as u64),
+            merged: Bytes((bytes * style.merged) as u64),
             extra_passes,
             ..Default::default()
         };

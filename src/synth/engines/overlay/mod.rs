@@ -46,6 +46,8 @@ struct Recipe {
     message_bytes: f64,
     style: style::Style,
     longest_chain: usize,
+    /// If a tree enters each server only once: about how long the schedule takes.
+    once: Option<f64>,
     seed: u64,
 }
 

@@ -2,8 +2,9 @@
 //!
 //! The figures were swept on generated tori, rail and leaf-spine clusters of 700 to 4,096 NPUs.
 
-use crate::model::topology::{Direction, Hops};
-use crate::synth::problem::Problem;
+use crate::model::topology::{Direction, Hops, LinkId};
+use crate::synth::problem::{Problem, View};
+use itertools::Itertools;
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -22,6 +23,9 @@ pub struct Style {
     pub taper: f64,
     /// The share of the budget that a large job needs on top of it.
     pub overdraft: f64,
+    /// Whether a tree enters each server only once, and how many chunks a message may have.
+    pub enters_once: bool,
+    pub merged: f64,
 }
 
 /// An all-reduce on a cluster of servers.
@@ -35,6 +39,8 @@ const SHALLOW: Style = Style {
     tightenings: 2,
     taper: 0.4,
     overdraft: 0.0,
+    enters_once: false,
+    merged: 1.0,
 };
 
 /// An all-reduce on direct links, or on any fabric that is [`DEEP_FROM`] links across.
@@ -62,9 +68,15 @@ const PIPELINED: Style = Style {
     tightenings: 2,
     taper: 0.25,
     overdraft: 1.5,
+    ..SHALLOW
 };
 const REPLACES_SHALLOW: f64 = 1.25;
 const REPLACES_DEEP: f64 = 1.5;
+
+/// An all-reduce that the links within the servers hold back. The NICs have time to spare for small chunks that go
+/// straight to their root's server and back, so that the first results come soon.
+const INSIDE: Style =
+    Style { depth: 400.0, depth_weight: 8.0, overdraft: 0.6, enters_once: true, merged: 12.0, ..PIPELINED };
 
 /// A collective that only reduces, and one that only spreads.
 const REDUCING: Style = Style {
@@ -84,6 +96,12 @@ pub fn of(problem: &Problem<'_>, is_coarse: bool) -> Style {
     let Problem { topology, job, .. } = problem;
     if job.kind.phases() == 1 {
         return if job.kind.reduces() { REDUCING } else { SPREADING };
+    }
+    let islands = topology.hierarchy().islands();
+    let is_inside = |&id: &LinkId| islands[topology.link(id).from.index()] == islands[topology.link(id).to.index()];
+    let has_servers = !job.groups[0].iter().map(|rank| islands[rank.index()]).all_equal();
+    if problem.view == View::Lifted && has_servers && problem.bottleneck().iter().all(is_inside) {
+        return INSIDE;
     }
     let Hops { order, counts } = Hops::from(topology, vec![job.groups[0][0]], Direction::Forward);
     let across = counts[order[order.len() - 1].index()];

@@ -45,6 +45,10 @@ pub struct Grower {
     depth_weight: f64,
     skew_weight: f64,
     has_both_phases: bool,
+    /// If a tree enters each server only once: what that costs more, so that it spans a server before it goes on.
+    entry: Option<f32>,
+    /// By server, for the tree in hand.
+    is_entered: Vec<bool>,
     /// For the tree in hand: 1 if it copies and -1 if it sums.
     sign: f64,
     members: Vec<Member>,
@@ -83,6 +87,8 @@ impl Grower {
             depth_weight,
             skew_weight,
             has_both_phases: kind.phases() == 2,
+            entry: recipe.once.map(|span| 2.0 * span as f32),
+            is_entered: Vec::new(),
             sign: 1.0,
             members: Vec::new(),
             discounts: Vec::new(),
@@ -112,17 +118,23 @@ impl Grower {
         if self.has_both_phases {
             self.discount(overlay, far, bytes);
         }
+        if let Some(entry) = self.entry {
+            overlay.between_servers.iter().for_each(|&id| self.discounts[id as usize] -= entry);
+        }
+        self.is_entered.clear();
+        self.is_entered.resize(overlay.members.len(), false);
         tree.clear();
         let (mut newest, mut depth, mut missing) = (root, 0.0, ranks);
         loop {
             self.members[newest as usize].depth = Some(depth);
+            self.is_entered[overlay.servers[newest as usize] as usize] = true;
             missing -= u32::from(newest < ranks);
             if missing == 0 {
                 break;
             }
             for &id in overlay.routes_at(near, newest) {
                 let route = &overlay.routes[id as usize];
-                if self.members[route.ends[far] as usize].depth.is_none() {
+                if self.members[route.ends[far] as usize].depth.is_none() && self.is_open(overlay, route, far) {
                     self.offer(route.ends[far], self.cost(route, depth, bytes).0 - self.discounts[id as usize]);
                 }
             }
@@ -153,6 +165,14 @@ impl Grower {
         for (id, route) in routes() {
             let (sum, count) = self.entries[server(route)];
             self.discounts[id] = (sum / f64::from(count) - mean) as f32;
+        }
+    }
+
+    #[inline]
+    fn is_open(&self, overlay: &Overlay, route: &Route, far: usize) -> bool {
+        self.entry.is_none() || {
+            let servers = route.ends.map(|member| overlay.servers[member as usize]);
+            servers[0] == servers[1] || !self.is_entered[servers[far] as usize]
         }
     }
 
@@ -192,7 +212,9 @@ impl Grower {
             let mut best = (f32::INFINITY, 0, 0.0);
             for &id in overlay.routes_at(1 - side as usize, member) {
                 let route = &overlay.routes[id as usize];
-                if let Some(depth) = self.members[route.ends[side as usize] as usize].depth {
+                if let Some(depth) = self.members[route.ends[side as usize] as usize].depth
+                    && self.is_open(overlay, route, 1 - side as usize)
+                {
                     let (cost, depth) = self.cost(route, depth, bytes);
                     let cost = cost - self.discounts[id as usize];
                     best = if cost < best.0 { (cost, id, depth) } else { best };

@@ -46,13 +46,14 @@ struct Balancer<'a> {
     search: ShortestPaths<'a, f64>,
     /// The greatest load so far.
     peak: f64,
+    npus: u32,
 }
 
 /// Routes every chunk in `rounds` batches from each hub. The hubs are the destinations if `inward`, which takes no
-/// `bundling`. `None` if a bundle cannot be parted.
+/// `bundling`. If `is_direct`, NPUs relay only where they must. `None` if a bundle cannot be parted.
 pub fn route(
     (topology, layout): (&Topology, &Layout),
-    (rounds, inward): (usize, bool),
+    (rounds, inward, is_direct): (usize, bool, bool),
     (bound, mut bundling): (Picos, Option<Bundling<'_>>),
     progress: &dyn Fn(f64),
 ) -> Result<Option<Trees>, SynthError> {
@@ -92,7 +93,9 @@ pub fn route(
             if !job.relay {
                 balancer.search.keep_to(&job.groups[group as usize]);
             }
-            balancer.label(batch, bound);
+            if !(is_direct && balancer.label(batch, bound, false)) {
+                balancer.label(batch, bound, true);
+            }
             for demand @ &Demand { far, .. } in batch {
                 let (from, to) = if inward { (far, hub) } else { (hub, far) };
                 let lost = || SynthError::Unreachable { from, to, lost: far, relay: job.relay };
@@ -131,24 +134,31 @@ impl<'a> Balancer<'a> {
             LinkCost { per_byte: link.per_byte(), overhead, latency: link.latency.0 as f64, load: 0.0 }
         };
         let search = ShortestPaths::new(topology, if inward { Direction::Backward } else { Direction::Forward });
-        Self { links: (0..topology.links().len() as u32).map(LinkId).map(cost).collect(), search, peak: 0.0 }
+        Self {
+            links: (0..topology.links().len() as u32).map(LinkId).map(cost).collect(),
+            search,
+            peak: 0.0,
+            npus: topology.npus(),
+        }
     }
 
-    /// Finds the cheapest path to each far end of `batch`.
-    fn label(&mut self, batch: &[Demand], bound: Picos) {
-        let Self { links, search, peak } = self;
+    /// Finds the cheapest path to each far end of `batch`, and returns whether all have one.
+    fn label(&mut self, batch: &[Demand], bound: Picos, relays: bool) -> bool {
+        let Self { links, search, peak, npus } = self;
         let (bytes, per_load) = (
             batch.iter().map(|demand| demand.bytes.0 as f64).sum::<f64>() / batch.len() as f64,
             1.0 / peak.max(bound.0.max(1) as f64),
         );
         let goals: Vec<_> = batch.iter().map(|demand| demand.far).collect();
-        search.start(batch[0].hub, 0.0, None).run(&goals, |Step { link, so_far, known, .. }| {
+        search.start(batch[0].hub, 0.0, None).run(&goals, |Step { link, near, so_far, known, .. }| {
+            (relays || near.0 >= *npus || near == batch[0].hub).then_some(())?;
             let LinkCost { per_byte, overhead, latency, load } = links[link.index()];
             let least = Some(so_far + FLOOR * (latency + bytes * per_byte)).filter(|&least| least < known)?;
             // 1 on the busiest link. Squaring, unlike a power, rounds alike on every platform.
             let price = (0..SQUARINGS).fold(1.0 - (*peak - load) * per_load, |price, _| price * price);
             Some(least + price * (overhead + bytes * per_byte))
         });
+        goals.iter().all(|&goal| search.length(goal).is_some())
     }
 
     /// Puts a chunk on the path that was found for `far`, and returns that.

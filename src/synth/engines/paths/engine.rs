@@ -62,7 +62,7 @@ pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     let largest = sizes().reduce(f64::max).filter(|_| problem.fixed_pieces().is_none());
     let skew = largest.map(|largest| Skew { largest, whole: sizes().sum::<f64>() / largest });
     let typical = TypicalPath::of(topology, job, &ends);
-    Ok(Box::new(Paths { problem, hubs, inward, skew, typical, proposed: Vec::new() }))
+    Ok(Box::new(Paths { problem, hubs, inward, skew, typical, proposed: Vec::new(), has_tried_direct: false }))
 }
 
 fn ends(job: &Job, chunk: &Chunk) -> [NodeId; 2] {
@@ -111,6 +111,7 @@ struct Paths<'a> {
     skew: Option<Skew>,
     typical: TypicalPath,
     proposed: Vec<Recipe>,
+    has_tried_direct: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -120,6 +121,8 @@ struct Recipe {
     /// The batches of each hub, unless the chunks are routed one by one.
     batches: Option<usize>,
     has_bundles: bool,
+    /// Whether NPUs relay only where they must.
+    is_direct: bool,
     extra_passes: u32,
     /// The work of finding the paths, and of one pass.
     routing_work: f64,
@@ -139,9 +142,11 @@ impl<'a> Engine<'a> for Paths<'a> {
 
     fn propose(&mut self, turn: &Turn) -> Vec<Candidate<'a>> {
         let (problem, inward, message) = (self.problem, self.inward, self.message());
-        let recipe = if self.proposed.is_empty() { Some(self.first(turn.work)) } else { self.retry(turn) };
+        let direct = (!self.proposed.is_empty()).then(|| self.direct(turn)).flatten();
+        let recipe =
+            if self.proposed.is_empty() { Some(self.first(turn.work)) } else { direct.or_else(|| self.retry(turn)) };
         let Some(recipe) = recipe else { return Vec::new() };
-        self.proposed.push(recipe);
+        self.proposed.extend(Some(recipe).filter(|recipe| !recipe.is_direct));
         vec![Candidate::new(self.cost(recipe), move |worker| run(problem, recipe, inward, message, worker.progress))]
     }
 }
@@ -151,6 +156,19 @@ impl Paths<'_> {
         let mut finer = (2..=self.finest()).rev().map(|pieces| self.recipe(pieces, left));
         let finest = finer.find(|it| it.batches.is_some() && it.work() <= FIRST_SHARE * left);
         finest.unwrap_or_else(|| self.recipe(self.problem.least_pieces(), left))
+    }
+
+    /// Where most chunks need no relay and their senders have few, as between the stages of a pipeline, one detour only
+    /// forces the next. So they also get one try without, in pieces of a message or less.
+    fn direct(&mut self, &Turn { best, work: left, .. }: &Turn) -> Option<Recipe> {
+        let (problem, is_first) = (self.problem, !std::mem::replace(&mut self.has_tried_direct, true));
+        let is_sparse = (problem.job.share_count() as f64) < HUB_CHUNKS / 8.0 * self.hubs as f64;
+        let is_far = best.0 as f64 > RETRY_GAP * problem.bound().time.0 as f64;
+        let largest = self.skew.filter(|_| is_first && is_sparse && is_far && self.typical.switched > 0.0)?.largest;
+        let wanted = (largest / self.message().0.max(1) as f64).ceil().min(MOST_MESSAGES) as u32;
+        let mut recipes =
+            (1..=wanted).rev().map(|pieces| Recipe { is_direct: true, ..self.recipe(pieces, 2.0 * left) });
+        recipes.find(|it| it.batches.is_some() && it.work() <= left)
     }
 
     /// For a job that is still far from its bound: finer pieces and more passes, first with small chunks bundled.
@@ -215,6 +233,7 @@ impl Paths<'_> {
             pieces,
             batches: is_batched.then_some(batches as usize),
             has_bundles: false,
+            is_direct: false,
             extra_passes: 0,
             routing_work: if is_batched { batched } else { single },
             pass_work: chunks * (600.0 + 220.0 * direct + 650.0 * switched),
@@ -242,7 +261,12 @@ fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, prog
         Some(batches) => {
             let servers = recipe.has_bundles.then(|| topology.servers()).flatten();
             let bundling = servers.map(|servers| Bundling::new(topology, servers, message));
-            balance::route((topology, &layout), (batches, inward), (goal.bound, bundling), &done(recipe.routing_work))?
+            balance::route(
+                (topology, &layout),
+                (batches, inward, recipe.is_direct),
+                (goal.bound, bundling),
+                &done(recipe.routing_work),
+            )?
         }
         None => Some(one_by_one(topology, &layout, &done(recipe.routing_work))?),
     };

@@ -5,12 +5,13 @@ use super::recipe::Recipe;
 use super::routes::Routes;
 use super::tree::{Grower, Network, Request, Tree};
 use crate::model::collective::{ChunkId, Layout};
-use crate::model::topology::{Link, NodeId, Topology};
+use crate::model::topology::{Link, LinkId, NodeId, Topology};
 use crate::support::units::Picos;
 use crate::synth::scheduler::{Side, Trees};
 use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 
 /// Prices count the loads within about one in this many of the greatest: at first, and in the last sweep. By hand.
@@ -44,6 +45,9 @@ pub struct Forest<'a> {
     steepness: f64,
     /// Whether some link has no twin, or sources may differ from destinations. Otherwise any root is as good.
     lopsided: bool,
+    /// The NPUs outside the groups that may be roots. There each rank sends and receives a chunk only once.
+    idle: Vec<NodeId>,
+    topology: &'a Topology,
     /// Picks the terminal that each tree of this sweep joins first. On one-way links the cheapest may be a dead end.
     rotation: Option<usize>,
     trees: Vec<ChunkTrees>,
@@ -61,6 +65,8 @@ impl<'a> Forest<'a> {
     ) -> Result<Self, ChunkId> {
         let terminals: usize =
             layout.ids().map(|id| layout.sources(id).len() + layout.destinations(id).len() - 1).sum();
+        let (job, ranks) = (&layout.job, FxHashSet::from_iter(layout.job.groups.iter().flatten()));
+        let may_sum_outside = job.relay && job.kind.reduces_and_spreads();
         let mut forest = Self {
             layout,
             network: Network {
@@ -72,6 +78,8 @@ impl<'a> Forest<'a> {
             order: layout.ids().collect(),
             depth_weight: recipe.depth_weight / terminals.max(1) as f64,
             lopsided: layout.job.kind.is_custom() || is_lopsided(topology),
+            idle: Vec::from_iter(topology.healthy_npus().filter(|npu| may_sum_outside && !ranks.contains(npu))),
+            topology,
             steepness: FIRST_STEEPNESS,
             rotation: None,
             trees: vec![
@@ -117,8 +125,8 @@ impl<'a> Forest<'a> {
         let _ = self.sweep(self.greatest_load() / self.steepness, rng, |forest, chunk| {
             forest.regrow(chunk, Side::Inward);
             forest.regrow(chunk, Side::Outward);
-            if forest.lopsided {
-                forest.reroot(chunk);
+            for root in [forest.dearest_end(chunk), forest.idlest()].into_iter().flatten() {
+                forest.reroot(chunk, root);
             }
             Ok(())
         });
@@ -167,22 +175,34 @@ impl<'a> Forest<'a> {
     }
 
     /// A root neither sends its part nor fetches the result, so the far end of the dearest route may make a better one.
-    fn reroot(&mut self, chunk: ChunkId) {
-        if self.layout.sources(chunk).len() == 1 || self.layout.destinations(chunk).len() == 1 {
-            return;
+    fn dearest_end(&self, chunk: ChunkId) -> Option<NodeId> {
+        if !self.lopsided || self.layout.sources(chunk).len() == 1 || self.layout.destinations(chunk).len() == 1 {
+            return None;
         }
+        let (Network { prices, routes }, ChunkTrees { inward, outward, .. }) =
+            (&self.network, &self.trees[chunk.index()]);
+        let ends = [(inward, Side::Inward), (outward, Side::Outward)].into_iter().flat_map(|(tree, side)| {
+            tree.routes.iter().map(move |&route| (routes.price(route, prices), routes.ends(route, side).1))
+        });
+        ends.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, end)| end)
+    }
+
+    /// The idle NPU with the cheapest way in and out.
+    fn idlest(&self) -> Option<NodeId> {
+        let cheapest =
+            |links: &[LinkId]| links.iter().map(|&id| self.network.prices.price(id)).fold(f64::MAX, f64::min);
+        let price = |&npu: &NodeId| cheapest(self.topology.incoming(npu)) + cheapest(self.topology.outgoing(npu));
+        self.idle.iter().copied().min_by_key(|npu| price(npu).to_bits())
+    }
+
+    /// Moves the chunk to another root, if it is cheaper there.
+    fn reroot(&mut self, chunk: ChunkId, root: NodeId) {
         let old = self.trees[chunk.index()].clone();
         let charge = self.depth_weight * self.network.prices.per_pico();
         let lift = |network: &mut Network<'_>, chunk_trees: &ChunkTrees| {
             let depth = charge * (chunk_trees.inward.depth + chunk_trees.outward.depth);
             depth + network.remove(&chunk_trees.outward.routes) + network.remove(&chunk_trees.inward.routes)
         };
-        let Network { prices, routes } = &self.network;
-        let sides = [(&old.inward, Side::Inward), (&old.outward, Side::Outward)];
-        let ends = sides.into_iter().flat_map(|(tree, side)| {
-            tree.routes.iter().map(move |&route| (routes.price(route, prices), routes.ends(route, side).1))
-        });
-        let Some((_, root)) = ends.max_by(|a, b| a.0.total_cmp(&b.0)) else { return };
         let old_cost = lift(&mut self.network, &old);
         self.trees[chunk.index()] = ChunkTrees { root, inward: Tree::default(), outward: Tree::default() };
         let whole = self.regrow(chunk, Side::Inward) && self.regrow(chunk, Side::Outward);

@@ -25,6 +25,9 @@ pub const STRETCH: f64 = 8.0;
 /// The most moves in all batches of a pipelined variant.
 pub const PIPELINED_MOVES: f64 = (1 << 17) as f64;
 
+/// A variant with more moves is planned only if an estimate says that it may win.
+const ESTIMATED_MOVES: f64 = (1 << 13) as f64;
+
 /// The most looks at a link to find the routes.
 pub const ROUTING_STEPS: f64 = (1 << 25) as f64;
 
@@ -41,8 +44,8 @@ const TRUSTED: f64 = 0.95;
 /// What becomes of an algorithm none of whose variants is within the usual budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Allowance {
-    /// It is left out.
-    Usual,
+    /// It is left out, and so is any variant of more moves than this, which is within the usual budget.
+    Within(u32),
     /// It gets a larger budget.
     Stretched,
     /// It gets a larger budget, and failing that its smallest variant is built if the memory allows.
@@ -99,7 +102,9 @@ fn check_size(topology: &Topology, job: &Job, chunking: Chunking, allowance: All
     let cells = job.share_count() as f64 * if job.kind.is_personal() { 1.0 } else { f64::from(topology.npus()) };
     let (table, steps) = (ranks * topology.nodes() as f64, ranks * topology.links().len() as f64);
     let size = (2.0 * cells / MOVES).max(table / MOVES).max(steps / ROUTING_STEPS);
-    if (allowance == Allowance::Usual && size > 1.0) || (allowance == Allowance::Stretched && size > STRETCH) {
+    if (matches!(allowance, Allowance::Within(_)) && size > 1.0)
+        || (allowance == Allowance::Stretched && size > STRETCH)
+    {
         return Err(Refusal::OverBudget);
     }
     fits(cells * pieces, 16.0 * (table + cells) + 64.0 * job.share_count() as f64 * pieces).map(|()| size <= 1.0)
@@ -146,6 +151,8 @@ impl<'a> Selection<'a> {
         let moves = sets.iter().flat_map(|set| &set.variants).map(|&(_, moves)| moves);
         let least = moves.fold(f64::INFINITY, f64::min);
         let budget = match allowance {
+            Allowance::Within(moves) if usual && least <= f64::from(moves) => moves.into(),
+            Allowance::Within(_) => return Err(Refusal::OverBudget),
             _ if usual && least <= MOVES => MOVES,
             Allowance::Stretched | Allowance::Unlimited if least <= STRETCH * MOVES => least.max(STRETCH / 2.0 * MOVES),
             Allowance::Unlimited => least,
@@ -155,7 +162,7 @@ impl<'a> Selection<'a> {
         for set in &mut sets {
             set.variants.retain(|&(_, moves)| moves <= budget);
             let (family, before) = (set.families[0], set.variants.len());
-            set.variants.retain(|(variant, moves)| *moves <= PIPELINED_MOVES || self.may_win(variant, family));
+            set.variants.retain(|(variant, moves)| *moves <= ESTIMATED_MOVES || self.may_win(variant, family));
             if set.variants.len() < before {
                 outcome = Ok(());
             }

@@ -1,6 +1,6 @@
 //! The textbook algorithms as the portfolio's baseline, or one of them alone.
 
-use super::choose::STRETCH;
+use super::choose::{MOVES, STRETCH};
 use super::{Algorithm, Allowance, Draft, Refusal, fastest, in_switch, sends};
 use crate::judge::sim::SimError;
 use crate::support::units::Picos;
@@ -12,6 +12,10 @@ use crate::synth::timed::Timed;
 /// The work for each move, and in all at the usual size. Measured.
 const MOVE_WORK: f64 = 25e3;
 const MOST_WORK: f64 = 4e8;
+
+/// The moves of a variant for each unit of the budget, and at least. By hand: planning them takes a tenth of the time.
+const MOVES_PER_WORK: f64 = 1e-4;
+const LEAST_MOVES: f64 = 4e4;
 
 /// A job past the usual size is tried if its best time is so many times the bound. By hand: nearer than that, the
 /// algorithms would double the search's time for nothing.
@@ -45,8 +49,11 @@ impl<'a> Engine<'a> for Textbook<'a> {
         let (problem, only, is_first) = (self.problem, self.only, !std::mem::replace(&mut self.has_proposed, true));
         let allowance = match needs_schedule {
             true => Allowance::Unlimited,
-            _ if work < STRETCH * MOST_WORK || best.0 as f64 <= WORTH_STRETCHING * problem.bound().time.0 as f64 => {
-                Allowance::Usual
+            _ if work < STRETCH * MOST_WORK
+                || problem.budget.is_brief
+                || best.0 as f64 <= WORTH_STRETCHING * problem.bound().time.0 as f64 =>
+            {
+                Allowance::Within((problem.budget.work * MOVES_PER_WORK).clamp(LEAST_MOVES, MOVES) as u32)
             }
             _ => Allowance::Stretched,
         };
@@ -65,7 +72,7 @@ fn run(problem: &Problem<'_>, only: Option<Algorithm>, beat: Picos, allowance: A
             sends::direct(problem, beat, allowance)
         }
         [] => fastest(topology, job, chunking, algorithms, beat, allowance),
-        _ => in_switch::fastest(problem, beat),
+        _ => in_switch::fastest(problem, beat, only.is_some()),
     };
     match (draft, only) {
         (Ok(Some(Draft { schedule, algorithm, pieces })), _) => {

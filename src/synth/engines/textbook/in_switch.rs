@@ -6,21 +6,25 @@
 //! ```
 //!
 //! A switch with no link to another is left through one of its ranks. Where no reducing switch is left, the sums go
-//! straight to one of their holders. Each such choice rotates from chunk to chunk.
+//! straight to one of their holders. Each such choice rotates from chunk to chunk. Two holders swap their sums
+//! instead, and then the segments grow and shrink, so that the NICs are busy nearly from start to end.
 
 use super::choose::{MOVES, PIPELINED_MOVES, fits};
 use super::routes::PROBE;
 use super::{Algorithm, Draft, Mismatch, Refusal};
 use crate::judge::sim::simulate_on;
+use crate::judge::verify::verify_same_bits;
 use crate::model::collective::{ELEMENT_BYTES, Layout};
 use crate::model::schedule::{Body, Schedule};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::lists::Lists;
-use crate::support::units::Picos;
+use crate::support::units::{Bytes, Picos};
+use crate::synth::mirror::last_arrival;
 use crate::synth::problem::Problem;
 use crate::synth::routes::Router;
 use crate::synth::scale::LEAST_LATENCY;
 use crate::synth::scheduler::{self, Settings, Side, Trees};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -30,11 +34,14 @@ const MOST_MOVES: f64 = 2.5 * MOVES;
 /// The multiples of the balanced chunk count that a small job tries. By hand.
 const FINENESS: [f64; 4] = [0.5, 0.75, 1.0, 1.4];
 
+/// The factors by which segments grow, where two servers swap their sums. By hand.
+const GROWTHS: [f64; 3] = [1.12, 1.25, 1.5];
+
 /// The most passes after the first. Three gain up to 11% on clusters at middle sizes.
 const EXTRA_PASSES: u32 = 3;
 
 /// The fastest of a few chunk counts that takes less than `beat`.
-pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, Refusal> {
+pub fn fastest(problem: &Problem<'_>, mut beat: Picos, is_asked_for: bool) -> Result<Option<Draft>, Refusal> {
     let Problem { topology, job, .. } = *problem;
     Algorithm::InSwitch.covers(job.kind).map_err(Refusal::Mismatch)?;
     let (mut builder, mut best) = (TreeBuilder::new(topology), None);
@@ -43,26 +50,64 @@ pub fn fastest(problem: &Problem<'_>, mut beat: Picos) -> Result<Option<Draft>, 
     if tiers == 0 {
         return Err(Refusal::Mismatch(Mismatch::NoReducingSwitch));
     }
-    for pieces in problem.fixed_pieces().map_or_else(|| piece_counts(problem, tiers, width), |pieces| vec![pieces]) {
+    let counts = problem.fixed_pieces().map_or_else(|| piece_counts(problem, tiers, width), |pieces| vec![pieces]);
+    let has_swaps = job.groups.iter().any(|ranks| builder.build(ranks, 0).0.partner.is_some());
+    // With one tier, the overlay makes the same trees and spreads them better over the network.
+    if !is_asked_for && problem.is_large() && tiers == 1 && width > 1 && !has_swaps {
+        return Ok(None);
+    }
+    let mut styles = vec![Style { swaps: false, growth: 1.0, tail_weight: 1.0 }];
+    if has_swaps {
+        let growths = if problem.fixed_pieces().is_some() { &[1.0] } else { &GROWTHS[..] };
+        styles.extend(growths.iter().cartesian_product([1.0, 4.0]).map(|(&growth, tail_weight)| Style {
+            swaps: true,
+            growth,
+            tail_weight,
+        }));
+    }
+    for (style, pieces) in styles.into_iter().cartesian_product(counts) {
         let shares =
             if problem.fixed_pieces().is_some() { job.share_count() as f64 / job.groups.len() as f64 } else { 1.0 };
         let moves = 2.0 * job.ranks() as f64 * shares * f64::from(pieces);
         fits(moves, moves * scheduler::ONE_PASS_BYTES)?;
         let cut = if problem.fixed_pieces().is_some() { Layout::cut } else { Layout::cut_whole };
-        let layout = cut(job, &vec![1; pieces as usize]);
-        let trees = builder.trees(&layout).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
+        let layout = cut(job, &weights(pieces, width as u32, style.growth));
+        let trees = builder.trees(&layout, style.swaps.then_some(width)).ok_or(Refusal::Mismatch(Mismatch::NoRoute))?;
         let span = problem.goal().bound.0.max(1) as f64;
-        let extra_passes = EXTRA_PASSES.min((PIPELINED_MOVES / moves) as u32);
-        let settings = Settings { span, tail_weight: 1.0, extra_passes, ..Settings::default() };
-        let body =
-            Body::Listed(scheduler::time((topology, &layout), trees, &settings, problem.goal(), &|_| {}).transfers);
-        let draft = Schedule { topology: topology.clone(), layout: Arc::new(layout), body, time: Picos::ZERO };
+        let mut settings = Settings { span, tail_weight: style.tail_weight, ..Settings::default() };
+        if style.swaps {
+            (settings.merged, settings.segment) = (Bytes::LIMIT, width as u32);
+        } else if !has_swaps {
+            settings.extra_passes = EXTRA_PASSES.min((PIPELINED_MOVES / moves) as u32);
+        }
+        let transfers = scheduler::time((topology, &layout), trees, &settings, problem.goal(), &|_| {}).transfers;
+        let time = last_arrival(topology, &layout, &transfers);
+        let draft =
+            Schedule { topology: topology.clone(), layout: Arc::new(layout), body: Body::Listed(transfers), time };
+        if style.swaps && (time >= beat || verify_same_bits(&draft).is_err()) {
+            continue;
+        }
         let schedule = simulate_on(draft, topology.clone()).map_err(Refusal::Sim)?;
         if schedule.time < beat {
             (beat, best) = (schedule.time, Some(Draft { schedule, algorithm: Algorithm::InSwitch, pieces }));
         }
     }
     Ok(best)
+}
+
+#[derive(Clone, Copy)]
+struct Style {
+    /// Whether the last two sums are swapped, rather than sent one way and the result back.
+    swaps: bool,
+    /// The factor by which the segments grow from each end to the middle.
+    growth: f64,
+    tail_weight: f64,
+}
+
+/// Of chunks in segments of `width`.
+fn weights(chunks: u32, width: u32, growth: f64) -> Vec<u32> {
+    let steps = |chunk: u32| chunk.min(chunks - 1 - chunk) / width;
+    (0..chunks).map(|chunk| (0..steps(chunk)).fold(1000.0, |size: f64, _| (size * growth).min(1e5)) as u32).collect()
 }
 
 /// Around the count at which filling the pipeline costs as much as the messages' latencies.
@@ -92,6 +137,8 @@ struct Extent {
 /// Sums go up it, and the result comes down.
 struct Tree {
     root: NodeId,
+    /// The only other NPU with a sum for the root, if there is one.
+    partner: Option<NodeId>,
     /// Each node with its parent.
     edges: Vec<(NodeId, NodeId)>,
 }
@@ -125,18 +172,32 @@ impl<'a> TreeBuilder<'a> {
         Self { topology, router, neighbours }
     }
 
-    /// Every chunk's tree, unless a route is missing.
-    fn trees(&mut self, layout: &Layout) -> Option<Trees> {
+    /// Every chunk's tree, unless a route is missing. With the width of a `segment`, partners swap.
+    fn trees(&mut self, layout: &Layout, segment: Option<usize>) -> Option<Trees> {
         let (mut trees, mut flows, mut ids) = (Trees::new(self.topology), FxHashMap::default(), layout.ids());
         for chunks in layout.chunks.chunk_by(|a, b| a.group == b.group) {
+            let (mut before, mut sent, mut swaps) = (0.0, 0.0, FxHashMap::default());
             for ((turn, chunk), id) in chunks.iter().enumerate().zip(&mut ids) {
-                let (Tree { root, edges }, _) = self.build(&layout.job.groups[chunk.group as usize], turn);
+                let (Tree { root, partner, edges }, _) = self.build(&layout.job.groups[chunk.group as usize], turn);
+                let partner = partner.filter(|_| segment.is_some());
                 let children = Lists::grouped(self.topology.nodes(), || edges.iter().map(|it| (it.1.index(), it.0)));
-                trees.begin(id, root, turn as f64 * chunk.bytes.0 as f64 / layout.job.size.0 as f64);
+                if turn % segment.unwrap_or(1) == 0 {
+                    before = sent;
+                }
+                sent += chunk.bytes.0 as f64 / layout.job.size.0 as f64;
+                trees.begin(id, root, before);
+                partner.into_iter().for_each(|partner| trees.add_root(partner));
                 for side in [Side::Inward, Side::Outward] {
-                    let mut parents = vec![root];
+                    if let Some(partner) = partner.filter(|_| side == Side::Outward) {
+                        let [there, back] = [(root, partner), (partner, root)].map(|(from, to)| {
+                            let find = || self.route(from, to).map(|links| trees.new_flow(side, &links));
+                            *swaps.entry((from, to)).or_insert_with(find)
+                        });
+                        trees.swap([there?, back?], [partner, root]);
+                    }
+                    let mut parents = Vec::from_iter(partner.into_iter().chain([root]));
                     while let Some(parent) = parents.pop() {
-                        for &child in children.get(parent.index()) {
+                        for &child in children.get(parent.index()).iter().filter(|&&child| Some(child) != partner) {
                             let (from, to) = if side == Side::Inward { (child, parent) } else { (parent, child) };
                             let find = || self.route(from, to).map(|links| trees.new_flow(side, &links));
                             let flow = (*flows.entry((side, from, to)).or_insert_with(find))?;
@@ -197,8 +258,10 @@ impl<'a> TreeBuilder<'a> {
             sums.iter().for_each(|sum| passed[sum.index()] = true);
         }
         let root = sums[turn % sums.len()];
+        let is_pair = sums.len() == 2 && sums.iter().all(|&sum| self.topology.is_npu(sum));
+        let partner = is_pair.then(|| sums[(turn + 1) % 2]);
         edges.extend(sums.into_iter().filter(|&sum| sum != root).map(|sum| (sum, root)));
-        (Tree { root, edges }, extent)
+        (Tree { root, partner, edges }, extent)
     }
 
     /// Through switches alone.

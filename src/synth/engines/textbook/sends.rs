@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub fn direct(problem: &Problem<'_>, beat: Picos, allowance: Allowance) -> Result<Option<Draft>, Refusal> {
     let (topology, job, pieces) = (problem.topology, problem.job, problem.least_pieces());
     let ranks = job.groups.iter().map(Vec::len).sum::<usize>() as f64;
-    let most = if allowance == Allowance::Usual { ROUTING_STEPS } else { STRETCH * ROUTING_STEPS };
+    let most = if matches!(allowance, Allowance::Within(_)) { ROUTING_STEPS } else { STRETCH * ROUTING_STEPS };
     if allowance != Allowance::Unlimited && ranks * topology.links().len() as f64 > most {
         return Err(Refusal::OverBudget);
     }
