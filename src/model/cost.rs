@@ -116,46 +116,23 @@ impl LinkModel {
     }
 }
 
-/// Crossings, remembered by link because a link mostly carries messages of one size.
-#[derive(Clone, Debug)]
-pub struct Crossings<'a> {
-    topology: &'a Topology,
-    last: Vec<(Bytes, Crossing)>,
-}
-
-impl<'a> Crossings<'a> {
-    pub fn new(topology: &'a Topology) -> Self {
-        Self { topology, last: vec![(Bytes(u64::MAX), Crossing::default()); topology.links().len()] }
-    }
-
-    #[inline]
-    pub fn of(&mut self, link: LinkId, bytes: Bytes) -> Crossing {
-        let last = &mut self.last[link.index()];
-        if last.0 != bytes || bytes.0 == u64::MAX {
-            *last = (bytes, self.topology.crossing(link, bytes));
-        }
-        last.1
-    }
-}
-
 /// Books links in the order asked, each hop as early as its link and its data allow.
 #[derive(Clone, Debug)]
 pub struct Timer<'a> {
-    pub crossings: Crossings<'a>,
+    pub topology: &'a Topology,
     free: Vec<Picos>,
 }
 
 impl<'a> Timer<'a> {
     pub fn new(topology: &'a Topology) -> Self {
-        Self { crossings: Crossings::new(topology), free: vec![topology.startup(); topology.links().len()] }
+        Self { topology, free: vec![topology.startup(); topology.links().len()] }
     }
 
     /// Asks for the memory that a booking of `link` will read.
     #[inline]
     pub fn expect(&self, link: LinkId) {
         prefetch(&self.free, link.index());
-        prefetch(&self.crossings.last, link.index());
-        prefetch(self.crossings.topology.links(), link.index());
+        prefetch(self.topology.links(), link.index());
     }
 
     /// When the link's last booking ends.
@@ -167,7 +144,7 @@ impl<'a> Timer<'a> {
     /// Books `link` for a message that is at its near end by `at`. Returns the hop, and the arrival at the far end.
     #[inline]
     pub fn book(&mut self, link: LinkId, bytes: Bytes, at: Arrival) -> (Hop, Arrival) {
-        let (crossing, free) = (self.crossings.of(link, bytes), &mut self.free[link.index()]);
+        let (crossing, free) = (self.topology.crossing(link, bytes), &mut self.free[link.index()]);
         let start = at.ready_for(crossing).max(*free);
         *free = start + crossing.hold;
         (Hop { link, start }, crossing.arrival(start))

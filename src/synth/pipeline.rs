@@ -58,3 +58,15 @@ impl Pipeline {
         }
     }
 }
+
+/// The first and the last piece of [`tapered`], as a share of one in the middle. By hand.
+const LEAST_WEIGHT: f64 = 0.25;
+
+/// The weights of pieces of which a `share` at each end is smaller, so that the pipeline fills and drains sooner.
+pub fn tapered(pieces: u32, share: f64) -> Vec<u32> {
+    let weight = |piece: u32| {
+        let from_end = f64::from(piece.min(pieces - 1 - piece)) / f64::from(pieces);
+        (1000.0 * (LEAST_WEIGHT + (1.0 - LEAST_WEIGHT) * (from_end / share).min(1.0))) as u32
+    };
+    (0..pieces).map(|piece| if share > 0.0 { weight(piece) } else { 1 }).collect()
+}

@@ -114,7 +114,7 @@ pub fn time(topology: &Topology, runs: &[impl Run], beat: Picos) -> Option<(Tran
             let (_, arrival) = timer.book(route[hop], bytes, Arrival::whole(start));
             starts[run][plan.routes.range(message).start + hop] = start;
             if let Some(&next) = route.get(hop + 1) {
-                waiting[message].1 = arrival.ready_for(timer.crossings.of(next, bytes));
+                waiting[message].1 = arrival.ready_for(timer.topology.crossing(next, bytes));
                 events.push(event(run, message, hop + 1, waiting[message].1));
                 continue;
             }

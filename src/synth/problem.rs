@@ -50,7 +50,7 @@ impl Budget {
     /// By hand: a fifth of a second, about a second, and half a minute.
     pub fn of(effort: Effort) -> Self {
         let normal =
-            Self { work: 1.6e9, candidates: 48, gap: 0.005, strict: false, searches_bound: true, is_brief: false };
+            Self { work: 1.35e9, candidates: 48, gap: 0.005, strict: false, searches_bound: true, is_brief: false };
         match effort {
             Effort::Quick => Self { work: 2.5e8, candidates: 4, gap: 0.02, ..normal },
             Effort::Normal => normal,
@@ -143,10 +143,10 @@ impl<'a> Problem<'a> {
         let (mut budget, bound, bound_work) =
             (asked, OnceLock::new(), bound_work(topology.nodes(), topology.links().len()));
         if !budget.strict {
-            // By hand: from 256 NPUs to 1,024 the work doubles, and past that 16 times as many get 8 times as much.
+            // By hand: from 160 NPUs to 1,024 the work grows with their square root, and past that 16 times as many get 8 times as much.
             let npus = f64::from(topology.npus());
             let root = (npus / 1024.0).max(1.0).sqrt();
-            budget.work *= (npus / 256.0).clamp(1.0, 4.0).sqrt() * root * root.sqrt();
+            budget.work *= (npus / 160.0).clamp(1.0, 6.4).sqrt() * root * root.sqrt();
         }
         if !budget.searches_bound || (budget.strict && 2.0 * bound_work > budget.work) {
             bound.get_or_init(|| quick_bound(topology, job));

@@ -14,6 +14,9 @@ pub const LEAST_LATENCY: f64 = 1e-5;
 /// Trees are about this deep, in messages. It weighs the pipeline's fill against the latency per message. By hand.
 const TYPICAL_DEPTH: f64 = 10.0;
 
+/// Up to so many latencies on the wire, a share of the data is a small message. By hand.
+const SMALL_MESSAGE: f64 = 40.0;
+
 /// The size of a job with one piece to a share.
 #[derive(Clone, Copy, Debug)]
 pub struct Scale {
@@ -75,6 +78,10 @@ impl Scale {
             moves * (DIRECT_MOVE_WORK * direct + SWITCHED_MOVE_WORK * (senders - direct)) / senders.max(1.0);
         let share_in_latencies = share_in_latencies(topology, job);
         Self { moves, sweep_work, pass_work, share_in_latencies, senders, latency, most_pieces: most }
+    }
+
+    pub fn is_small_message(&self) -> bool {
+        self.share_in_latencies <= SMALL_MESSAGE
     }
 
     /// The pieces per share at which filling the pipeline costs as much as the messages' latencies.

@@ -14,6 +14,9 @@ use std::sync::Arc;
 /// Within so many times the bound, a quick search of a large job ends with its groups solved apart. By hand.
 const QUICK_GROUPS_GAP: f64 = 1.15;
 
+/// On a damaged fabric, the healthy job's share of the work. By hand: its symmetry makes it the easier search.
+pub const HEALTHY_SHARE: f64 = 0.2;
+
 /// The share of the work on top of the budget for resizing the chunks. By hand.
 const RESIZE_SHARE: f64 = 0.12;
 
@@ -116,6 +119,7 @@ fn search_beside(
         }
     }
 
+    head_start.work += healthy.map_or(0, |it| it.search.work.min((HEALTHY_SHARE * problem.budget.work) as u64));
     reducing::run_views(problem, choice, head_start, &mut record, progress)?;
 
     match replay {

@@ -68,7 +68,7 @@ impl Timed {
 
     pub fn listed(topology: &Arc<Topology>, layout: &Arc<Layout>, transfers: Transfers) -> Result<Self, SynthError> {
         // Saturated times no longer tell the order of the transfers.
-        if last_arrival(topology, layout, &transfers) > Picos::LIMIT {
+        if transfers.hops().iter().any(|hop| hop.start > Picos::LIMIT) {
             return Err(SimError::TooLong.into());
         }
         let (topology, layout) = (topology.clone(), layout.clone());

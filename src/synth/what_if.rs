@@ -1,16 +1,13 @@
 //! A job on a damaged fabric, beside the same job on the healthy one.
 
 use super::portfolio::Choice;
-use super::solve::{solve, solve_beside, solve_briefly};
+use super::solve::{HEALTHY_SHARE, solve, solve_beside, solve_briefly};
 use super::{Options, Solution, SynthError, reach, replay};
 use crate::judge::report::Report;
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
 use std::sync::Arc;
-
-/// The healthy job's share of the work, and of the progress. By hand: its symmetry makes it the easier search.
-const HEALTHY_SHARE: f64 = 0.25;
 
 /// If every link keeps this share of its speed, a replay is likely to win, so the healthy job gets a whole search. By hand.
 const NEARLY_HEALTHY: f64 = 0.95;

@@ -2,7 +2,6 @@
 
 use super::markup::{SHADES, label, shade};
 use crate::judge::report::Report;
-use crate::model::cost::Crossings;
 use crate::model::schedule::Schedule;
 use crate::model::topology::LinkId;
 use crate::support::units::Picos;
@@ -25,12 +24,12 @@ fn shares(schedule: &Schedule, rows: &[&[LinkId]]) -> Vec<[f64; SLICES]> {
     for (row, links) in rows.iter().enumerate() {
         links.iter().for_each(|link| row_of[link.index()] = row);
     }
-    let (mut held, mut crossings) = (vec![[0.0; SLICES]; rows.len()], Crossings::new(topology));
+    let mut held = vec![[0.0; SLICES]; rows.len()];
     let in_slices = |time: Picos| time.0 as f64 * SLICES as f64 / schedule.time.0.max(1) as f64;
     let _: ControlFlow<()> = schedule.try_for_each(|_, transfer| {
         let bytes = schedule.layout.bytes(transfer.chunks);
         for hop in transfer.hops {
-            let hold = crossings.of(hop.link, bytes).hold;
+            let hold = topology.crossing(hop.link, bytes).hold;
             let (start, end, row) = (in_slices(hop.start), in_slices(hop.start + hold), row_of[hop.link.index()]);
             for (slice, share) in held[row].iter_mut().enumerate().take(end as usize + 1).skip(start as usize) {
                 *share += (end.min(slice as f64 + 1.0) - start.max(slice as f64)) / rows[row].len() as f64;

@@ -197,7 +197,7 @@ impl<'a> Run<'a> {
         for stripe in &route[waypoint].stripes {
             let bytes = Bytes(((self.chunk * step.count as u64).0 as f64 * stripe.share).ceil() as u64);
             let (_, at) = self.timer.book(stripe.link, bytes, Arrival { head: now, ..gatherings[waypoint].at });
-            self.busy[stripe.link.index()] += self.timer.crossings.of(stripe.link, bytes).hold;
+            self.busy[stripe.link.index()] += self.timer.topology.crossing(stripe.link, bytes).hold;
             let next = &mut gatherings[stripe.to];
             next.at = Arrival { head: next.at.head.max(at.head), tail: next.at.tail.max(at.tail) };
             next.due -= 1;

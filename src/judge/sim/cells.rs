@@ -8,7 +8,6 @@
 
 use super::timeline::{GUARD, Timeline, Waits, Written};
 use crate::model::collective::ChunkId;
-use crate::model::cost::Crossings;
 use crate::model::schedule::Op;
 use crate::model::topology::NodeId;
 use crate::support::calendar::Calendar;
@@ -36,7 +35,6 @@ struct Landing {
 
 struct Cells<'a> {
     written: Written<'a>,
-    crossings: Crossings<'a>,
     /// The last simulated arrival so far.
     ready: Vec<Picos>,
     /// The earliest arrival that follows every read and copy so far. Empty if the schedule only copies: then each
@@ -61,7 +59,6 @@ pub fn run(written: Written<'_>, timeline: &mut Timeline<'_>) -> Option<Picos> {
     memory::check_more(Bytes(size_of::<Picos>() as u64) * (count + fenced) as u64).ok()?;
     let mut cells = Cells {
         written,
-        crossings: Crossings::new(topology),
         ready: vec![UNTOUCHED; count],
         fences: vec![Picos::ZERO; fenced],
         merges: Vec::new(),
@@ -153,7 +150,7 @@ impl Waits for Cells<'_> {
         let transfer = transfers.get(index);
         let last = transfer.hops[transfer.hops.len() - 1];
         let link = topology.link(last.link);
-        let written_at = last.start + self.crossings.of(last.link, layout.bytes(transfer.chunks)).flight();
+        let written_at = last.start + topology.crossing(last.link, layout.bytes(transfer.chunks)).flight();
         for &chunk in transfer.chunks {
             let landing = Landing { op: transfer.op, transfer: index as u32, chunk, npu: link.to, at };
             self.in_flight.push(written_at, landing);

@@ -50,7 +50,9 @@ impl<'a> Lockstep<'a> {
 
     /// Asks for the memory that the next messages will need.
     pub fn expect<'m>(&self, messages: impl Iterator<Item = Transfer<'m>>) {
-        for link in messages.map(|message| message.hops[0].link.index()) {
+        for Transfer { chunks, hops, .. } in messages {
+            let link = hops[0].link.index();
+            self.scratch.iter().for_each(|scratch| scratch.expect(chunks));
             prefetch(self.topology.links(), link);
             prefetch(&self.free_at, link);
             prefetch(&self.usage.busy, link);

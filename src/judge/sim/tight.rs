@@ -3,7 +3,7 @@
 //! It only checks that every hop starts just when its link comes free or its data is there, which needs no sorting and
 //! no table of dependencies.
 
-use crate::model::collective::{ChunkId, Layout};
+use crate::model::collective::{ChunkId, Layout, Sizes};
 use crate::model::cost::{Arrival, Timer};
 use crate::model::schedule::Transfers;
 use crate::model::topology::{NodeId, Topology};
@@ -72,6 +72,7 @@ impl Arrivals {
 pub fn time(topology: &Topology, layout: &Layout, list: &Transfers) -> Option<Picos> {
     list.is_in_start_order().then_some(())?;
     let (mut ready, mut timer, mut last) = (Arrivals::new(topology, layout, list)?, Timer::new(topology), Picos::ZERO);
+    let sizes = Sizes::new(layout);
     // Hops past a switch start later than their transfer, so they wait here for their turn.
     let (mut later, mut due) = (RadixQueue::default(), Vec::new());
     let mut are_tight_until = |now, later: &mut RadixQueue<_>, timer: &mut Timer<'_>| {
@@ -83,7 +84,7 @@ pub fn time(topology: &Topology, layout: &Layout, list: &Transfers) -> Option<Pi
     for (index, transfer) in list.iter().enumerate() {
         let soon = list.get((index + AHEAD).min(list.len() - 1));
         <[_; 2]>::from(soon.ends(topology)).into_iter().for_each(|npu| ready.prefetch(npu, soon.chunks[0]));
-        let ((sender, receiver), bytes) = (transfer.ends(topology), layout.bytes(transfer.chunks));
+        let ((sender, receiver), bytes) = (transfer.ends(topology), sizes.of(transfer.chunks));
         let held =
             transfer.chunks.iter().try_fold(Picos::ZERO, |held, &chunk| Some(held.max(ready.get(sender, chunk)?)))?;
         are_tight_until(transfer.start(), &mut later, &mut timer)?;
@@ -92,7 +93,7 @@ pub fn time(topology: &Topology, layout: &Layout, list: &Transfers) -> Option<Pi
         for hop in &transfer.hops[1..] {
             (hop.start >= transfer.start()).then_some(())?;
             later.push(hop.start, (hop.link, bytes, at));
-            at = timer.crossings.of(hop.link, bytes).arrival(hop.start);
+            at = timer.topology.crossing(hop.link, bytes).arrival(hop.start);
         }
         transfer.chunks.iter().for_each(|&chunk| ready.note(receiver, chunk, at.tail));
         last = last.max(at.tail);

@@ -1,7 +1,7 @@
 //! Takes the hops in the written order and gives each its earliest start on its link.
 
 use crate::model::collective::Layout;
-use crate::model::cost::{Arrival, Crossings};
+use crate::model::cost::Arrival;
 use crate::model::schedule::{Fold, Transfers};
 use crate::model::topology::{LinkId, Topology};
 use crate::support::units::{Bytes, Picos};
@@ -68,15 +68,15 @@ impl<'a> Timeline<'a> {
     pub fn pass(&mut self, waits: &mut impl Waits) -> Option<Picos> {
         let (topology, Written { layout, transfers: list, fold, .. }) = (self.topology, self.written);
         let link_of = |hop: usize| self.links[list.hops()[hop].link.index()];
-        let (mut crossings, mut last_arrival) = (Crossings::new(topology), Picos::ZERO);
+        let mut last_arrival = Picos::ZERO;
         let mut free = vec![topology.startup(); topology.links().len()];
         for turn in 0..self.starts.len() {
             let (transfer, hop) = self.order.get(turn).map_or((turn, turn), |&(at, hop)| (at as usize, hop as usize));
             let (route, bytes, id) = (list.hop_range(transfer), layout.bytes(list.get(transfer).chunks), link_of(hop));
-            let crossing = crossings.of(id, bytes);
+            let crossing = topology.crossing(id, bytes);
             let at = match hop == route.start {
                 true => Arrival::whole(waits.data_ready(transfer)?),
-                false => crossings.of(link_of(hop - 1), bytes).arrival(self.starts[hop - 1]),
+                false => topology.crossing(link_of(hop - 1), bytes).arrival(self.starts[hop - 1]),
             };
             let class = fold.map_or(id, |fold| fold.symmetry.class(id));
             let mut start = at.ready_for(crossing).max(free[class.index()]);

@@ -1,8 +1,7 @@
 //! What a schedule asks of the links and of the NPUs' memory.
 
-use crate::model::collective::ChunkId;
-use crate::model::cost::Crossings;
-use crate::model::schedule::{Fold, Folded, Schedule};
+use crate::model::collective::{ChunkId, Layout, Sizes};
+use crate::model::schedule::{Fold, Folded, Schedule, Transfers};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::lists::Lists;
 use crate::support::units::{Bytes, Picos};
@@ -40,11 +39,12 @@ impl Usage {
 
     fn of_links(schedule: &Schedule) -> Self {
         let topology = &*schedule.topology;
-        let (mut usage, mut crossings) = (Self::idle(topology), Crossings::new(topology));
+        let mut usage = Self::idle(topology);
+        let sizes = Sizes::new(&schedule.layout);
         let _: ControlFlow<()> = schedule.try_for_each(|_, transfer| {
-            let bytes = schedule.layout.bytes(transfer.chunks);
+            let bytes = sizes.of(transfer.chunks);
             for hop in transfer.hops {
-                usage.busy[hop.link.index()] += crossings.of(hop.link, bytes).hold;
+                usage.busy[hop.link.index()] += topology.crossing(hop.link, bytes).hold;
             }
             usage.transfers += 1;
             ControlFlow::Continue(())
@@ -82,6 +82,66 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
     if all_keep_everything(schedule) {
         return Bytes(0);
     }
+    let (transfers, sizes) = (schedule.transfers(), Sizes::new(layout));
+    let ends = transfers.iter().map(|transfer| {
+        let (first, last) = (transfer.hops[0], transfer.hops[transfer.hops.len() - 1]);
+        let sent = first.start + topology.crossing(first.link, sizes.of(transfer.chunks)).wire;
+        let (sender, receiver) = transfer.ends(topology);
+        [(sender, sent), (receiver, last.start)].map(|(npu, at)| End { npu, at, bytes: Bytes(0) })
+    });
+    let mut ends: Vec<_> = ends.collect();
+    if fold.is_some() || !count_along_paths((topology, layout), &transfers, &sizes, &mut ends) {
+        ends.iter_mut().flatten().for_each(|end| end.bytes = Bytes(0));
+        count_by_chunk((topology, layout), &transfers, fold, &mut ends);
+    }
+    // Under a fold, what an NPU's translates hold of block 0's chunks is what it holds of all chunks.
+    let block = fold.map_or(topology.npus(), |fold| fold.symmetry.block()) as usize;
+    let mut changes = Lists::grouped(block, || {
+        let all = ends.iter().flat_map(|&[send, receipt]| [(send, false), (receipt, true)]);
+        all.filter(|(end, _)| end.bytes > Bytes(0))
+            .map(|(end, adds)| (end.npu.index() % block, (end.at, adds, end.bytes)))
+    });
+    let peak = |npu| {
+        let range = changes.range(npu);
+        let own = &mut changes.items[range];
+        own.sort_unstable_by_key(|&(at, adds, _)| (at, adds));
+        let levels = own.iter().scan(Bytes(0), |held, &(_, adds, bytes)| {
+            *held = if adds { *held + bytes } else { *held - bytes };
+            Some(*held)
+        });
+        levels.max().unwrap_or_default()
+    };
+    (0..block).map(peak).max().unwrap_or_default()
+}
+
+/// Counts each end's scratch in one pass, and returns whether that is right: if each chunk only goes from NPU to NPU.
+fn count_along_paths(
+    (topology, layout): (&Topology, &Layout),
+    transfers: &Transfers,
+    sizes: &Sizes,
+    ends: &mut [[End; 2]],
+) -> bool {
+    // By chunk: where it is, where it goes, and whether it takes room there.
+    let place = |chunk| (layout.sources(chunk)[0], layout.destinations(chunk)[0], false);
+    let Some(places) = layout.job.is_point_to_point().then(|| layout.ids().map(place)) else { return false };
+    let mut places: Vec<_> = places.collect();
+    transfers.iter().zip(ends).all(|(transfer, [send, receipt])| {
+        transfer.chunks.iter().all(|&chunk| {
+            let (at, destination, takes_room) = &mut places[chunk.index()];
+            send.bytes += sizes.of(&[chunk]) * u64::from(*takes_room);
+            *takes_room = receipt.npu != *destination && topology.is_npu(receipt.npu);
+            receipt.bytes += sizes.of(&[chunk]) * u64::from(*takes_room);
+            std::mem::replace(at, receipt.npu) == send.npu
+        })
+    })
+}
+
+fn count_by_chunk(
+    (topology, layout): (&Topology, &Layout),
+    transfers: &Transfers,
+    fold: Option<&Fold>,
+    ends: &mut [[End; 2]],
+) {
     let groups = (0..).zip(&layout.job.groups);
     let members: FxHashSet<_> = groups.flat_map(|(group, ranks)| ranks.iter().map(move |&npu| (group, npu))).collect();
     let passes_on = |npu: NodeId, chunk: ChunkId| {
@@ -89,14 +149,7 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
         let to_all = destinations.len() == layout.job.groups[group as usize].len();
         !if to_all { members.contains(&(group, npu)) } else { destinations.contains(&npu) }
     };
-    let (mut crossings, transfers) = (Crossings::new(topology), schedule.transfers());
-    let ends = transfers.iter().map(|transfer| {
-        let (first, last) = (transfer.hops[0], transfer.hops[transfer.hops.len() - 1]);
-        let sent = first.start + crossings.of(first.link, layout.bytes(transfer.chunks)).wire;
-        let (sender, receiver) = transfer.ends(topology);
-        [(sender, sent), (receiver, last.start)].map(|(npu, at)| End { npu, at, bytes: Bytes(0) })
-    });
-    let (mut ends, carriers, mut uses) = (ends.collect::<Vec<_>>(), transfers.carriers(layout), Vec::new());
+    let (carriers, mut uses) = (transfers.carriers(layout), Vec::new());
     for chunk in layout.ids() {
         uses.clear();
         for &(index, entry) in carriers.get(chunk.index()) {
@@ -117,23 +170,4 @@ fn peak_scratch(schedule: &Schedule, fold: Option<&Fold>) -> Bytes {
             }
         }
     }
-    drop(carriers);
-    // Under a fold, what an NPU's translates hold of block 0's chunks is what it holds of all chunks.
-    let block = fold.map_or(topology.npus(), |fold| fold.symmetry.block()) as usize;
-    let mut changes = Lists::grouped(block, || {
-        let all = ends.iter().flat_map(|&[send, receipt]| [(send, false), (receipt, true)]);
-        all.filter(|(end, _)| end.bytes > Bytes(0))
-            .map(|(end, adds)| (end.npu.index() % block, (end.at, adds, end.bytes)))
-    });
-    let peak = |npu| {
-        let range = changes.range(npu);
-        let own = &mut changes.items[range];
-        own.sort_unstable_by_key(|&(at, adds, _)| (at, adds));
-        let levels = own.iter().scan(Bytes(0), |held, &(_, adds, bytes)| {
-            *held = if adds { *held + bytes } else { *held - bytes };
-            Some(*held)
-        });
-        levels.max().unwrap_or_default()
-    };
-    (0..block).map(peak).max().unwrap_or_default()
 }

@@ -18,8 +18,6 @@ pub struct Links<'a> {
     topology: &'a Topology,
     /// With one, all the twins of a link are held whenever it is.
     symmetry: Option<&'a Symmetry>,
-    /// By link: the size of its last message, and that message's wire time.
-    wires: Vec<(Bytes, Picos)>,
     holds: Vec<Hold>,
     /// Hops past a switch start later than their transfer, so they wait here for their turn.
     later: RadixQueue<(LinkId, Hold)>,
@@ -29,8 +27,7 @@ pub struct Links<'a> {
 impl<'a> Links<'a> {
     pub fn new(topology: &'a Topology, symmetry: Option<&'a Symmetry>) -> Self {
         let holds = vec![Hold::default(); topology.links().len()];
-        let wires = vec![(Bytes(0), Picos::ZERO); holds.len()];
-        Self { topology, symmetry, wires, holds, later: RadixQueue::default(), due: Vec::new() }
+        Self { topology, symmetry, holds, later: RadixQueue::default(), due: Vec::new() }
     }
 
     /// Checks a transfer that starts now, and returns its arrival.
@@ -48,11 +45,7 @@ impl<'a> Links<'a> {
             if position > 0 && topology.is_npu(at) {
                 return Err(Violation::ThroughNpu { transfer, npu: at });
             }
-            let last = &mut self.wires[hop.link.index()];
-            if last.0 != bytes {
-                *last = (bytes, link.bandwidth.wire_time(bytes));
-            }
-            let wire = last.1;
+            let wire = link.bandwidth.wire_time(bytes);
             let earliest = head.max(tail - wire);
             if hop.start < earliest {
                 return Err(Violation::EarlyHop { transfer, hop: position, at: hop.start, earliest });

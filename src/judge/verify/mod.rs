@@ -15,6 +15,7 @@ mod footprint;
 mod held;
 mod links;
 mod moved;
+mod places;
 mod stream;
 mod values;
 mod violation;
@@ -24,7 +25,7 @@ pub(crate) use moved::verify_moved;
 pub(crate) use stream::StreamVerifier;
 pub use violation::Violation;
 
-use crate::model::collective::{ChunkId, Layout};
+use crate::model::collective::{ChunkId, Layout, Sizes};
 use crate::model::schedule::{Fold, Folded, Op, Schedule, Transfer};
 use crate::model::topology::{NodeId, Symmetry, Topology};
 use crate::support::radix_queue::RadixQueue;
@@ -50,6 +51,9 @@ pub(crate) fn has_same_bits(schedule: &Schedule) -> Result<bool, Violation> {
 /// As [`verify`], and then checks that all destinations of each chunk add it up in one order, so that their floats are
 /// equal bit for bit. Every synthesized schedule passes.
 pub fn verify_same_bits(schedule: &Schedule) -> Result<(), Violation> {
+    if places::prove(schedule) {
+        return Ok(());
+    }
     let mut verifier = Verifier::new(&schedule.topology, &schedule.layout)?;
     let outcome = schedule.try_for_each(|index, transfer| match verifier.push(index, transfer) {
         Ok(()) => ControlFlow::Continue(()),
@@ -101,6 +105,7 @@ struct Arrival {
 struct Verifier<'a> {
     topology: &'a Topology,
     layout: &'a Layout,
+    sizes: Sizes,
     links: Links<'a>,
     values: Values<'a>,
     /// Each (group, NPU), if relays are forbidden.
@@ -127,6 +132,7 @@ impl<'a> Verifier<'a> {
         Ok(Self {
             topology,
             layout,
+            sizes: Sizes::new(layout),
             links: Links::new(topology, symmetry),
             values: Values::new(topology, layout),
             members: (!layout.job.relay).then(|| members.collect()),
@@ -140,7 +146,7 @@ impl<'a> Verifier<'a> {
     #[inline]
     fn push(&mut self, index: usize, transfer: Transfer<'_>) -> Result<(), Violation> {
         let (arrival, ends) = (self.carry(index, transfer)?, transfer.ends(self.topology));
-        if transfer.chunks.len() > 1 {
+        if !transfer.chunks.is_sorted_by(|a, b| a < b) {
             check_distinct(index, transfer.chunks.iter().map(|&chunk| (chunk, ends.0)))?;
         }
         transfer.chunks.iter().try_for_each(|&chunk| self.send(index, transfer.op, chunk, ends, arrival))
@@ -156,7 +162,7 @@ impl<'a> Verifier<'a> {
             }
             self.advance(at)?;
         }
-        let arrival = self.links.carry(index, transfer.hops, self.layout.bytes(transfer.chunks))?;
+        let arrival = self.links.carry(index, transfer.hops, self.sizes.of(transfer.chunks))?;
         self.last_arrival = self.last_arrival.max(arrival);
         Ok(arrival)
     }

@@ -3,8 +3,9 @@
 //! It proves a stricter rule than the model's: every chunk is reduced along a tree and then copied along a tree.
 //! Each rank's part starts as a token. A rank sends its token on once at most, and takes in no more after that, so no
 //! part is lost or counted twice. When all tokens have merged, their holder has the whole chunk, and every other
-//! rank gets a copy of those bits.
+//! rank gets a copy of those bits. Chunks from one rank to one other are followed along their paths instead.
 
+use super::places::Places;
 use super::{Violation, demands};
 use crate::model::collective::Layout;
 use crate::model::matrix::BitMatrix;
@@ -19,6 +20,8 @@ pub(crate) struct StreamVerifier<'a> {
     chunk_bytes: Bytes,
     /// By link. Never, for one that does not join two ranks.
     free_at: Vec<Picos>,
+    /// If there are these, the tables below are empty.
+    places: Option<Places>,
     /// By chunk: the tokens that have not merged yet, less one.
     unmerged: Vec<u32>,
     /// The rank has sent its token on.
@@ -48,13 +51,18 @@ impl<'a> StreamVerifier<'a> {
         let first_free = |&Link { from, to, .. }| {
             if is_rank[from.index()] && is_rank[to.index()] { topology.startup() } else { Picos::NEVER }
         };
-        let (npus, chunks) = (topology.npus() as usize, layout.chunks.len());
+        if layout.chunks.iter().any(|chunk| chunk.bytes != first.bytes) {
+            return Err(broken("its chunks differ in size"));
+        }
+        let places = Places::new(layout);
+        let (npus, chunks) = (topology.npus() as usize, if places.is_some() { 0 } else { layout.chunks.len() });
         let mut verifier = Self {
             topology,
             layout,
             chunk_bytes: first.bytes,
             free_at: topology.links().iter().map(first_free).collect(),
-            unmerged: layout.ids().map(|chunk| layout.sources(chunk).len() as u32 - 1).collect(),
+            places,
+            unmerged: layout.ids().take(chunks).map(|chunk| layout.sources(chunk).len() as u32 - 1).collect(),
             spent: BitMatrix::new(npus, chunks),
             whole: BitMatrix::new(npus, chunks),
             held: vec![0; npus],
@@ -63,9 +71,8 @@ impl<'a> StreamVerifier<'a> {
             now: Picos::ZERO,
             last_arrival: Picos::ZERO,
         };
-        for chunk in layout.ids() {
+        for chunk in layout.ids().take(chunks) {
             match layout.sources(chunk) {
-                _ if layout.chunk(chunk).bytes != first.bytes => return Err(broken("its chunks differ in size")),
                 &[source] => verifier.held[source.index()] += usize::from(!verifier.whole.row(source).put(chunk)),
                 sources if sources.len() == ranks.len() => {}
                 _ => return Err(broken("a chunk is reduced over some of the ranks")),
@@ -76,7 +83,7 @@ impl<'a> StreamVerifier<'a> {
 
     /// Whether its tables outgrow the cache, so that [`Self::expect`] pays.
     pub fn is_large(&self) -> bool {
-        self.whole.is_large()
+        self.whole.is_large() || self.places.is_some()
     }
 
     /// Asks for the memory that the next messages will need.
@@ -84,7 +91,10 @@ impl<'a> StreamVerifier<'a> {
         for Transfer { op, chunks, hops } in messages {
             prefetch(&self.free_at, hops[0].link.index());
             let bits = if op == Op::Copy { &self.whole } else { &self.spent };
-            bits.prefetch(self.topology.link(hops[0].link).from, chunks);
+            match &self.places {
+                Some(places) => places.expect(chunks),
+                None => bits.prefetch(self.topology.link(hops[0].link).from, chunks),
+            }
         }
     }
 
@@ -104,6 +114,11 @@ impl<'a> StreamVerifier<'a> {
         if std::mem::replace(&mut self.free_at[link.index()], until) > start {
             return Err(broken("a link carries two messages at once, or does not join two ranks"));
         }
+        self.last_arrival = self.last_arrival.max(arrival);
+        if let Some(places) = &mut self.places {
+            let is_passed_on = op == Op::Copy && places.pass(chunks, (from, start), (to, arrival));
+            return if is_passed_on { Ok(()) } else { Err(broken("a chunk leaves its path")) };
+        }
         let (in_hand, in_flight) = match op {
             Op::Copy => (self.whole.row(from).count(chunks) == chunks.len(), &mut self.copies),
             Op::Reduce => {
@@ -112,7 +127,6 @@ impl<'a> StreamVerifier<'a> {
             }
         };
         in_flight.send(arrival, to.0, chunks);
-        self.last_arrival = self.last_arrival.max(arrival);
         if in_hand { Ok(()) } else { Err(broken("a rank sends what it does not hold")) }
     }
 
@@ -156,6 +170,10 @@ impl<'a> StreamVerifier<'a> {
     pub fn finish(mut self) -> Result<Picos, Violation> {
         self.advance(Picos::NEVER)?;
         let layout = self.layout;
+        if let Some(places) = &self.places {
+            let missing = |chunk| Err(Violation::Missing { npu: layout.destinations(chunk)[0], chunk });
+            return places.stray(layout).map_or(Ok(self.last_arrival), missing);
+        }
         // Testing bit by bit would take as long as all the rest.
         if layout.job.groups[0].iter().any(|npu| self.held[npu.index()] < layout.chunks.len()) {
             for chunk in layout.ids() {

@@ -3,6 +3,7 @@
 use super::{Chunk, Job, JobError, Party, Role};
 use crate::model::topology::NodeId;
 use crate::support::units::Bytes;
+use itertools::Itertools;
 use std::fmt;
 
 /// Pieces are whole elements of the widest type, so that any type can be reduced.
@@ -77,6 +78,28 @@ impl Job {
     /// The bytes of one share in a group of `ranks`.
     pub fn share_bytes(&self, ranks: usize) -> Bytes {
         if self.kind.has_one_share() { self.size } else { Bytes(self.size.0.div_ceil(ranks as u64)) }
+    }
+}
+
+/// The chunks' sizes alone. A pass over millions of transfers then reads little memory, and none if they are equal.
+pub(crate) enum Sizes {
+    Equal(Bytes),
+    Each(Vec<Bytes>),
+}
+
+impl Sizes {
+    pub fn new(layout: &Layout) -> Self {
+        let sizes = || layout.chunks.iter().map(|chunk| chunk.bytes);
+        sizes().all_equal_value().map_or_else(|_| Self::Each(sizes().collect()), Self::Equal)
+    }
+
+    /// As [`Layout::bytes`].
+    #[inline]
+    pub fn of(&self, chunks: &[ChunkId]) -> Bytes {
+        match self {
+            Self::Equal(bytes) => *bytes * chunks.len() as u64,
+            Self::Each(sizes) => chunks.iter().map(|chunk| sizes[chunk.index()]).sum(),
+        }
     }
 }
 

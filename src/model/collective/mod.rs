@@ -14,6 +14,7 @@ pub use chunk::{Chunk, Party};
 pub use custom::CustomChunk;
 pub use job::{Chunking, Collective, Job, JobError};
 pub use kind::{Kind, Role};
+pub(crate) use layout::Sizes;
 pub use layout::{ChunkId, ELEMENT_BYTES, Layout};
 pub use pairs::TrafficMatrix;
 pub use parse::ChunkingError;

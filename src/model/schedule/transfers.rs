@@ -1,7 +1,6 @@
 //! Transfers in flat arrays, with no allocation per transfer.
 
-use crate::model::collective::{ChunkId, Layout};
-use crate::model::cost::Crossings;
+use crate::model::collective::{ChunkId, Layout, Sizes};
 use crate::model::topology::{Hop, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 
@@ -171,10 +170,10 @@ impl Transfers {
 
     /// When each transfer has fully arrived.
     pub fn arrivals(&self, topology: &Topology, layout: &Layout) -> Vec<Picos> {
-        let mut crossings = Crossings::new(topology);
+        let sizes = Sizes::new(layout);
         let arrival = |transfer: Transfer<'_>| {
             let last = transfer.hops[transfer.hops.len() - 1];
-            last.start + crossings.of(last.link, layout.bytes(transfer.chunks)).flight()
+            last.start + topology.crossing(last.link, sizes.of(transfer.chunks)).flight()
         };
         self.iter().map(arrival).collect()
     }

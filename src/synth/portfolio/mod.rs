@@ -103,7 +103,11 @@ pub fn run(
         let has_proposed =
             entries.iter_mut().try_fold(false, |any, entry| portfolio.take_turn(entry).map(|it| any | it))?;
         portfolio.round += 1;
-        if !has_proposed && (!portfolio.needs_schedule() || std::mem::replace(&mut portfolio.is_last_resort, true)) {
+        // The real view always has others after it.
+        let is_last = portfolio.is_alone || problem.view != View::Real;
+        if !has_proposed
+            && (!portfolio.needs_schedule() || !is_last || std::mem::replace(&mut portfolio.is_last_resort, true))
+        {
             break;
         }
     }

@@ -1,6 +1,7 @@
 //! Which engine runs when, and on how much work. An engine itself says only what it cannot do.
 
 use crate::support::units::Picos;
+use crate::synth::cost::Cost;
 use crate::synth::engine::Start;
 use crate::synth::engines::{gossip, matching, overlay, paths, ports, routing, symmetry, textbook};
 use crate::synth::problem::View::{Lifted, Plain, Real};
@@ -52,9 +53,10 @@ pub struct Situation<'a> {
 }
 
 impl Situation<'_> {
-    fn check_is_near(&self) -> Result<(), &'static str> {
-        let is_tiny = self.problem.scale.moves <= 500.0;
-        let is_behind = self.tried >= PROBES && !is_tiny && self.own_best.0 as f64 > FAR_BEHIND * self.best.0 as f64;
+    /// Whether it is worth going on: not if, after so many `probes`, its best takes `behind` times the best of all.
+    fn check_is_near(&self, probes: u32, behind: f64) -> Result<(), &'static str> {
+        let is_tiny = Cost { moves: self.problem.scale.moves, ..Cost::default() }.is_tiny();
+        let is_behind = self.tried >= probes && !is_tiny && self.own_best.0 as f64 > behind * self.best.0 as f64;
         if is_behind { Err("it is far behind") } else { Ok(()) }
     }
 }
@@ -99,17 +101,24 @@ fn matching(&Situation { problem, best, is_first_turn, .. }: &Situation<'_>) -> 
     Ok(problem.budget.work)
 }
 
-/// Gossip gets a share of the budget while a share of the data takes up to so many latencies on the wire. By hand.
-const SMALL_MESSAGE: f64 = 40.0;
-const SMALL_MESSAGE_SHARE: f64 = 0.5;
+/// Gossip's share of the budget. Past shares of so many latencies, it gives up if so many rules leave it so many times
+/// the best. By hand.
+const GOSSIP_SHARE: f64 = 0.5;
+const FEW_LATENCIES: f64 = 4.0;
+const GOSSIP_PROBES: u32 = 12;
+const GOSSIP_BEHIND: f64 = 1.03;
 
-fn gossip(&Situation { problem, .. }: &Situation<'_>) -> Grant {
-    let is_small = problem.scale.share_in_latencies <= SMALL_MESSAGE;
-    is_small.then_some(problem.budget.work * SMALL_MESSAGE_SHARE).ok_or("it is for small messages")
+fn gossip(situation @ &Situation { problem, .. }: &Situation<'_>) -> Grant {
+    if !problem.scale.is_small_message() {
+        return Err("it is for small messages");
+    } else if problem.scale.share_in_latencies > FEW_LATENCIES {
+        situation.check_is_near(GOSSIP_PROBES, GOSSIP_BEHIND)?;
+    }
+    Ok(problem.budget.work * GOSSIP_SHARE)
 }
 
 /// The overlay's share of the budget on a small job, where routing does better. By hand.
-const SMALL_JOB_SHARE: f64 = 0.2;
+const SMALL_JOB_SHARE: f64 = 0.4;
 
 fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
     let share = match problem.is_large() {
@@ -127,15 +136,18 @@ fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
     Ok(problem.budget.work * share)
 }
 
-/// The ports engine's share of the budget: on a cluster, and on direct links alone or if an all-reduce's two phases in
-/// turn would take so many times the bound. By hand.
-const CLUSTER_SHARE: f64 = 0.5;
-const MINOR_SHARE: f64 = 0.15;
+/// The ports engine's share of the budget: on a cluster, there if the overlay often wins, and on direct links alone.
+/// By hand.
+const CLUSTER_SHARE: f64 = 0.7;
+const CONTESTED_SHARE: f64 = 0.5;
+const DIRECT_SHARE: f64 = 0.15;
+
+/// An all-reduce whose two phases in turn would take so many times the bound needs them overlapped. By hand.
 const HOPELESS_PHASES: f64 = 1.25;
 
 fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Grant {
     let is_cluster = !problem.topology.switches().is_empty();
-    let is_small = problem.scale.share_in_latencies <= SMALL_MESSAGE;
+    let is_small = problem.scale.is_small_message();
     let is_slow = problem.job.kind.phases() == 2 && !is_small && problem.two_phase_ratio() > HOPELESS_PHASES;
     match () {
         _ if problem.follows_real_view => Err("it has run with the reducing switches"),
@@ -143,8 +155,10 @@ fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Gra
         _ if suits_overlay(problem) && (is_first_turn || best < Picos::NEVER) => {
             Err("the overlay is quicker on long messages between so many ranks")
         }
-        _ if problem.is_large() && is_slow => Err("its two phases in turn would be slow"),
-        _ => Ok(problem.budget.work * if is_cluster && !is_slow { CLUSTER_SHARE } else { MINOR_SHARE }),
+        _ if problem.is_large() && is_slow => Err("the overlay overlaps two phases better on so many ranks"),
+        _ if !is_cluster => Ok(problem.budget.work * DIRECT_SHARE),
+        _ if is_slow || problem.job.kind.has_root() => Ok(problem.budget.work * CONTESTED_SHARE),
+        _ => Ok(problem.budget.work * CLUSTER_SHARE),
     }
 }
 
@@ -154,5 +168,5 @@ const PROBES: u32 = 4;
 const FAR_BEHIND: f64 = 1.25;
 
 fn the_rest(situation: &Situation<'_>) -> Grant {
-    situation.check_is_near().map(|()| situation.problem.budget.work)
+    situation.check_is_near(PROBES, FAR_BEHIND).map(|()| situation.problem.budget.work)
 }

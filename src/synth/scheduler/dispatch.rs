@@ -331,7 +331,7 @@ impl<'a> Dispatcher<'a> {
         for &link in self.flows.links(flow) {
             let state = &mut self.links[link.index()];
             state.left -= state.per_byte * message.bytes.0 as f64;
-            state.booked = state.booked.max(now) + self.timer.crossings.of(link, message.bytes).hold;
+            state.booked = state.booked.max(now) + self.timer.topology.crossing(link, message.bytes).hold;
             self.hops.push(Hop { link, start: now });
         }
         (message.transfer, message.next_hop) = (self.transfers.len() as u32, self.transfers.hops().len() as u32);
@@ -354,7 +354,7 @@ impl<'a> Dispatcher<'a> {
             let link = hop.link;
             if place > first && self.links[link.index()].is_junction {
                 message.next_hop = place;
-                let ready = arrival.ready_for(self.timer.crossings.of(link, message.bytes));
+                let ready = arrival.ready_for(self.timer.topology.crossing(link, message.bytes));
                 return self.events.push(ready, Event::Reaches(index));
             }
             (*hop, arrival) = self.timer.book(link, message.bytes, arrival);

@@ -12,6 +12,7 @@ mod merging;
 mod moves;
 mod passes;
 mod ready;
+pub mod slots;
 mod steal;
 mod trees;
 

@@ -128,6 +128,11 @@ impl Trees {
         Self { is_folded: true, ..Self::new(topology) }
     }
 
+    /// How many edges all trees have.
+    pub fn moves(&self) -> usize {
+        self.all.iter().map(|tree| tree.edges.len()).sum()
+    }
+
     /// The flow over `links`, which run from the sender to the receiver.
     pub fn flow(&mut self, side: Side, links: &[LinkId]) -> FlowId {
         let hash = FxBuildHasher.hash_one((side, links));
@@ -154,6 +159,12 @@ impl Trees {
         let end = self.edges.len() as u32;
         self.all.push(Tree { chunk, root, turn, edges: end..end });
         self.joined_by[root.index()] = ROOT;
+    }
+
+    /// Sends another chunk on the trees in hand. Only [slots](super::slots) take such trees.
+    pub fn repeat(&mut self, chunk: ChunkId, turn: f64) {
+        let tree = self.all.last().expect("a tree has begun");
+        self.all.push(Tree { chunk, turn, root: tree.root, edges: tree.edges.clone() });
     }
 
     /// Gives the trees in hand a second root. Each root sums its own tree, and then the two [swap](Self::swap).

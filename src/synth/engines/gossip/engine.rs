@@ -1,7 +1,7 @@
 //! Gossip's search: as many rules as its work buys.
 
 use crate::synth::cost::LISTED_BYTES;
-use crate::synth::engine::{Candidate, Cost, Engine, Started, Turn};
+use crate::synth::engine::{Candidate, Cost, Engine, Started, Turn, WAVE};
 use crate::synth::problem::Problem;
 use crate::synth::timed::Timed;
 use std::sync::Arc;
@@ -39,7 +39,9 @@ impl<'a> Engine<'a> for Gossip<'a> {
         let (problem @ &Problem { topology, job, chunking, budget, .. }, cost) = (self.problem, self.least_cost());
         let usual = self.variants.clamp(budget.candidates, 2 * budget.candidates);
         let wanted = usual.max(if cost.is_tiny() { TINY_JOB_RULES.min((TINY_JOB_WORK / cost.work) as u32) } else { 0 });
-        let trials = self.proposed..wanted.min(self.proposed.saturating_add((turn.work / cost.work) as u32));
+        // A few at a time, so that the table can end its turn.
+        let trials = self.proposed
+            ..wanted.min(self.proposed + WAVE as u32).min(self.proposed.saturating_add((turn.work / cost.work) as u32));
         self.proposed = trials.end;
         let candidate = |trial| {
             Candidate::new(cost, move |worker| {

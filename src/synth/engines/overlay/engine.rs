@@ -1,11 +1,12 @@
 //! The overlay's search: one candidate as fine as the work pays for, and variations of it while the work lasts.
 
-use super::{Recipe, Relays, style};
+use super::{Recipe, Relays, slotted, style};
 use crate::model::collective::Layout;
-use crate::model::topology::LinkId;
+use crate::model::topology::{LinkId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::synth::cost::Cost;
 use crate::synth::engine::{Candidate, Engine, Started, Turn};
+use crate::synth::pipeline::tapered;
 use crate::synth::problem::Problem;
 use crate::synth::scale::LEAST_LATENCY;
 use crate::synth::scheduler;
@@ -22,7 +23,8 @@ struct Variation {
 }
 
 /// Swept with the styles.
-const FIRST: Variation = Variation { fineness: 1.0, depth_weight: 1.0, longest_chain: 8 };
+pub const LONGEST_CHAIN: usize = 8;
+const FIRST: Variation = Variation { fineness: 1.0, depth_weight: 1.0, longest_chain: LONGEST_CHAIN };
 const VARIATIONS: [Variation; 4] = [
     FIRST,
     Variation { fineness: 0.5, longest_chain: 4, ..FIRST },
@@ -31,8 +33,8 @@ const VARIATIONS: [Variation; 4] = [
 ];
 const ALL_REDUCE_VARIATIONS: [Variation; 4] = [
     FIRST,
-    Variation { depth_weight: 0.5, ..FIRST },
     Variation { fineness: 2.0, ..FIRST },
+    Variation { depth_weight: 0.5, ..FIRST },
     Variation { fineness: 0.5, depth_weight: 2.0, ..FIRST },
 ];
 
@@ -43,10 +45,7 @@ const COARSE: f64 = 0.7;
 const COARSE_GAP: f64 = 1.1;
 
 /// Fewer trees cannot even out an all-reduce's loads. By hand.
-const LEAST_TREES: u32 = 256;
-
-/// The first and the last piece, as a share of one in the middle. By hand.
-const LEAST_WEIGHT: f64 = 0.25;
+pub const LEAST_TREES: u32 = 256;
 
 /// A message has at least so many bytes. By hand.
 const LEAST_BYTES: f64 = 64.0;
@@ -63,11 +62,14 @@ pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     if problem.job.kind.phases() == 0 {
         return Err("it needs a collective that reduces over a group or spreads to it");
     }
-    Ok(Box::new(Overlaying { problem, trial: 0, needs_relays: false }))
+    Ok(Box::new(Overlaying { problem, has_tried_slots: false, is_slotted: false, trial: 0, needs_relays: false }))
 }
 
 struct Overlaying<'a> {
     problem: &'a Problem<'a>,
+    /// Whether it has looked at slots, and whether they suited.
+    has_tried_slots: bool,
+    is_slotted: bool,
     trial: u32,
     /// Whether the ranks alone have turned out not to be joined.
     needs_relays: bool,
@@ -83,6 +85,13 @@ impl<'a> Engine<'a> for Overlaying<'a> {
         let variations = if job.kind.phases() == 2 { ALL_REDUCE_VARIATIONS } else { VARIATIONS };
         let variation = variations.get(self.trial as usize).filter(|_| problem.bound().time <= Picos::LIMIT);
         let Some(&Variation { fineness, depth_weight, longest_chain }) = variation else { return Vec::new() };
+        if !std::mem::replace(&mut self.has_tried_slots, true)
+            && let Some(candidate) = slotted::candidate(problem, turn.work.min(problem.budget.work))
+            && (candidate.cost.work <= turn.work || turn.needs_schedule)
+        {
+            self.is_slotted = true;
+            return vec![candidate];
+        }
         let (relays, is_free_to_cut) = (self.relays(turn), problem.fixed_pieces().is_none());
 
         // Each message pays a latency, and the pipeline fills and drains in a few messages.
@@ -95,7 +104,7 @@ impl<'a> Engine<'a> for Overlaying<'a> {
         let pieces = problem.fixed_pieces().unwrap_or(wanted.min(affordable.max(self.least_pieces().into())) as u32);
         let mut cost = self.cost(pieces, relays != Relays::None);
         // With too few pieces it would not beat a variation, or a schedule that is about as near the bound as it gets.
-        let has_rival = self.trial > 0 || turn.best.0 as f64 <= COARSE_GAP * span;
+        let has_rival = self.trial > 0 || self.is_slotted || turn.best.0 as f64 <= COARSE_GAP * span;
         let is_coarser = has_rival && is_free_to_cut && f64::from(pieces) < wanted;
         if (cost.work > turn.work || is_coarser) && !(turn.needs_schedule && self.trial < 2) {
             return Vec::new();
@@ -110,7 +119,7 @@ impl<'a> Engine<'a> for Overlaying<'a> {
 
         let mut style = style::of(problem, is_free_to_cut && f64::from(pieces) < COARSE * wanted);
         style.depth_weight *= depth_weight;
-        let weights = weights(pieces, if is_free_to_cut { style.taper } else { 0.0 });
+        let weights = tapered(pieces, if is_free_to_cut { style.taper } else { 0.0 });
         let (message_bytes, seed, cuts_whole) =
             (bytes.max(uncut / f64::from(pieces)), problem.seed(self.trial), self.cuts_whole());
         let recipe = Recipe {
@@ -119,7 +128,8 @@ impl<'a> Engine<'a> for Overlaying<'a> {
             message_bytes,
             style,
             longest_chain,
-            once: style.enters_once.then_some(span),
+            span,
+            repeats: 1,
             seed,
         };
         let settings = scheduler::Settings {
@@ -189,18 +199,19 @@ impl Overlaying<'_> {
         };
         let moves = job.groups.iter().map(in_group).sum::<f64>() * f64::from(job.kind.phases()) * f64::from(pieces);
         let per_share = if self.cuts_whole() { pieces.div_ceil(job.groups[0].len() as u32) } else { pieces };
-        // Measured. The work grows as the tables outgrow the caches.
-        let eighth_root = (f64::from(topology.npus()) / 1024.0).max(1.0).sqrt().sqrt().sqrt();
-        let move_work = eighth_root * eighth_root.sqrt() * if job.kind.spreads() { 1100.0 } else { 1500.0 };
+        // Measured.
+        let move_work = cache_factor(topology)
+            * match (job.kind.reduces(), job.kind.spreads()) {
+                (false, _) => 900.0,
+                (true, true) => 1100.0,
+                (true, false) => 1300.0,
+            };
         self.problem.cost(moves * move_work, per_share, moves, scheduler::ONE_PASS_BYTES)
     }
 }
 
-/// The first and the last pieces are smaller, so that the pipeline fills and drains sooner.
-fn weights(pieces: u32, share: f64) -> Vec<u32> {
-    let weight = |piece: u32| {
-        let from_end = f64::from(piece.min(pieces - 1 - piece)) / f64::from(pieces);
-        (1000.0 * (LEAST_WEIGHT + (1.0 - LEAST_WEIGHT) * (from_end / share).min(1.0))) as u32
-    };
-    (0..pieces).map(|piece| if share > 0.0 { weight(piece) } else { 1 }).collect()
+/// How the work for each move grows as the tables outgrow the caches. It is 1 at 1,024 NPUs. Measured.
+pub fn cache_factor(topology: &Topology) -> f64 {
+    let eighth_root = (f64::from(topology.npus()) / 1024.0).max(0.25).sqrt().sqrt().sqrt();
+    eighth_root * eighth_root.sqrt()
 }

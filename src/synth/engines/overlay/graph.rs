@@ -230,7 +230,9 @@ impl<'a> Unwinder<'a> {
         if is_exclusive {
             self.uplinks.level(&mut chosen);
         }
-        routes.extend(ends.into_iter().zip(chosen).map(|(ends, links)| Route::new(self.topology, ends, links)));
+        for (ends, links) in ends.into_iter().zip(chosen) {
+            routes.extend(self.uplinks.widen(links).into_iter().map(|links| Route::new(self.topology, ends, links)));
+        }
     }
 
     /// How many of a component's `ports`, on so many `servers`, are left to the tiers above: enough to feed one server

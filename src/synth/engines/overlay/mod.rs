@@ -7,6 +7,7 @@
 pub mod engine;
 mod graph;
 mod rings;
+mod slotted;
 pub mod style;
 mod trees;
 mod uplinks;
@@ -46,8 +47,10 @@ struct Recipe {
     message_bytes: f64,
     style: style::Style,
     longest_chain: usize,
-    /// If a tree enters each server only once: about how long the schedule takes.
-    once: Option<f64>,
+    /// About how long the schedule takes.
+    span: f64,
+    /// So many chunks in turn go on the same trees.
+    repeats: usize,
     seed: u64,
 }
 
@@ -71,8 +74,9 @@ fn plan(topology: &Topology, layout: &Layout, recipe: Recipe, progress: &dyn Fn(
         pairs.map(|(route, &side)| trees.new_flow(side, &route.links)).collect::<Vec<_>>()
     };
     let (flows, mut tree) = (overlays.iter().map(&mut flows).collect::<Vec<_>>(), Vec::new());
-    for (turn, chunk, root) in sequence(layout, &overlays, &mut random) {
-        let (group, bytes) = (layout.chunk(chunk).group as usize, layout.chunk(chunk).bytes);
+    for alike in sequence(layout, &overlays, &mut random).chunks(recipe.repeats) {
+        let (turn, chunk, root) = alike[0];
+        let (group, bytes) = (layout.chunk(chunk).group as usize, layout.chunk(chunk).bytes * alike.len() as u64);
         let (overlay, ranks) = (&overlays[group], job.groups[group].len() as u32);
         trees.begin(chunk, overlay.members[root as usize], turn);
         for (nth, &side) in sides.iter().enumerate() {
@@ -83,7 +87,8 @@ fn plan(topology: &Topology, layout: &Layout, recipe: Recipe, progress: &dyn Fn(
                 trees.join(flow, ends[side as usize], ends[1 - side as usize]);
             }
         }
-        progress(1.0 / layout.chunks.len() as f64);
+        alike[1..].iter().for_each(|&(turn, chunk, _)| trees.repeat(chunk, turn));
+        progress(alike.len() as f64 / layout.chunks.len() as f64);
     }
     Some(trees)
 }

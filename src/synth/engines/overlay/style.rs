@@ -23,8 +23,9 @@ pub struct Style {
     pub taper: f64,
     /// The share of the budget that a large job needs on top of it.
     pub overdraft: f64,
-    /// Whether a tree enters each server only once, and how many chunks a message may have.
+    /// Whether a tree enters each server only once.
     pub enters_once: bool,
+    /// The most chunks in a message.
     pub merged: f64,
 }
 
@@ -76,7 +77,7 @@ const REPLACES_DEEP: f64 = 1.5;
 /// An all-reduce that the links within the servers hold back. The NICs have time to spare for small chunks that go
 /// straight to their root's server and back, so that the first results come soon.
 const INSIDE: Style =
-    Style { depth: 400.0, depth_weight: 8.0, overdraft: 0.6, enters_once: true, merged: 12.0, ..PIPELINED };
+    Style { depth: 400.0, depth_weight: 4.0, overdraft: 1.2, enters_once: true, merged: 8.0, taper: 0.0, ..PIPELINED };
 
 /// A collective that only reduces, and one that only spreads.
 const REDUCING: Style = Style {
@@ -95,7 +96,14 @@ const SPREADING: Style = Style { deferral: 0.4, tightenings: 2, ..REDUCING };
 pub fn of(problem: &Problem<'_>, is_coarse: bool) -> Style {
     let Problem { topology, job, .. } = problem;
     if job.kind.phases() == 1 {
-        return if job.kind.reduces() { REDUCING } else { SPREADING };
+        let style = if job.kind.reduces() { REDUCING } else { SPREADING };
+        let is_rooted = job.kind.has_root() && !topology.switches().is_empty();
+        // From a root, all the pipeline's fill is lost, so chunks are finer and trees flatter.
+        return if is_rooted {
+            Style { depth: 4.0 * style.depth, depth_weight: 1.2, merged: 3.0, ..style }
+        } else {
+            style
+        };
     }
     let islands = topology.hierarchy().islands();
     let is_inside = |&id: &LinkId| islands[topology.link(id).from.index()] == islands[topology.link(id).to.index()];
@@ -103,8 +111,7 @@ pub fn of(problem: &Problem<'_>, is_coarse: bool) -> Style {
     if problem.view == View::Lifted && has_servers && problem.bottleneck().iter().all(is_inside) {
         return INSIDE;
     }
-    let Hops { order, counts } = Hops::from(topology, vec![job.groups[0][0]], Direction::Forward);
-    let across = counts[order[order.len() - 1].index()];
+    let across = across(problem);
     let is_deep = across >= DEEP_FROM || topology.switches().is_empty();
     let (style, limit) = if is_deep { (DEEP, REPLACES_DEEP) } else { (SHALLOW, REPLACES_SHALLOW) };
     if problem.two_phase_ratio() > limit {
@@ -112,5 +119,32 @@ pub fn of(problem: &Problem<'_>, is_coarse: bool) -> Style {
         let share = (f64::from(across) / 60.0).clamp(0.05, 1.0);
         return Style { depth: PIPELINED.depth * share, overdraft: PIPELINED.overdraft * share, ..PIPELINED };
     }
-    if is_coarse { Style { far_handicap: 2.0, deferral: 2.0, taper: 0.1, ..style } } else { style }
+    if is_coarse {
+        Style { depth_weight: style.depth_weight.min(0.5), far_handicap: 2.0, deferral: 2.0, taper: 0.1, ..style }
+    } else {
+        style
+    }
+}
+
+/// What an all-reduce that is timed in slots needs besides.
+pub struct InSlots {
+    pub style: Style,
+    /// The share of the chunks by which its sums run ahead.
+    pub lead: f64,
+    /// Filling the pipeline loses so many messages' time for each link across the fabric.
+    pub fill: f64,
+}
+
+pub fn in_slots(problem: &Problem<'_>) -> InSlots {
+    match problem.two_phase_ratio() > REPLACES_DEEP {
+        true => InSlots { style: Style { depth_weight: 0.6, ..PIPELINED }, lead: 0.0, fill: 1.5 },
+        // A link that only sums or only copies would idle at one end.
+        false => InSlots { style: Style { depth_weight: 0.4, skew_weight: 0.01, ..PIPELINED }, lead: 0.1, fill: 0.25 },
+    }
+}
+
+/// The links from the first rank to the farthest node.
+pub fn across(Problem { topology, job, .. }: &Problem<'_>) -> u32 {
+    let Hops { order, counts } = Hops::from(topology, vec![job.groups[0][0]], Direction::Forward);
+    counts[order[order.len() - 1].index()]
 }

@@ -87,7 +87,7 @@ impl Grower {
             depth_weight,
             skew_weight,
             has_both_phases: kind.phases() == 2,
-            entry: recipe.once.map(|span| 2.0 * span as f32),
+            entry: recipe.style.enters_once.then_some(2.0 * recipe.span as f32),
             is_entered: Vec::new(),
             sign: 1.0,
             members: Vec::new(),

@@ -16,6 +16,9 @@ use std::collections::VecDeque;
 const MOVES_PER_ROUTE: usize = 24;
 const LONGEST_PUSH: usize = 256;
 
+/// Two ports get at most so many routes. By hand: a limit on work.
+const WIDEST: f64 = 8.0;
+
 /// A cost too small to matter, which breaks ties.
 const TIE: f64 = 1e-4;
 
@@ -56,6 +59,19 @@ impl<'a> Uplinks<'a> {
         route.push(last);
         self.shift(&route, 1.0);
         Some(route)
+    }
+
+    /// A route that it has taken and, if that is slower than its ports, as many others between them as fill those.
+    pub fn widen(&mut self, route: Vec<LinkId>) -> Vec<Vec<LinkId>> {
+        let (first, last) = (route[0], route[route.len() - 1]);
+        let slowest =
+            route.iter().map(|&id| self.topology.link(id).bandwidth.bytes_per_second()).fold(f64::MAX, f64::min);
+        let (count, mut routes) = ((self.rate(first, last) / slowest - TIE).ceil().min(WIDEST), vec![route]);
+        for _ in 1..count as usize {
+            let other = self.take(first, last, &routes.concat());
+            routes.extend(other.filter(|other| !routes.contains(other)));
+        }
+        routes
     }
 
     /// Moves routes that it has taken off the links that they crowd.

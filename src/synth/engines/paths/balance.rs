@@ -25,8 +25,8 @@ struct Demand {
     group: u32,
     hub: NodeId,
     far: NodeId,
-    /// Its first chunk, and how many follow that in the layout.
-    chunk: ChunkId,
+    /// Its first chunk's place among all by hub, and how many follow that.
+    first: u32,
     more: u32,
     bytes: Bytes,
 }
@@ -49,8 +49,8 @@ struct Balancer<'a> {
     npus: u32,
 }
 
-/// Routes every chunk in `rounds` batches from each hub. The hubs are the destinations if `inward`, which takes no
-/// `bundling`. If `is_direct`, NPUs relay only where they must. `None` if a bundle cannot be parted.
+/// Routes every chunk in `rounds` batches from each hub. The hubs are the destinations if `inward`.
+/// If `is_direct`, NPUs relay only where they must. `None` if a bundle cannot be parted.
 pub fn route(
     (topology, layout): (&Topology, &Layout),
     (rounds, inward, is_direct): (usize, bool, bool),
@@ -60,9 +60,12 @@ pub fn route(
     let demand = |chunk| {
         let (from, to) = (layout.sources(chunk)[0], layout.destinations(chunk)[0]);
         let (hub, far) = if inward { (to, from) } else { (from, to) };
-        Demand { group: layout.chunk(chunk).group, hub, far, chunk, more: 0, bytes: layout.chunk(chunk).bytes }
+        Demand { group: layout.chunk(chunk).group, hub, far, first: chunk.0, more: 0, bytes: layout.chunk(chunk).bytes }
     };
     let mut demands: Vec<_> = layout.ids().map(demand).collect();
+    demands.sort_by_key(|demand| (demand.group, demand.hub));
+    let chunks: Vec<_> =
+        (0..).zip(&mut demands).map(|(place, it)| ChunkId(std::mem::replace(&mut it.first, place))).collect();
     if let Some(Bundling { servers, most, .. }) = bundling {
         demands.dedup_by(|next, bundle| {
             let [home, there, next_there] = [bundle.hub, bundle.far, next.far].map(|npu| servers.of(npu));
@@ -74,9 +77,8 @@ pub fn route(
             joins
         });
     }
-    demands.sort_by_key(|demand| (demand.group, demand.hub));
     let (job, mut trees) = (&layout.job, Trees::new(topology));
-    let mut balancer = Balancer::new(topology, inward);
+    let (mut balancer, mut path) = (Balancer::new(topology, inward), Vec::new());
     let mut hubs: Vec<_> = demands.chunk_by_mut(|a, b| (a.group, a.hub) == (b.group, b.hub)).collect();
     // The order need only be mixed, so the seed is fixed.
     let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
@@ -103,15 +105,21 @@ pub fn route(
                 let cost = |npu: NodeId| balancer.search.frontier.length(npu);
                 let beside = bundling.as_ref().map_or(&[][..], |bundling| bundling.beside(far));
                 let entry = beside.iter().fold(far, |best, &npu| if cost(npu) < cost(best) { npu } else { best });
-                let mut path = balancer.load_path(entry, demand.bytes).ok_or_else(lost)?;
-                let shared = path.len();
-                for chunk in (demand.chunk.0..=demand.chunk.0 + demand.more).map(ChunkId) {
-                    path.truncate(shared);
-                    if let Some(bundling) = &mut bundling {
-                        let Some(rest) = bundling.inside(entry, layout.destinations(chunk)[0]) else { return Ok(None) };
-                        path.extend(rest);
-                    }
-                    super::add_path(&mut trees, topology, layout, chunk, &path);
+                let shared = balancer.load_path(entry, demand.bytes).ok_or_else(lost)?;
+                let own = &chunks[demand.first as usize..=(demand.first + demand.more) as usize];
+                let turn = super::turn(topology, layout, own[0], &shared);
+                for &chunk in own {
+                    let parts = match &mut bundling {
+                        None => Some([&shared[..], &[]]),
+                        Some(it) if inward => {
+                            it.inside(layout.sources(chunk)[0], entry).map(|inside| [inside, &shared])
+                        }
+                        Some(it) => it.inside(entry, layout.destinations(chunk)[0]).map(|inside| [&shared, inside]),
+                    };
+                    let Some(parts) = parts else { return Ok(None) };
+                    path.clear();
+                    parts.into_iter().for_each(|part| path.extend_from_slice(part));
+                    trees.add_path(topology, chunk, turn, &path);
                 }
             }
         }

@@ -5,9 +5,10 @@ use super::{HOP_BYTES, balance, one_by_one};
 use crate::model::collective::{Chunk, Job, Kind, Layout};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::Bytes;
-use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn};
+use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn, Worker};
 use crate::synth::problem::Problem;
 use crate::synth::routes::Router;
+use crate::synth::scheduler::slots::{self, Slots};
 use crate::synth::scheduler::{self, Settings};
 use crate::synth::timed::Timed;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -38,7 +39,10 @@ const MANY_MOVES: f64 = 1e6;
 const HUB_CHUNKS: f64 = 64.0;
 
 /// The fewest batches of a hub. By hand: with no such floor, an all-to-all on 1,024 NPUs loses up to 5%.
-const LEAST_BATCHES: f64 = 9.0;
+const LEAST_BATCHES: f64 = 6.0;
+
+/// With bundles, a pass takes this share of the work. Measured.
+const BUNDLED_WORK: f64 = 0.55;
 
 /// The chunks whose paths stand for all in the estimates.
 const SAMPLES: usize = 32;
@@ -123,6 +127,7 @@ struct Recipe {
     has_bundles: bool,
     /// Whether NPUs relay only where they must.
     is_direct: bool,
+    in_slots: bool,
     extra_passes: u32,
     /// The work of finding the paths, and of one pass.
     routing_work: f64,
@@ -147,7 +152,7 @@ impl<'a> Engine<'a> for Paths<'a> {
             if self.proposed.is_empty() { Some(self.first(turn.work)) } else { direct.or_else(|| self.retry(turn)) };
         let Some(recipe) = recipe else { return Vec::new() };
         self.proposed.extend(Some(recipe).filter(|recipe| !recipe.is_direct));
-        vec![Candidate::new(self.cost(recipe), move |worker| run(problem, recipe, inward, message, worker.progress))]
+        vec![Candidate::new(self.cost(recipe), move |worker| run(problem, recipe, inward, message, worker))]
     }
 }
 
@@ -155,35 +160,65 @@ impl Paths<'_> {
     fn first(&self, left: f64) -> Recipe {
         let mut finer = (2..=self.finest()).rev().map(|pieces| self.recipe(pieces, left));
         let finest = finer.find(|it| it.batches.is_some() && it.work() <= FIRST_SHARE * left);
-        finest.unwrap_or_else(|| self.recipe(self.problem.least_pieces(), left))
+        let recipe = finest.unwrap_or_else(|| self.recipe(self.problem.least_pieces(), left));
+        if recipe.work() > left / 2.0 && !self.problem.job.kind.is_custom() { self.cheaper(recipe) } else { recipe }
+    }
+
+    /// For a large all-to-all: with slots on direct links, or with bundles, which leave few messages to queue.
+    fn cheaper(&self, recipe: Recipe) -> Recipe {
+        let (Problem { topology, job, .. }, chunks) = (self.problem, self.chunks(recipe.pieces));
+        let bytes = job.share_bytes(job.groups[0].len()).0 as f64 / f64::from(recipe.pieces);
+        let moves = chunks * self.typical.transfers;
+        if slots::suits(topology, job, (moves, bytes), self.problem.goal().bound) {
+            return Recipe { in_slots: true, pass_work: 2.0 * moves * slots::MOVE_WORK, ..recipe };
+        }
+        let has_bundles = self.may_bundle(&recipe) && self.have_servers_time();
+        Recipe { has_bundles, pass_work: recipe.pass_work * if has_bundles { BUNDLED_WORK } else { 1.0 }, ..recipe }
+    }
+
+    /// Whether two chunks between servers would fit in a message.
+    fn may_bundle(&self, recipe: &Recipe) -> bool {
+        let Problem { topology, job, .. } = self.problem;
+        let smallest = job.custom.iter().map(|it| it.bytes).min().unwrap_or(job.share_bytes(job.groups[0].len()));
+        let has_servers = self.typical.switched > 0.0 && topology.servers().is_some();
+        job.relay && has_servers && recipe.batches.is_some() && smallest * 2 <= self.message()
+    }
+
+    /// Whether the links within the servers could pass on all of a rank's bytes in half of the time.
+    fn have_servers_time(&self) -> bool {
+        let Problem { topology, job, .. } = self.problem;
+        let islands = topology.hierarchy().islands();
+        job.groups.iter().flatten().all(|rank| {
+            let links = topology.incoming(*rank).iter().map(|&id| topology.link(id));
+            let inner = links.filter(|link| islands[link.from.index()] == islands[rank.index()]);
+            2.0 * job.size.0 as f64
+                <= self.problem.goal().bound.0 as f64 * inner.map(|link| 1.0 / link.per_byte()).sum::<f64>()
+        })
     }
 
     /// Where most chunks need no relay and their senders have few, as between the stages of a pipeline, one detour only
-    /// forces the next. So they also get one try without, in pieces of a message or less.
+    /// forces the next. So they also get one try without, in pieces of a message or less that keep to
+    /// one path.
     fn direct(&mut self, &Turn { best, work: left, .. }: &Turn) -> Option<Recipe> {
         let (problem, is_first) = (self.problem, !std::mem::replace(&mut self.has_tried_direct, true));
         let is_sparse = (problem.job.share_count() as f64) < HUB_CHUNKS / 8.0 * self.hubs as f64;
         let is_far = best.0 as f64 > RETRY_GAP * problem.bound().time.0 as f64;
         let largest = self.skew.filter(|_| is_first && is_sparse && is_far && self.typical.switched > 0.0)?.largest;
         let wanted = (largest / self.message().0.max(1) as f64).ceil().min(MOST_MESSAGES) as u32;
-        let mut recipes =
-            (1..=wanted).rev().map(|pieces| Recipe { is_direct: true, ..self.recipe(pieces, 2.0 * left) });
-        recipes.find(|it| it.batches.is_some() && it.work() <= left)
+        let mut recipes = (1..=wanted).rev().map(|pieces| Recipe { is_direct: true, ..self.in_batches(pieces, 1.0) });
+        recipes.find(|it| it.work() <= left)
     }
 
     /// For a job that is still far from its bound: finer pieces and more passes, first with small chunks bundled.
     fn retry(&self, &Turn { best, work: left, .. }: &Turn) -> Option<Recipe> {
-        let (Problem { job, .. }, first) = (self.problem, self.proposed[0]);
+        let first = self.proposed[0];
         if self.proposed.len() > 2 || best.0 as f64 <= RETRY_GAP * self.problem.bound().time.0 as f64 {
             return None;
         }
         let mut finer = (first.pieces..=self.finest().max(first.pieces)).rev().map(|pieces| self.recipe(pieces, left));
         let mut recipe = finer.find(|it| it.work() <= RETRY_SHARE * left)?;
         recipe.extra_passes = EXTRA_PASSES.min(((RETRY_SHARE * left - recipe.work()) / recipe.pass_work) as u32);
-        let may_bundle = self.proposed.len() == 1 && job.relay && !self.inward && recipe.batches.is_some();
-        let message = self.message();
-        recipe.has_bundles =
-            may_bundle && self.typical.switched > 0.0 && job.custom.iter().any(|it| it.bytes * 2 <= message);
+        recipe.has_bundles = self.proposed.len() == 1 && self.may_bundle(&recipe);
         let is_known = |it: &Recipe| {
             it.has_bundles == recipe.has_bundles
                 && 3 * it.pieces > 2 * recipe.pieces
@@ -222,20 +257,29 @@ impl Paths<'_> {
     /// Batches, unless they take more than half of the work `left` and more than a search for each chunk. The figures
     /// of work are measured.
     fn recipe(&self, pieces: u32, left: f64) -> Recipe {
+        let (chunks, TypicalPath { direct, switched, .. }) = (self.chunks(pieces), &self.typical);
+        let batches = (FIRST_SHARE * left / self.in_batches(pieces, 1.0).routing_work).max(LEAST_BATCHES);
+        let batched = self.in_batches(pieces, batches.min((chunks / self.hubs as f64).ceil()).max(1.0).floor());
+        let single = chunks * (direct + switched) * 1000.0;
+        if batched.routing_work <= single.max(left / 2.0) {
+            batched
+        } else {
+            Recipe { batches: None, routing_work: single, ..batched }
+        }
+    }
+
+    fn in_batches(&self, pieces: u32, batches: f64) -> Recipe {
         let (topology, chunks, TypicalPath { direct, switched, .. }) =
             (self.problem.topology, self.chunks(pieces), &self.typical);
         let round = self.hubs as f64 * (60.0 * topology.nodes() as f64 + 6.0 * topology.links().len() as f64);
-        let batches = (FIRST_SHARE * left / round).max(LEAST_BATCHES);
-        let batches = batches.min((chunks / self.hubs as f64).ceil()).max(1.0).floor();
-        let (batched, single) = (batches * round, chunks * (direct + switched) * 1000.0);
-        let is_batched = batched <= single.max(left / 2.0);
         Recipe {
             pieces,
-            batches: is_batched.then_some(batches as usize),
+            batches: Some(batches as usize),
             has_bundles: false,
             is_direct: false,
+            in_slots: false,
             extra_passes: 0,
-            routing_work: if is_batched { batched } else { single },
+            routing_work: batches * round,
             pass_work: chunks * (600.0 + 220.0 * direct + 650.0 * switched),
         }
     }
@@ -250,8 +294,8 @@ impl Paths<'_> {
     }
 }
 
-fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, progress: &dyn Fn(f64)) -> Outcome {
-    let (topology, goal) = (problem.topology, problem.goal());
+fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, worker: Worker<'_>) -> Outcome {
+    let (topology, goal, progress) = (problem.topology, problem.goal(), worker.progress);
     let layout = match problem.fixed_pieces() {
         None if problem.job.kind.is_custom() => Layout::cut_by_size(problem.job, recipe.pieces),
         _ => problem.even_layout(recipe.pieces),
@@ -271,6 +315,12 @@ fn run(problem: &Problem<'_>, recipe: Recipe, inward: bool, message: Bytes, prog
         None => Some(one_by_one(topology, &layout, &done(recipe.routing_work))?),
     };
     let Some(trees) = trees else { return Ok(None) };
+    if recipe.in_slots {
+        let (moves, timed) = (trees.moves() as f64, done(recipe.pass_work));
+        let slots = Arc::new(Slots::new(topology, layout.chunks[0].bytes, trees, 0.0));
+        let judged = |more: usize| timed(more as f64 / moves);
+        return Timed::streamed((topology, &Arc::new(layout)), slots, worker.spare_core, &judged).map(Some);
+    }
     let (span, extra_passes) = (goal.bound.0 as f64, recipe.extra_passes);
     let settings = Settings { span, tail_weight: 1.0, merged: message, extra_passes, ..Settings::default() };
     let timing = scheduler::time((topology, &layout), trees, &settings, goal, &done(recipe.pass_work));

@@ -24,11 +24,10 @@ const CHECK_EVERY: usize = 4096;
 
 /// Equal chunks go in the order of their transfers, the most first, and otherwise in a mixed order, which keeps all
 /// tiers busy. Custom chunks go by their time to travel alone, so that the large ones start first.
-fn add_path(trees: &mut Trees, topology: &Topology, layout: &Layout, chunk: ChunkId, path: &[LinkId]) {
+fn turn(topology: &Topology, layout: &Layout, chunk: ChunkId, path: &[LinkId]) -> f64 {
     let transfers = path.iter().filter(|&&link| topology.is_npu(topology.link(link).to)).count();
     let mixed = (f64::from(chunk.0) * 0.618_033_988_749_895).fract();
-    let turn = if layout.job.kind.is_custom() { 0.0 } else { mixed - transfers as f64 };
-    trees.add_path(topology, chunk, turn, path);
+    if layout.job.kind.is_custom() { 0.0 } else { mixed - transfers as f64 }
 }
 
 /// Gives each chunk its fastest path after those before it. A search goes no further than its chunk does.
@@ -43,7 +42,7 @@ fn one_by_one(topology: &Topology, layout: &Layout, progress: &dyn Fn(f64)) -> R
         if from != to {
             let lost = SynthError::Unreachable { from, to, lost: to, relay: job.relay };
             let path = router.route(from, to, chunk.bytes).ok_or(lost)?;
-            add_path(&mut trees, topology, layout, id, &path);
+            trees.add_path(topology, id, turn(topology, layout, id, &path), &path);
             hops += path.len();
         }
         if (id.index() + 1).is_multiple_of(CHECK_EVERY) {

@@ -1,7 +1,8 @@
-//! The engine's one candidate. A flood takes milliseconds, so it tries many and lists only the best.
+//! The engine's candidates. A flood takes milliseconds, so one candidate tries many and lists only the best.
 
 use super::fabric::Fabric;
 use super::flood::flood;
+use super::overlap;
 use super::search::Search;
 use super::sets::MOST_CHUNKS;
 use crate::support::units::Picos;
@@ -10,10 +11,13 @@ use crate::synth::engine::{Candidate, Engine, Outcome, Started, Turn, Worker};
 use crate::synth::mirror;
 use crate::synth::problem::Problem;
 use crate::synth::timed::Timed;
+use std::ops::Range;
 use std::sync::Arc;
 
-/// The work and the bytes for each move of the schedule that is listed, with the judges'. Measured.
-const MOVE_WORK: f64 = 250.0;
+/// The work and the bytes for each move of the schedule that is listed, with the judges'. From a root, few chunks
+/// share a message. Measured.
+const MOVE_WORK: f64 = 170.0;
+const ROOTED_MOVE_WORK: f64 = 350.0;
 const MOVE_BYTES: f64 = 120.0;
 
 /// The table of routes has an entry for each pair of switches.
@@ -21,6 +25,11 @@ const MOST_SWITCHES: usize = 1024;
 
 /// Two phases overlap a little, so an all-reduce takes at least this share of twice one flood. By hand.
 const OVERLAPPED: f64 = 0.95;
+
+/// An all-reduce is also tried with its phases overlapped, on this share of the work, if in turn they would take over so
+/// many times the bound; and from so many on, only in that way. By hand.
+const OVERLAP_SHARE: f64 = 0.5;
+const SLOW_PHASES: Range<f64> = 1.08..1.25;
 
 pub fn start<'a>(problem: &'a Problem<'a>) -> Started<'a> {
     let Problem { topology, job, .. } = problem;
@@ -47,12 +56,20 @@ impl<'a> Engine<'a> for Ports<'a> {
         if std::mem::replace(&mut self.has_proposed, true) || problem.bound().time > Picos::LIMIT {
             return Vec::new();
         }
+        let has_long_phases = problem.job.kind.phases() == 2 && !problem.scale.is_small_message();
+        let ratio = if has_long_phases { problem.two_phase_ratio() } else { 1.0 };
+        let share = if SLOW_PHASES.contains(&ratio) { OVERLAP_SHARE } else { 1.0 };
+        let overlapped = (ratio >= SLOW_PHASES.start).then(|| overlap::candidate(problem, share * turn.work)).flatten();
+        if overlapped.is_some() && ratio >= SLOW_PHASES.end {
+            return Vec::from_iter(overlapped);
+        }
         let (least, best) = (self.least_cost().work, turn.best);
-        let work = turn.work.max(least);
+        let work = (turn.work - overlapped.as_ref().map_or(0.0, |it| it.cost.work)).max(least);
         // Listing may take half of the work.
         let most_chunks = (least_chunks(problem) * (work / 2.0 / least).max(1.0)).min(MOST_CHUNKS as f64);
         let cost = Cost { work, ..listing(problem, most_chunks) };
-        vec![Candidate::new(cost, move |worker| run(problem, most_chunks, work, best, worker))]
+        let in_turn = Candidate::new(cost, move |worker| run(problem, most_chunks, work, best, worker));
+        [in_turn].into_iter().chain(overlapped).collect()
     }
 }
 
@@ -63,7 +80,12 @@ fn least_chunks(problem: &Problem<'_>) -> f64 {
 fn listing(problem: &Problem<'_>, chunks: f64) -> Cost {
     let moves = chunks * f64::from(problem.topology.npus() * problem.job.kind.phases());
     let pieces = (chunks / problem.job.share_count() as f64).ceil() as u32;
-    problem.cost(moves * MOVE_WORK, pieces, moves, MOVE_BYTES)
+    problem.cost(
+        moves * if problem.job.kind.has_root() { ROOTED_MOVE_WORK } else { MOVE_WORK },
+        pieces,
+        moves,
+        MOVE_BYTES,
+    )
 }
 
 fn run(problem: &Problem<'_>, most_chunks: f64, work: f64, best: Picos, worker: Worker<'_>) -> Outcome {
@@ -83,14 +105,15 @@ fn run(problem: &Problem<'_>, most_chunks: f64, work: f64, best: Picos, worker: 
     }
 
     let (layout, task) = search.task(0, recipe.pieces);
-    let mut transfers = first.messages.list(&task);
+    let mut transfers = first.messages.list(task.fabric, task.owners.len());
     if job.kind.reduces() {
         transfers = mirror::reversed(topology, &layout, &transfers);
     }
     if fabrics.len() > 1 {
         let (_, task) = search.task(1, recipe.pieces);
         let Some(second) = flood(&task, &recipe, Picos::LIMIT).0 else { return Ok(None) };
-        transfers = mirror::sequence(topology, &layout, transfers, second.messages.list(&task));
+        transfers =
+            mirror::sequence(topology, &layout, transfers, second.messages.list(task.fabric, task.owners.len()));
     }
     done(to_list(recipe.pieces));
     Timed::listed(topology, &Arc::new(layout), transfers).map(Some)

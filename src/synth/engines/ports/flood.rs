@@ -1,16 +1,17 @@
 //! Floods equal chunks to every holder. A free port sends one message to the receiver that gains most by it.
 //!
-//! Each domain has the set of the chunks that it neither holds nor awaits, so a chunk crosses a slow tier once for each domain
-//! that lacks it. Choices go by how far links are *booked*, counted from when messages set out; times follow the rule.
+//! Each domain has the set of the chunks that it neither holds nor awaits, so a chunk crosses a slow tier once for each
+//! domain that lacks it. Choices go by the bookings, and times by the model's rule.
 
+use super::bookings::{Bookings, LOOK_WORK, Route, Window};
 use super::fabric::{Fabric, Port, Reach};
+use super::messages::Messages;
 use super::rounds::{Recipe, Rounds, Typical};
 use super::sets::{Block, Sets, falling, rising, some_of};
 use crate::model::collective::ChunkId;
 use crate::model::cost::{Arrival, Timer};
-use crate::model::schedule::{Hop, Op, Transfers};
-use crate::model::topology::{LinkId, NodeId};
-use crate::support::lists::Lists;
+use crate::model::schedule::Hop;
+use crate::model::topology::NodeId;
 use crate::support::radix_queue::RadixQueue;
 use crate::support::units::{Bytes, Picos};
 use itertools::Itertools;
@@ -22,14 +23,10 @@ const CHOICES: u32 = 8;
 /// A port that finds no receiver rests for this share of a round. By hand: a limit on work.
 const REST: f64 = 0.1;
 
-/// Of a server's ports, so many that are free are tried for a route. By hand, likewise.
-const ROUTES: u32 = 3;
-
 /// Early on, a message within a server may take so many times the time so far. By hand.
 const INNER_GROWTH: f64 = 4.0;
 
-/// The work of looking at a receiver, and of a hop. Measured.
-const LOOK_WORK: f64 = 25.0;
+/// The work of a hop. Measured.
 const HOP_WORK: f64 = 250.0;
 
 /// What stays the same from one recipe to the next.
@@ -39,14 +36,6 @@ pub struct Task<'a> {
     pub owners: Vec<NodeId>,
     pub bytes: Bytes,
     pub typical: Typical,
-}
-
-/// The messages of a flood, in start order.
-#[derive(Default)]
-pub struct Messages {
-    hops: Lists<Hop>,
-    blocks: Lists<Block>,
-    counts: Vec<u32>,
 }
 
 /// A flood that has reached every rank.
@@ -64,15 +53,6 @@ enum Event {
     Wakes(u32),
 }
 
-/// In picoseconds.
-#[derive(Clone, Copy)]
-struct LinkState {
-    wire: f64,
-    overhead: f64,
-    /// When it would be through with the messages that have set out for it.
-    booked: f64,
-}
-
 #[derive(Clone, Default)]
 struct PortState {
     /// When it is next looked at without an arrival.
@@ -83,25 +63,6 @@ struct PortState {
     cursors: SmallVec<[u32; 4]>,
     /// The earliest that a link which it found booked will take a message.
     retry: f64,
-}
-
-type Route = SmallVec<[LinkId; 6]>;
-
-/// The time that a port may fill with one message, in picoseconds.
-#[derive(Clone, Copy)]
-struct Window {
-    /// Of the round, and what is left of it.
-    length: f64,
-    left: f64,
-    /// A link that is booked until then takes no more.
-    end: f64,
-}
-
-impl Window {
-    #[inline]
-    fn fits(self, link: &LinkState) -> u32 {
-        ((self.left - link.overhead) / link.wire + 0.3).max(1.0) as u32
-    }
 }
 
 struct Choice {
@@ -118,7 +79,7 @@ struct Flood<'a> {
     recipe: &'a Recipe,
     rounds: Rounds,
     timer: Timer<'a>,
-    links: Vec<LinkState>,
+    bookings: Bookings<'a>,
     ports: Vec<PortState>,
     /// By node, by domain, and by depth: what it holds, what it neither holds nor awaits, and what has not left its owner's.
     held: Sets,
@@ -148,7 +109,7 @@ pub fn flood(task: &Task<'_>, recipe: &Recipe, limit: Picos) -> (Option<Flooded>
     let arrivals: Vec<_> = arrivals.map(|node| flood.arrivals[node.index()]).collect();
     let time = arrivals.iter().copied().max().unwrap_or_default();
     let mean = arrivals.iter().map(|it| it.0 as f64).sum::<f64>() / arrivals.len() as f64;
-    (is_whole.then_some(Flooded { messages: flood.messages, time, mean }), flood.work)
+    (is_whole.then_some(Flooded { messages: flood.messages, time, mean }), flood.work + flood.bookings.work)
 }
 
 impl<'a> Flood<'a> {
@@ -164,11 +125,6 @@ impl<'a> Flood<'a> {
                 lacking[of[owner.index()] as usize] -= wanted.remove(of[owner.index()], Block::of(chunk));
             }
         }
-        let link = |id| LinkState {
-            wire: task.bytes.0 as f64 * topology.link(LinkId(id)).per_byte(),
-            overhead: topology.overhead(LinkId(id)).0 as f64,
-            booked: 0.0,
-        };
         let port = |port: &Port| PortState {
             cursors: port.reaches.iter().map(|reach| reach.next + port.nth * recipe.stride).collect(),
             ..PortState::default()
@@ -180,7 +136,7 @@ impl<'a> Flood<'a> {
             recipe,
             rounds: recipe.rounds(task.typical),
             timer: Timer::new(topology),
-            links: (0..topology.links().len() as u32).map(link).collect(),
+            bookings: Bookings::new(fabric, task.bytes, recipe.queue),
             ports: fabric.ports.iter().map(port).collect(),
             held,
             wanted,
@@ -282,11 +238,11 @@ impl<'a> Flood<'a> {
         let (port, lists) = (&ports[index as usize], &receivers[reach.receivers as usize]);
         let (count, own) = (lists.ends.len() as u32 - 1, domains.of[reach.depth][port.node.index()]);
         let (window, first) = (self.window(port), self.ports[index as usize].cursors[turn]);
-        let most = window.fits(&self.links[port.link.index()]);
+        let most = self.bookings.fits(port.link, window);
         let (mut best, mut full, mut offered, mut retry) = (None::<Choice>, 0, (u32::MAX, 0), f64::INFINITY);
+        self.work += 2.0 * LOOK_WORK;
         if reach.crosses {
-            let trunks = self.fabric.trunks.get(topology.link(port.link).to.index());
-            let booked = trunks.iter().map(|link| self.links[link.index()].booked).fold(f64::INFINITY, f64::min);
+            let booked = self.bookings.first_trunk(topology.link(port.link).to);
             if booked >= window.end {
                 self.ports[index as usize].retry = self.ports[index as usize].retry.min(booked - window.length / 2.0);
                 return None;
@@ -302,12 +258,13 @@ impl<'a> Flood<'a> {
             if domain == own || is_ahead || reach.is_repeat && !domains.is_rank[node.index()] {
                 continue;
             } else if offered.0 != domain {
+                self.work += LOOK_WORK / 16.0 * f64::from(self.held.get(port.node.0).summary.count_ones().min(64));
                 offered = (domain, self.held.get(port.node.0).count_common(self.wanted.get(domain), most));
             }
             if offered.1 == 0 {
                 continue;
             }
-            let Some((route, size, wait)) = self.route(port, links, window, &mut retry) else { continue };
+            let Some((route, size, wait)) = self.bookings.route(port, links, window, &mut retry) else { continue };
             let need = |domain: u32| f64::from(self.lacking[domain as usize]) / domains.ingress[domain as usize];
             let needs = domains.of[reach.depth.min(1)..=reach.depth].iter().map(|of| need(of[node.index()]));
             let count = size.min(offered.1);
@@ -329,78 +286,7 @@ impl<'a> Flood<'a> {
         let elapsed = (self.now - self.fabric.topology.startup()).0 as f64;
         let inner = (length * inner).min(length * head + INNER_GROWTH * elapsed);
         let (length, left) = if port.is_paced { (length, left) } else { (inner, inner) };
-        Window { length, left, end: self.now.0 as f64 + 0.99 * length }
-    }
-
-    /// The route to the first of `lasts` that is free, or else the least booked; the chunks that a message on it may
-    /// have; and its wait at the receiver, in chunks. `retry` is lowered to when one that is too busy will not be.
-    fn route(&mut self, port: &Port, lasts: &[LinkId], window: Window, retry: &mut f64) -> Option<(Route, u32, f64)> {
-        let (topology, mut best, mut tried) = (self.fabric.topology, None::<(Route, u32, f64)>, 0);
-        if lasts[0] == port.link {
-            return Some((Route::from_slice(lasts), window.fits(&self.links[port.link.index()]), 0.0));
-        }
-        let (before, after) = lasts.split_at(port.nth as usize % lasts.len());
-        for &last in after.iter().chain(before) {
-            let link = self.links[last.index()];
-            self.work += LOOK_WORK / 8.0;
-            if link.booked >= window.end {
-                *retry = retry.min(link.booked);
-                continue;
-            } else if tried == ROUTES {
-                *retry = retry.min(self.now.0 as f64 + window.length / 2.0);
-                break;
-            }
-            let mut route = Route::from_slice(&[port.link]);
-            (tried, self.work) = (tried + 1, self.work + LOOK_WORK);
-            if let Err(free) =
-                self.cross((topology.link(port.link).to, topology.link(last).from), window.end, &mut route)
-            {
-                *retry = retry.min(free - window.length / 2.0);
-                continue;
-            }
-            route.push(last);
-            let size = route.iter().map(|link| window.fits(&self.links[link.index()])).fold(u32::MAX, u32::min);
-            // Behind a slower link, a receiver has room for several messages in a round.
-            let room = (window.left - link.overhead - f64::from(size) * link.wire).max(0.0);
-            let wait = (link.booked - self.now.0 as f64 - room).max(0.0);
-            if wait > self.recipe.queue * window.length {
-                *retry = retry.min(link.booked);
-            } else if wait == 0.0 {
-                return Some((route, size, 0.0));
-            } else if best.as_ref().is_none_or(|best| wait / link.wire < best.2) {
-                best = Some((route, size, wait / link.wire));
-            }
-        }
-        best
-    }
-
-    /// Adds the least booked of the shortest ways between two switches, if that takes a message `by` then. If not, it
-    /// returns about when one will.
-    fn cross(&mut self, (at, goal): (NodeId, NodeId), by: f64, route: &mut Route) -> Result<f64, f64> {
-        if at == goal {
-            return Ok(0.0);
-        }
-        let (fabric, length, mut best, mut free) = (self.fabric, route.len(), None, f64::INFINITY);
-        let mut least = by;
-        for &link in fabric.onward(at, goal) {
-            let booked = self.links[link.index()].booked;
-            self.work += LOOK_WORK / 4.0;
-            if booked >= least {
-                free = free.min(booked);
-                continue;
-            }
-            route.push(link);
-            match self.cross((fabric.topology.link(link).to, goal), least, route) {
-                Ok(rest) => (least, best) = (booked.max(rest), Some(Route::from_slice(&route[length..]))),
-                Err(later) => free = free.min(later),
-            }
-            route.truncate(length);
-            if least <= self.now.0 as f64 {
-                break;
-            }
-        }
-        route.extend(best.ok_or(free)?);
-        Ok(least)
+        Window { now: self.now.0 as f64, length, left, end: self.now.0 as f64 + 0.99 * length }
     }
 
     fn send(&mut self, index: u32, turn: usize, reach: &Reach, Choice { route, count, list, .. }: Choice) {
@@ -418,10 +304,7 @@ impl<'a> Flood<'a> {
             }
         }
         self.missing -= if domains.is_rank[to.index()] { count.into() } else { 0 };
-        for link in &route {
-            let link = &mut self.links[link.index()];
-            link.booked = link.booked.max(now.0 as f64) + link.overhead + f64::from(count) * link.wire;
-        }
+        self.bookings.book(&route, count, now);
         let (message, hop) = (self.messages.counts.len() as u32, self.messages.hops.items.len() as u32);
         self.messages.hops.push(route.iter().map(|&link| Hop { link, start: now }));
         self.messages.counts.push(count);
@@ -468,38 +351,10 @@ impl<'a> Flood<'a> {
         (hops.items[hop as usize], self.work) = (booked, self.work + HOP_WORK);
         match hops.items[..hops.range(message as usize).end].get(hop as usize + 1) {
             Some(next) => {
-                let ready = arrival.ready_for(self.timer.crossings.of(next.link, bytes));
+                let ready = arrival.ready_for(self.timer.topology.crossing(next.link, bytes));
                 self.events.push(ready, Event::Reaches { message, hop: hop + 1 });
             }
             None => self.events.push(arrival.tail, Event::Arrives(message)),
         }
-    }
-}
-
-impl Messages {
-    /// The transfers, without the chunks that no rank gains from.
-    pub fn list(mut self, task: &Task<'_>) -> Transfers {
-        let Fabric { topology, domains, .. } = task.fabric;
-        let mut passed_on = Sets::empty(topology.nodes(), task.owners.len());
-        for message in (0..self.counts.len()).rev() {
-            let (hops, range) = (self.hops.get(message), self.blocks.range(message));
-            let (from, to) = (topology.link(hops[0].link).from, topology.link(hops[hops.len() - 1].link).to);
-            for block in &mut self.blocks.items[range] {
-                if !domains.is_rank[to.index()] {
-                    block.bits &= passed_on.get(to.0).words[block.word as usize];
-                }
-                passed_on.add(from.0, *block);
-            }
-        }
-        let (mut transfers, mut chunks) = (Transfers::default(), Vec::new());
-        for message in 0..self.counts.len() {
-            chunks.clear();
-            chunks.extend(self.blocks.get(message).iter().flat_map(|block| block.chunks()));
-            chunks.sort_unstable();
-            if !chunks.is_empty() {
-                transfers.push(Op::Copy, &chunks, self.hops.get(message));
-            }
-        }
-        transfers
     }
 }

@@ -6,12 +6,16 @@
 //!   NVLink   │gather│ spread │      spread        │ spread │·│·│
 //! ```
 //!
-//! A reduction is a flood on the transposed fabric, run backwards. An all-reduce is one after the other.
+//! A reduction is a flood on the transposed fabric, run backwards. An all-reduce is one after the other, or the trees
+//! of both on the scheduler.
 
+mod bookings;
 mod domains;
 pub mod engine;
 mod fabric;
 mod flood;
+mod messages;
+mod overlap;
 mod owners;
 mod rounds;
 mod search;

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 const MOST_ROUNDS: f64 = 128.0;
 
 /// A chunk takes a round over so many, but at least this share of a message's overhead, and so many bytes. By hand.
-const ROUND_CHUNKS: f64 = 6.0;
+const ROUND_CHUNKS: f64 = 10.0;
 const LEAST_WIRE: f64 = 0.25;
 const LEAST_BYTES: f64 = 64.0;
 
@@ -45,7 +45,7 @@ pub struct Search<'a> {
     fabrics: &'a [Fabric<'a>],
     shares: Vec<(NodeId, f64)>,
     /// The picoseconds per byte and per message of the median port that keeps to the rounds.
-    per_byte: f64,
+    pub per_byte: f64,
     overhead: f64,
     /// The bound's share for one phase, in picoseconds.
     span: f64,
@@ -129,6 +129,11 @@ impl<'a> Search<'a> {
             let flat = Recipe { largest: size(1.0), growth: 1.5, ..steep };
             vec![steep, flat, Recipe { repeats: !repeats, ..steep }, Recipe { largest: size(0.5), ..flat }]
         }
+    }
+
+    /// For floods of which only the trees are kept. Short rounds spread those best.
+    pub fn for_trees(&self) -> Recipe {
+        Recipe { repeats: false, ..self.starts()[1] }
     }
 
     /// Whether the links within some server would take nearly the whole time.

@@ -22,6 +22,10 @@ const FINE: f64 = 1.2;
 const FINER: f64 = 2.2;
 const REFINE_SHARE: f64 = 1.0 / 3.0;
 
+/// With under this share of the balanced pieces, it ends over so many times the bound. By hand.
+const COARSE: f64 = 0.25;
+const COARSE_GAP: f64 = 1.35;
+
 /// Where the search of the surcharge starts. By hand.
 const SURCHARGE: f64 = 10.0;
 
@@ -93,6 +97,7 @@ impl<'a> Engine<'a> for Routing<'a> {
         self.best = self.best.into_iter().chain(results).min_by_key(|(time, _)| *time);
         (self.last, self.stage) = match (self.stage, self.best) {
             _ if problem.bound().time > Picos::LIMIT => (Vec::new(), Stage::Done),
+            (Stage::Probe, _) if self.is_outclassed(turn) => (Vec::new(), Stage::Done),
             (Stage::Probe, _) => self.probes(turn),
             (Stage::Yield, _) => (Vec::new(), Stage::Refine),
             (Stage::Refine, Some((_, best))) => (self.refinements(best, turn.work), Stage::Vary),
@@ -130,6 +135,14 @@ impl Routing<'_> {
             recipe.pipeline.taper = (0, 0);
         }
         recipe
+    }
+
+    /// Whether the work buys far fewer pieces than it would take to beat the best.
+    fn is_outclassed(&self, turn: &Turn) -> bool {
+        let (problem, bound) = (self.problem, self.problem.goal().bound);
+        let pieces = f64::from(self.recipe(1.0, 0.0, turn.work * REFINE_SHARE).pipeline.pieces);
+        let is_coarse = problem.fixed_pieces().is_none() && pieces < COARSE * problem.scale.balanced_pieces(bound);
+        is_coarse && turn.best.0 as f64 <= COARSE_GAP * problem.bound().time.0 as f64
     }
 
     fn is_far(&self, turn: &Turn) -> bool {
