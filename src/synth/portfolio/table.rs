@@ -12,8 +12,8 @@ use Work::{Granted, OnTop};
 #[rustfmt::skip]
 pub const ENGINES: &[Row] = &[
     Row { name: "symmetry",   start: symmetry::engine::start, work: Granted(symmetry), views: &[Plain] },
-    Row { name: "ports",      start: ports::engine::start,    work: Granted(ports),    views: &[Plain, Real] },
     Row { name: MATCHING,     start: matching::engine::start, work: Granted(matching), views: &[Plain, Lifted] },
+    Row { name: "ports",      start: ports::engine::start,    work: Granted(ports),    views: &[Plain, Real] },
     Row { name: "gossip",     start: gossip::engine::start,   work: Granted(gossip),   views: &[Plain, Lifted] },
     Row { name: "overlay",    start: overlay::engine::start,  work: Granted(overlay),  views: &[Plain, Lifted] },
     Row { name: paths::NAME,  start: paths::engine::start,    work: Granted(the_rest), views: &[Plain] },

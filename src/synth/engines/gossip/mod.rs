@@ -56,10 +56,10 @@ pub fn work(topology: &Topology, job: &Job, chunking: Chunking) -> f64 {
     let merged = links * 2.0 * (npus.log2() + share_in_latencies(topology, job) * items.sqrt());
     let messages =
         if topology.link_model() == LinkModel::Pipelined { 2.0 * npus * items } else { merged.min(npus * items) };
-    let receivers = if topology.switches().is_empty() { 1.0 } else { npus };
+    let (receivers, factor) = if topology.switches().is_empty() { (1.0, 2.0) } else { (npus, 0.4) };
     let flood = messages * (400.0 + receivers * (15.0 + items / 16.0)) + npus * (items + receivers) * 80.0;
     let phases = f64::from(job.kind.phases().max(1));
-    2.0 * phases * (flood + job.share_count() as f64 * pieces * 150.0)
+    phases * (factor * flood + job.share_count() as f64 * pieces * 150.0)
 }
 
 /// One trial's schedule, with valid times. `None` if its rule does not suit the fabric.

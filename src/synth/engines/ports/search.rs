@@ -127,7 +127,10 @@ impl<'a> Search<'a> {
             vec![tapered, even(0.5, 1.0), Recipe { repeats: !repeats, ..tapered }, even(0.35, 1.0)]
         } else {
             let flat = Recipe { largest: size(1.0), growth: 1.5, ..steep };
-            vec![steep, flat, Recipe { repeats: !repeats, ..steep }, Recipe { largest: size(0.5), ..flat }]
+            // Among many ranks, whole shares may be short enough, and they divide evenly among the ports.
+            let whole = Recipe { pieces: problem.least_pieces(), first: 1.0, last: 1.0, largest: 1.0, ..steep };
+            let others = [Recipe { repeats: !repeats, ..steep }, Recipe { largest: size(0.5), ..flat }];
+            [steep, flat].into_iter().chain((share >= balanced && pieces > 1).then_some(whole)).chain(others).collect()
         }
     }
 
