@@ -22,7 +22,7 @@ mod scale;
 pub mod scheduler;
 mod solve;
 mod target;
-mod timed;
+pub mod timed;
 mod what_if;
 
 pub use error::SynthError;
@@ -42,12 +42,12 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Effort {
-    /// A few candidates.
+    /// A fifth of the work of `Normal`.
     Quick,
-    /// Seconds at most on a cluster of servers.
+    /// About a second up to 128 NPUs.
     #[default]
     Normal,
-    /// About ten times the work of `Normal`.
+    /// About thirty times the work of `Normal`.
     Thorough,
 }
 

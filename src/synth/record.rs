@@ -93,10 +93,14 @@ impl Record {
         self.work
     }
 
-    /// Has the best schedule resized on so much `work`. It keeps its engine's name.
-    pub fn resize(&mut self, problem: &Problem<'_>, work: f64) {
+    /// Has the best schedule resized, if that could gain. It keeps its engine's name.
+    pub fn resize(&mut self, problem: &Problem<'_>) {
+        let is_good = |time| time - problem.topology.startup() <= problem.goal().enough;
+        if problem.is_large() || problem.budget.strict || is_good(self.time()) {
+            return;
+        }
         let Some(Best { timed, engine, .. }) = &mut self.best else { return };
-        match resize::run(problem, timed, work) {
+        match resize::run(problem, timed) {
             Ok((resized, work)) => {
                 self.work += work;
                 info!("{problem}: resizing: work {work:.2e}, {}", resized.as_ref().unwrap_or(timed).time());

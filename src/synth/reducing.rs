@@ -23,6 +23,9 @@ const NEAR: f64 = 1.1;
 /// Where the plain view comes first, it leaves this share of the work to the lifted one. By hand.
 const LIFTED_SHARE: f64 = 0.4;
 
+/// A job of so few moves first gets the very search that it would get without such switches, which is quick.
+const FEW_MOVES: f64 = 200.0;
+
 /// Runs the portfolio in each view that could gain, all on one budget.
 pub fn run_views(
     real: &Problem<'_>,
@@ -39,8 +42,12 @@ pub fn run_views(
     }
     let forwarding = Arc::new(topology.with_reducing(&[]));
     let mut plain = real.in_view(View::Plain, &forwarding, job);
-    // Only an all-reduce has fewer bytes to move with them.
-    if !job.kind.reduces_and_spreads() {
+    let is_tiny = choice == Choice::All && real.scale.moves <= FEW_MOVES;
+    if is_tiny {
+        portfolio::run(&plain, choice, head_start, record, &|_| {})?;
+        record.resize(&plain);
+    } else if !job.kind.reduces_and_spreads() {
+        // Only an all-reduce has fewer bytes to move with them.
         plain.share_bound(real);
     }
     // Every rank takes in or gives out all its bytes anyway, so the switches could only save a large job some latency.
@@ -49,6 +56,7 @@ pub fn run_views(
     let views: &[View] = match choice {
         Choice::Algorithm(Algorithm::InSwitch) => &[View::Real],
         Choice::Algorithm(_) => &[View::Plain],
+        _ if is_tiny => &[View::Real, View::Lifted],
         _ if gains_little || job.kind.is_personal() => &[View::Plain],
         Choice::All if is_promising() => &[View::Real, View::Lifted, View::Plain],
         _ => &[View::Real, View::Plain, View::Lifted],
@@ -59,10 +67,11 @@ pub fn run_views(
         let (best, progress) = (record.time(), |done: f64| progress((turn as f64 + done) / views.len() as f64));
         let is_near = |gap: f64| best.0 as f64 <= gap * real.bound().time.0 as f64;
         let mut work = head_start.work + (record.work() - spent_before);
-        if turn == 1 && views[2] == View::Lifted && !real.is_large() {
+        if view == View::Plain && views.get(turn + 1) == Some(&View::Lifted) && !real.is_large() {
             work += (LIFTED_SHARE * (real.budget.work - work as f64)).max(0.0) as u64;
         }
-        let head_start = HeadStart { time: if turn == 0 { head_start.time } else { best }, work, ..head_start };
+        let head_start =
+            HeadStart { time: if turn == 0 && !is_tiny { head_start.time } else { best }, work, ..head_start };
         let mut run = |problem: &Problem<'_>| portfolio::run(problem, choice, head_start, record, &progress);
         match view {
             View::Plain if turn > 0 && best <= plain.bound().time => {

@@ -15,6 +15,9 @@ use itertools::Itertools;
 use std::ops::Range;
 use std::sync::Arc;
 
+/// Its share of the work, on top of the budget. By hand.
+const SHARE: f64 = 0.12;
+
 /// The fewest steps that are worth taking, and the most. By hand.
 const STEPS: Range<f64> = 40.0..600.0;
 
@@ -46,11 +49,13 @@ struct Wait {
     per_byte: f64,
 }
 
-/// The resized schedule if it is faster, and the work that it took, unless `work` does not pay for it or the sizes are not free.
-pub fn run(problem: &Problem<'_>, best: &Timed, work: f64) -> Result<(Option<Timed>, u64), &'static str> {
+/// The resized schedule if it is faster, and the work that it took, unless the work does not pay for it or the
+/// sizes are not free.
+pub fn run(problem: &Problem<'_>, best: &Timed) -> Result<(Option<Timed>, u64), &'static str> {
     if problem.fixed_pieces().is_some() || problem.job.kind.is_custom() {
         return Err("the chunks are given");
     }
+    let work = SHARE * problem.budget.work;
     let too_large = "the work that is left does not pay for it";
     let schedule = best.expanded(work / (STEPS.start + SET_UP) / MOVE_WORK).ok_or(too_large)?;
     let transfers = schedule.transfers();

@@ -17,9 +17,6 @@ const QUICK_GROUPS_GAP: f64 = 1.15;
 /// On a damaged fabric, the healthy job's share of the work. By hand: its symmetry makes it the easier search.
 pub const HEALTHY_SHARE: f64 = 0.2;
 
-/// The share of the work on top of the budget for resizing the chunks. By hand.
-const RESIZE_SHARE: f64 = 0.12;
-
 impl Options {
     /// Who may run, by either of the fields that say so.
     pub(crate) fn choice(&self) -> Result<Choice, SynthError> {
@@ -128,24 +125,15 @@ fn search_beside(
         None => {}
     }
     if choice == Choice::All {
-        resize(problem, &mut record);
+        record.resize(problem);
     }
     record.finish(problem, only)
-}
-
-fn resize(problem: &Problem<'_>, record: &mut Record) {
-    if !problem.is_large()
-        && !problem.budget.strict
-        && record.time() - problem.topology.startup() > problem.goal().enough
-    {
-        record.resize(problem, RESIZE_SHARE * problem.budget.work);
-    }
 }
 
 /// A part is not split again.
 fn solve_part(part: &Problem<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Option<Solution>, SynthError> {
     let mut record = Record::default();
     reducing::run_views(part, Choice::All, HeadStart::NONE, &mut record, progress)?;
-    resize(part, &mut record);
+    record.resize(part);
     record.finish(part, None)?.into_solution()
 }

@@ -2,6 +2,7 @@
 
 use super::common::fabrics::{self, gb};
 use proptest::prelude::*;
+use tacos::LinkModel::{AlphaBeta, Pipelined};
 use tacos::judge::bound::{lower_bound, quick_bound};
 use tacos::model::collective::{Chunk, Job, Party};
 use tacos::{Algorithm, Bound, Bytes, Collective, Effort, Kind, NodeId, Options, Picos, SynthError, Topology};
@@ -287,8 +288,13 @@ fn a_custom_chunk_is_reduced_and_spread_between_parts() {
 #[test]
 fn latency_adds_to_the_wire_time_of_the_data_that_travels_far() {
     // Each of the two shares takes 1 s on the root's link. The near one hides 1 s of the far one's latency.
+    // Where a second message would cost a second latency, the two shares do best to leave together.
     let mut parts = fabric(3, [(0, 1, 1.0 / 3.0), (1, 2, 100.0)]).to_builder();
-    for (near, far, seconds) in [(0.5, 0.25, 2.5), (0.5, 3.0, 4.5)] {
+    let cases =
+        [(Pipelined, 0.25, 2.5), (Pipelined, 3.0, 4.5), (AlphaBeta, 0.25, 2.75 + 1.0 / 301.0), (AlphaBeta, 3.0, 4.5)];
+    for (model, far, seconds) in cases {
+        let near = 0.5;
+        parts.link_model = model;
         (0..4).for_each(|link| parts.links[link].latency = Picos::from_micros(1e6 * if link < 2 { near } else { far }));
         let line = parts.clone().build().unwrap();
         for kind in [Kind::Gather, Kind::Scatter] {

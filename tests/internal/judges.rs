@@ -63,6 +63,20 @@ fn accepts_a_relay_at_the_instant_of_arrival_listed_in_any_order() {
 }
 
 #[test]
+fn a_chunk_for_one_rank_must_be_at_each_sender_in_time() {
+    // In a scatter from NPU 0, chunk 0 is for NPU 1 and chunk 1 for NPU 2. A third of 1,000 bytes takes 0.836 us.
+    let scatter = |rows: &[Row]| verify(&schedule(Kind::Scatter, 1, rows));
+    let (far, on): (Row, _) = ((Copy, &[1], &[0, 1], &[0.0]), |start| -> Row { (Copy, &[1], &[1, 2], start) });
+    let near: Row = (Copy, &[0], &[0, 1], &[0.836]);
+    assert_eq!(scatter(&[far, near, on(&[0.836])]), Ok(()));
+    assert!(matches!(scatter(&[far, near, on(&[0.835])]), Err(Violation::NotHeld { .. })));
+    assert!(matches!(scatter(&[far, near]), Err(Violation::Missing { .. })));
+    assert!(matches!(scatter(&[far, (Copy, &[0], &[0, 1], &[0.8]), on(&[0.836])]), Err(Violation::Overlap { .. })));
+    // A sender keeps what it has sent.
+    assert_eq!(scatter(&[far, near, (Copy, &[1], &[0, 2], &[0.9])]), Ok(()));
+}
+
+#[test]
 fn rejects_a_dropped_transfer() {
     assert_eq!(broadcast(&[TO_1]), Err(Violation::Missing { npu: NodeId(2), chunk: ChunkId(0) }));
     let partial = reduce(&[(Reduce, &[0], &[1, 0], &[0.0])]);

@@ -83,7 +83,7 @@ proptest! {
     fn the_engines_for_large_jobs_are_valid_or_decline((topology, mut collective) in problems(), relay: bool) {
         let mut options = Options::default();
         (collective.relay, options.effort) = (relay, Effort::Quick);
-        for engine in ["overlay", "shortest-paths"] {
+        for engine in ["overlay", "ports", "shortest-paths"] {
             options.engine = Some(engine.into());
             match tacos::synthesize(&topology, &collective, &options) {
                 Ok(Solution { schedule, report, .. }) => {

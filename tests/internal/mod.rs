@@ -7,6 +7,7 @@ mod collective_files;
 #[path = "../common/mod.rs"]
 mod common;
 mod critical_path;
+mod exhaustive;
 mod import;
 mod import_gpu;
 mod interpreter;

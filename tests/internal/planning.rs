@@ -8,7 +8,9 @@ use tacos::model::collective::{Job, Layout};
 use tacos::model::schedule::Body;
 use tacos::model::topology::{Direction, LinkId};
 use tacos::synth::routes::{Router, ShortestPaths};
+use tacos::synth::scheduler::slots::Slots;
 use tacos::synth::scheduler::{self, Goal, Settings, Side, Trees};
+use tacos::synth::timed::Timed;
 use tacos::{Bytes, Collective, Kind, NodeId, Picos, Schedule, Topology};
 
 /// Four servers of two GPUs, two servers to a leaf, under one spine. The switches' names say nothing.
@@ -95,6 +97,26 @@ fn the_scheduler_pipelines_chunks_and_overlaps_the_phases_of_an_all_reduce() {
         let times = [Kind::Broadcast, Kind::Reduce, Kind::AllReduce].map(time);
         assert_eq!(times, [5500.0, 5500.0, 7700.0].map(Picos::from_micros));
     }
+}
+
+#[test]
+fn slots_pass_the_streams_judges_and_the_general_ones_alike() {
+    // On a one-way ring of four, each link carries 1 + 2 + 3 chunks of 1,100 us, and never idles.
+    let mut parts = Topology::builder(4);
+    (0..4).for_each(|npu| parts.link(NodeId(npu), NodeId((npu + 1) % 4), gb(1.0), Picos::from_micros(100.0)));
+    let topology = Arc::new(parts.build().unwrap());
+    let job = Job::new(&Collective::new(Kind::AllToAll, Bytes(4_000_000)), &topology).unwrap();
+    let (layout, mut trees) = (Arc::new(Layout::cut(&job, &[1])), Trees::new(&topology));
+    for chunk in layout.ids() {
+        let (from, to) = (layout.sources(chunk)[0].0, layout.destinations(chunk)[0].0);
+        let path = Vec::from_iter((0..(to + 4 - from) % 4).map(|hop| topology.outgoing(NodeId((from + hop) % 4))[0]));
+        trees.add_path(&topology, chunk, -(path.len() as f64), &path);
+    }
+    let slots = Arc::new(Slots::new(&topology, Bytes(1_000_000), trees, 0.0));
+    let (schedule, usage) = Timed::streamed((&topology, &layout), slots, false, &|_| {}).unwrap().verified().unwrap();
+    assert_eq!(schedule.time(), Picos::from_micros(6600.0));
+    let listed = Schedule { body: Body::Listed(schedule.transfers().into_owned()), ..schedule };
+    assert_eq!((tacos::verify(&listed), tacos::Report::of(&listed).usage), (Ok(()), usage));
 }
 
 #[test]

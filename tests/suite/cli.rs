@@ -16,12 +16,16 @@ link = [
 ]
 "#;
 const SYNTH: &str = "synth ring.toml --size 3000 --chunks 1";
+/// Without latency one chunk takes 3 us over two links, where many small ones would take half of that.
+const RELAYED: &str = "synth instant.toml broadcast --size 1200 --chunks 1";
 /// Twelve chunks go round a ring in 11 steps, one chunk a message.
 const LONG: &str = "synth mesh-4x3 --size 12MiB --chunks 1 --algorithm ring";
 
 fn ring() -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("ring.toml", RING);
+    sandbox
+        .write("ring.toml", RING)
+        .write("instant.toml", RING.replace("0.5 us", "0 us").replace("1 GB/s", "0.8 GB/s"));
     sandbox
 }
 
@@ -45,10 +49,13 @@ fn csv_rows(text: &str) -> Vec<csv::StringRecord> {
 fn the_json_summary_has_the_known_answer() {
     let summary = ring().run(&format!("{SYNTH} --format json")).json();
     assert_eq!((&summary["npus"], &summary["transfers"]), (&json!(3), &json!(6)));
-    assert_eq!((&summary["time_us"], &summary["lower_bound_us"]), (&json!(3.0), &json!(2.5)));
-    assert!((summary["gap_percent"].as_f64().unwrap() - 20.0).abs() < 1e-9, "{summary}");
+    assert_eq!((&summary["time_us"], &summary["lower_bound_us"]), (&json!(3.0), &json!(2.999999)));
     assert_eq!(summary["link_use"], json!({"links": 3, "used_links": 3, "mean_percent": 100.0, "max_percent": 100.0}));
-    for (key, expected) in [("algbw_gb_per_s", 1.0), ("busbw_gb_per_s", 2.0 / 3.0), ("efficiency", 5.0 / 6.0)] {
+    for (key, expected) in [("algbw_gb_per_s", 1.0), ("busbw_gb_per_s", 2.0 / 3.0)] {
+        assert!((summary[key].as_f64().unwrap() - expected).abs() < 1e-9, "{key} in {summary}");
+    }
+    let summary = ring().run(&format!("{RELAYED} --format json")).json();
+    for (key, expected) in [("time_us", 3.0), ("gap_percent", 100.0), ("efficiency", 0.5)] {
         assert!((summary[key].as_f64().unwrap() - expected).abs() < 1e-9, "{key} in {summary}");
     }
 }
@@ -107,11 +114,12 @@ fn one_npu_takes_no_time() {
 
 #[test]
 fn a_missed_threshold_exits_1_after_the_results() {
-    let sandbox = ring_with_schedule();
-    for command in [SYNTH, "sim s.json"] {
-        sandbox.run(&format!("{command} --max-time 3us --min-efficiency 83%")).ok();
+    let sandbox = ring();
+    sandbox.run(&format!("{RELAYED} -o s.json")).ok();
+    for command in [RELAYED, "sim s.json"] {
+        sandbox.run(&format!("{command} --max-time 3us --min-efficiency 49%")).ok();
         let run = sandbox.run(&format!("{command} --max-time 2999ns --min-efficiency 0.9"));
-        let run = run.fails(1, &["3 us is over --max-time 2.999 us", "0.8333 is under --min-efficiency 0.9"]);
+        let run = run.fails(1, &["3 us is over --max-time 2.999 us", "0.5000 is under --min-efficiency 0.9"]);
         assert!(run.stdout.contains("Simulated time"));
     }
 }

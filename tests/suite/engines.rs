@@ -5,9 +5,18 @@ use crate::{Sandbox, tacos};
 #[test]
 fn each_engine_runs_alone_and_its_schedule_verifies() {
     let sandbox = Sandbox::new();
-    for engine in
-        ["replay", "groups", "symmetry", "matching", "gossip", "overlay", "routing", "ring", "dimension-by-dimension"]
-    {
+    for engine in [
+        "replay",
+        "groups",
+        "symmetry",
+        "matching",
+        "ports",
+        "gossip",
+        "overlay",
+        "routing",
+        "ring",
+        "dimension-by-dimension",
+    ] {
         for kind in ["all-gather", "all-reduce"] {
             let line = format!("synth torus-4x4x4 {kind} --size 4MiB --effort quick --engine {engine} -o s.json");
             assert_eq!(sandbox.run(&format!("{line} --format json")).json()["search"]["engine"], engine);
@@ -130,5 +139,79 @@ fn a_root_serves_its_farthest_rank_first() {
                   { from = 'near', to = [0, 1, 2, 'middle'] }, { from = 'far', to = ['middle', 3] }]";
     for kind in ["broadcast", "reduce", "scatter", "gather"] {
         Sandbox::new().write("t.toml", fabric).run(&format!("synth t.toml {kind} --size 1KB --max-time 4.1us")).ok();
+    }
+}
+
+#[test]
+fn ports_floods_every_kind_on_a_damaged_cluster() {
+    let sandbox = Sandbox::new();
+    let cluster = "dgx-h100 --nodes 5 --fabric leaf-spine --leaf-nodes 2 --oversubscription 2 --size 64MiB";
+    for trouble in ["--fail-nic 3", "--fail-npu 9", "--ranks 0-5,8,17-33"] {
+        for kind in ["all-gather", "reduce-scatter", "all-reduce", "broadcast", "reduce"] {
+            let line = format!("synth {cluster} {trouble} --collective {kind} --effort quick --engine ports");
+            sandbox.run(&format!("{line} --min-efficiency 0.5 -o s.json")).ok();
+            sandbox.run("verify s.json").ok();
+        }
+    }
+}
+
+#[test]
+fn middle_sizes_on_a_cluster_take_the_best_known_times() {
+    for (job, micros) in
+        [("all-gather --nodes 16", 77.2), ("all-reduce --nodes 16", 154.3), ("all-reduce --nodes 2", 88.6)]
+    {
+        tacos(&format!("synth dgx-h100 {job} --size 25MiB --max-time {micros}us")).ok();
+    }
+}
+
+#[test]
+fn ports_overlaps_the_phases_where_the_switch_in_a_server_holds_them_back() {
+    // In turn, each phase would take the whole bound.
+    tacos("synth h800 all-reduce --nodes 6 --size 1GiB --effort quick --engine ports --min-efficiency 0.65").ok();
+}
+
+#[test]
+fn the_overlay_fills_a_port_from_several_slower_uplinks() {
+    // Each uplink carries a third of a NIC.
+    let cluster = "dgx-h100 --nodes 6 --fabric rail --leaf-nodes 1 --spines 3 --oversubscription 1 --size 8GiB";
+    tacos(&format!("synth {cluster} --effort quick --engine overlay --min-efficiency 0.75")).ok();
+}
+
+#[test]
+fn resizing_gains_on_the_winner_and_keeps_every_byte() {
+    let (sandbox, line) =
+        (Sandbox::new(), "synth dgx1 all-gather --fail-link 0-1 --size 25MiB --verbose --format json");
+    let run = sandbox.run(&format!("{line} -o s.json"));
+    let best = run.stderr.lines().rfind(|line| line.ends_with("us, best so far")).unwrap();
+    let before: f64 = best.rsplit(' ').nth(4).unwrap().parse().unwrap();
+    assert!(run.json()["time_us"].as_f64().unwrap() < 0.998 * before);
+    sandbox.run("verify s.json").ok();
+}
+
+#[test]
+fn idle_npus_add_partial_sums() {
+    // Among themselves, three ranks each send 4/3 of the size. With three idle NPUs to add, each sends it once.
+    let sandbox = Sandbox::new();
+    sandbox.write("t.toml", "kind = 'switch'\nshape = [6]\nbandwidth = '10 GB/s'\nlatency = '1 us'\n");
+    sandbox.run("synth t.toml all-reduce --ranks 0-2 --size 1GB --max-time 110ms").ok();
+}
+
+#[test]
+fn a_pipelines_sends_keep_to_one_path_each() {
+    let sandbox = Sandbox::new();
+    let send = |from| format!("{{ bytes = '16 MiB', sources = [{from}], destinations = [{}] }},", (from + 256) % 1024);
+    sandbox.write("c.toml", format!("kind = 'custom'\nchunk = [{}]", String::from_iter((0..1024).map(send))));
+    sandbox.run("synth dgx-h100 c.toml --nodes 128 --min-efficiency 0.8").ok();
+}
+
+#[test]
+fn a_mesh_overlaps_the_phases_of_an_all_reduce_in_slots() {
+    // Its two phases in turn would take 1.8 times the bound.
+    let sandbox = Sandbox::new();
+    sandbox.write("t.toml", "kind = 'mesh'\nshape = '16x16'\nbandwidth = '90 GB/s'\nlatency = '1 us'\n");
+    for chunks in ["auto", "2"] {
+        let flags = "--size 8GiB --effort quick --engine overlay --min-efficiency 0.85 -o s.json";
+        sandbox.run(&format!("synth t.toml all-reduce --chunks {chunks} {flags}")).ok();
+        sandbox.run("verify s.json").ok();
     }
 }

@@ -18,7 +18,8 @@ fn a_small_all_reduce_goes_up_once_and_down_once() {
 #[test]
 fn each_link_carries_a_large_all_reduce_once() {
     let summary = tacos("synth dgx-h100 all-reduce --size 900MB --effort quick --format json").json();
-    assert_eq!(summary["lower_bound_us"].as_f64().map(f64::floor), Some(2000.0));
+    // 2,000 us on the wire, and 0.35 us for each rank that sends to it directly.
+    assert_eq!(summary["lower_bound_us"].as_f64().map(|it| (100.0 * it).round()), Some(200_245.0));
     assert!(summary["time_us"].as_f64().unwrap() < 2060.0, "{summary}");
     // Through a network that reduces too, each NIC carries its eighth once, or its seventh beside a dead one.
     let cluster =

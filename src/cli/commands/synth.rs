@@ -41,7 +41,7 @@ pub struct Args {
     /// recursive-halving-doubling, double-binary-tree, dimension-by-dimension or in-switch
     #[arg(long, value_name = "NAME", help_heading = "Search")]
     algorithm: Option<Algorithm>,
-    /// Run only this engine, named as the report names it: replay, groups, symmetry, matching, gossip, overlay, shortest-paths, routing or textbook
+    /// Run only this engine, named as the report names it: replay, groups, symmetry, matching, ports, gossip, overlay, shortest-paths, routing or textbook
     #[arg(long, value_name = "NAME", conflicts_with = "algorithm", help_heading = "Search")]
     engine: Option<String>,
     /// Search among schedules that this runtime can run, and report the time that they take there

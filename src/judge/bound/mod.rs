@@ -146,7 +146,9 @@ fn search(topology: &Topology, job: &Job, work: usize) -> Option<Bound> {
     if has_trees && !cuts_suffice {
         let known = best.as_ref().map_or(&[][..], |best| &best.links);
         let apart = apart::bound(topology, (demands, relays), known, &mut Budget::new(work / 8));
-        best = highest([best, apart]);
+        // What it gains by rounding alone is not worth a less plain reason.
+        let known = best.as_ref().map_or(0, |best| best.time.0);
+        best = highest([best, apart.filter(|apart| apart.time.0.saturating_sub(known) > known / 1_000_000)]);
     }
     let best = highest([best, with_latency(topology, demands, work / 16)]);
     best.map(|bound| Bound { exhaustive: search.budget.sufficed(), ..bound })

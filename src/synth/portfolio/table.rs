@@ -7,6 +7,7 @@ use crate::synth::engines::{gossip, matching, overlay, paths, ports, routing, sy
 use crate::synth::problem::View::{Lifted, Plain, Real};
 use crate::synth::problem::{Problem, View};
 use Work::{Granted, OnTop};
+use itertools::Itertools;
 
 /// In the order of their turns. Those that cost least on a large job come first.
 #[rustfmt::skip]
@@ -136,17 +137,18 @@ fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
     Ok(problem.budget.work * share)
 }
 
-/// The ports engine's share of the budget: on a cluster, there if the overlay often wins, and on direct links alone.
+/// The ports engine's share of the budget: on a cluster, there if the overlay often wins, and on direct links alone
+/// or within one server.
 /// By hand.
 const CLUSTER_SHARE: f64 = 0.7;
 const CONTESTED_SHARE: f64 = 0.5;
-const DIRECT_SHARE: f64 = 0.15;
+const MINOR_SHARE: f64 = 0.15;
 
 /// An all-reduce whose two phases in turn would take so many times the bound needs them overlapped. By hand.
 const HOPELESS_PHASES: f64 = 1.25;
 
 fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Grant {
-    let is_cluster = !problem.topology.switches().is_empty();
+    let (is_cluster, islands) = (!problem.topology.switches().is_empty(), problem.topology.hierarchy().islands());
     let is_small = problem.scale.is_small_message();
     let is_slow = problem.job.kind.phases() == 2 && !is_small && problem.two_phase_ratio() > HOPELESS_PHASES;
     match () {
@@ -156,7 +158,9 @@ fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Gra
             Err("the overlay is quicker on long messages between so many ranks")
         }
         _ if problem.is_large() && is_slow => Err("the overlay overlaps two phases better on so many ranks"),
-        _ if !is_cluster => Ok(problem.budget.work * DIRECT_SHARE),
+        _ if !is_cluster || problem.job.groups[0].iter().map(|rank| islands[rank.index()]).all_equal() => {
+            Ok(problem.budget.work * MINOR_SHARE)
+        }
         _ if is_slow || problem.job.kind.has_root() => Ok(problem.budget.work * CONTESTED_SHARE),
         _ => Ok(problem.budget.work * CLUSTER_SHARE),
     }

@@ -8,6 +8,7 @@ use crate::model::collective::{ChunkId, Job};
 use crate::model::schedule::{Generator, Hop, Op, Transfers};
 use crate::model::topology::{LinkId, LinkModel, Topology};
 use crate::support::units::{Bytes, Picos};
+use itertools::izip;
 use std::ops::ControlFlow;
 
 /// The slots of one link that share a word of bits.
@@ -103,8 +104,8 @@ impl Slots {
         let (mut batch, mut start) = (Transfers::default(), self.startup);
         for (taken, entries) in self.taken.chunks(self.links).zip(self.entries.chunks(self.links)) {
             for slot in 0..PAGE {
-                for (link, _) in taken.iter().enumerate().filter(|(_, taken)| *taken >> slot & 1 != 0) {
-                    let (Entry(entry), link) = (entries[link][slot], LinkId(link as u32));
+                for (link, _, page) in izip!(0.., taken, entries).filter(|(_, taken, _)| *taken >> slot & 1 != 0) {
+                    let (Entry(entry), link) = (page[slot], LinkId(link));
                     let op = if entry & 1 == 0 { Op::Copy } else { Op::Reduce };
                     batch.push(op, &[ChunkId(entry >> 1)], &[Hop { link, start }]);
                     if batch.len() == BATCH {

@@ -1,8 +1,8 @@
 //! The overlay's search: one candidate as fine as the work pays for, and variations of it while the work lasts.
 
-use super::{Recipe, Relays, slotted, style};
+use super::{LEAST_TREES, LONGEST_CHAIN, Recipe, Relays, cache_factor, slotted, style};
 use crate::model::collective::Layout;
-use crate::model::topology::{LinkId, Topology};
+use crate::model::topology::LinkId;
 use crate::support::units::{Bytes, Picos};
 use crate::synth::cost::Cost;
 use crate::synth::engine::{Candidate, Engine, Started, Turn};
@@ -23,7 +23,6 @@ struct Variation {
 }
 
 /// Swept with the styles.
-pub const LONGEST_CHAIN: usize = 8;
 const FIRST: Variation = Variation { fineness: 1.0, depth_weight: 1.0, longest_chain: LONGEST_CHAIN };
 const VARIATIONS: [Variation; 4] = [
     FIRST,
@@ -43,9 +42,6 @@ const COARSE: f64 = 0.7;
 
 /// With fewer pieces than it wants, it ends over so many times the bound. By hand.
 const COARSE_GAP: f64 = 1.1;
-
-/// Fewer trees cannot even out an all-reduce's loads. By hand.
-pub const LEAST_TREES: u32 = 256;
 
 /// A message has at least so many bytes. By hand.
 const LEAST_BYTES: f64 = 64.0;
@@ -208,10 +204,4 @@ impl Overlaying<'_> {
             };
         self.problem.cost(moves * move_work, per_share, moves, scheduler::ONE_PASS_BYTES)
     }
-}
-
-/// How the work for each move grows as the tables outgrow the caches. It is 1 at 1,024 NPUs. Measured.
-pub fn cache_factor(topology: &Topology) -> f64 {
-    let eighth_root = (f64::from(topology.npus()) / 1024.0).max(0.25).sqrt().sqrt().sqrt();
-    eighth_root * eighth_root.sqrt()
 }

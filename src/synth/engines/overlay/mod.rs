@@ -29,6 +29,12 @@ const OUTPOSTS: usize = 8;
 const LOPSIDED: f64 = 1.6;
 const CENTRAL: f64 = 0.3;
 
+/// Fewer trees cannot even out an all-reduce's loads. By hand.
+const LEAST_TREES: u32 = 256;
+
+/// The longest ring that usually gets no other across it. Swept with the styles.
+const LONGEST_CHAIN: usize = 8;
+
 /// The healthy NPUs outside a group that join its trees.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Relays {
@@ -52,6 +58,12 @@ struct Recipe {
     /// So many chunks in turn go on the same trees.
     repeats: usize,
     seed: u64,
+}
+
+/// How the work for each move grows as the tables outgrow the caches. It is 1 at 1,024 NPUs. Measured.
+fn cache_factor(topology: &Topology) -> f64 {
+    let eighth_root = (f64::from(topology.npus()) / 1024.0).max(0.25).sqrt().sqrt().sqrt();
+    eighth_root * eighth_root.sqrt()
 }
 
 /// Every chunk's trees, unless the overlay does not join some group.

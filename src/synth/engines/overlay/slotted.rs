@@ -1,9 +1,8 @@
 //! An all-reduce on a grid or any fabric whose links are all alike. Its moves are timed in slots and judged as a
 //! stream, at a fifth of the usual work. So it can afford the many small chunks that a deep fabric needs.
 
-use super::engine::{LEAST_TREES, LONGEST_CHAIN, cache_factor};
 use super::style::{self, InSlots};
-use super::{Recipe, Relays};
+use super::{LEAST_TREES, LONGEST_CHAIN, Recipe, Relays, cache_factor};
 use crate::model::collective::Layout;
 use crate::synth::engine::Candidate;
 use crate::synth::problem::Problem;

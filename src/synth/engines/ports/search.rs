@@ -114,7 +114,9 @@ impl<'a> Search<'a> {
             nudges: Default::default(),
             lead: 0.0,
         };
-        if job.kind.has_root() {
+        let has_leaves = self.fabrics[0].domains.of.len() > 2;
+        let paced = |recipe: Recipe| has_leaves.then_some(Recipe { lead: 0.9, ..recipe });
+        let starts = if job.kind.has_root() {
             let even = |round: f64, size: f64| Recipe {
                 pieces: cut(balanced * round / size),
                 first: size,
@@ -124,14 +126,24 @@ impl<'a> Search<'a> {
                 ..steep
             };
             let tapered = Recipe { first: 1.0, last: 1.0, growth: 1.15, decline: 1.15, ..even(0.6, 3.0) };
-            vec![tapered, even(0.5, 1.0), Recipe { repeats: !repeats, ..tapered }, even(0.35, 1.0)]
+            [
+                Some(tapered),
+                paced(tapered),
+                Some(even(0.5, 1.0)),
+                Some(Recipe { repeats: !repeats, ..tapered }),
+                Some(even(0.35, 1.0)),
+            ]
         } else {
             let flat = Recipe { largest: size(1.0), growth: 1.5, ..steep };
-            // Among many ranks, whole shares may be short enough, and they divide evenly among the ports.
-            let whole = Recipe { pieces: problem.least_pieces(), first: 1.0, last: 1.0, largest: 1.0, ..steep };
-            let others = [Recipe { repeats: !repeats, ..steep }, Recipe { largest: size(0.5), ..flat }];
-            [steep, flat].into_iter().chain((share >= balanced && pieces > 1).then_some(whole)).chain(others).collect()
-        }
+            [
+                Some(steep),
+                Some(flat),
+                paced(flat),
+                Some(Recipe { repeats: !repeats, ..steep }),
+                Some(Recipe { largest: size(0.5), ..flat }),
+            ]
+        };
+        starts.into_iter().flatten().collect()
     }
 
     /// For floods of which only the trees are kept. Short rounds spread those best.
