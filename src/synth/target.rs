@@ -14,7 +14,7 @@ use rayon::prelude::*;
 const WAVE: usize = 2;
 
 /// The share of a search's work for each of several chunk counts. By hand: rounds and files gain little from the rest.
-const COUNT_SHARE: f64 = 0.1;
+const COUNT_SHARE: f64 = 0.06;
 
 /// Finer chunks are not worth a search once they gain less than this factor. By hand.
 const LEAST_GAIN: f64 = 1.01;
@@ -33,7 +33,13 @@ pub trait Target: Sync {
         &[Algorithm::Ring]
     }
 
-    fn admit(&self, schedule: &Schedule) -> Result<Self::Fit, Self::Error>;
+    /// It may give `None` for a schedule that cannot take less than `beat` there.
+    fn admit(&self, schedule: &Schedule, beat: Picos) -> Result<Option<Self::Fit>, Self::Error>;
+
+    /// Whether a textbook algorithm is tried with each chunking, and not only with its own choice.
+    fn recuts_textbook(&self) -> bool {
+        true
+    }
 
     /// Whether the fit is only a last resort, and its time in the runtime. The least is the best.
     fn rank(fit: &Self::Fit) -> (bool, Picos);
@@ -79,7 +85,7 @@ pub fn synthesize_for<T: Target>(
     };
     for textbook in &textbooks {
         let mut before = 0;
-        for wave in counts.chunks(WAVE) {
+        for wave in counts.chunks(WAVE).filter(|_| collective.chunks != Chunking::Auto || target.recuts_textbook()) {
             // Once finer chunks only share the same messages, they change nothing.
             let Some(transfers) = trials.run(wave, textbook)?.filter(|&transfers| transfers > before) else { break };
             before = transfers;
@@ -110,19 +116,26 @@ impl<T: Target> Trials<'_, T> {
     /// Synthesizes with each of `chunkings`, and returns the transfers of the last one if it fits.
     fn run(&mut self, chunkings: &[Chunking], options: &Options) -> Result<Option<u64>, T::Error> {
         let (Self { target, topology, collective, share, .. }, mut transfers) = (&*self, None);
+        let beat = self
+            .best
+            .as_ref()
+            .map(|best| T::rank(&best.fit))
+            .filter(|rank| !rank.0)
+            .map_or(Picos::NEVER, |rank| rank.1);
         let attempt = |&chunks: &Chunking| {
             let collective = Collective { chunks, relay: false, ..(*collective).clone() };
             let solution = solve_briefly(topology, &collective, options, *share, &|_| {})?;
-            Ok(target.admit(&solution.schedule).map(|fit| Fitted::<T> { solution, fit }))
+            Ok(target.admit(&solution.schedule, beat).map(|fit| (solution, fit)))
         };
         for outcome in chunkings.par_iter().map(attempt).collect::<Vec<_>>() {
             transfers = None;
             match outcome {
-                Ok(Ok(fitted)) => {
-                    self.candidates += fitted.solution.search.candidates;
-                    transfers = Some(fitted.solution.report.usage.transfers);
-                    if self.best.as_ref().is_none_or(|best| T::rank(&fitted.fit) < T::rank(&best.fit)) {
-                        self.best = Some(fitted);
+                Ok(Ok((solution, fit))) => {
+                    self.candidates += solution.search.candidates;
+                    transfers = Some(solution.report.usage.transfers);
+                    let wins = |fit: &T::Fit| self.best.as_ref().is_none_or(|best| T::rank(fit) < T::rank(&best.fit));
+                    if let Some(fit) = fit.filter(wins) {
+                        self.best = Some(Fitted { solution, fit });
                     }
                 }
                 Err(error @ SynthError::Internal(_)) => return Err(error.into()),

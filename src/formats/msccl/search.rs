@@ -25,8 +25,8 @@ impl Target for Runtime {
         &self.chunkings
     }
 
-    fn admit(&self, schedule: &Schedule) -> Result<Fit, FitError> {
-        Ok(Fit::of(schedule, self.dialect)?)
+    fn admit(&self, schedule: &Schedule, _: Picos) -> Result<Option<Fit>, FitError> {
+        Ok(Some(Fit::of(schedule, self.dialect)?))
     }
 
     fn rank(fit: &Fit) -> (bool, Picos) {

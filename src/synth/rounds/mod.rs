@@ -13,7 +13,7 @@ use crate::model::collective::{ChunkId, Chunking, Job, Kind};
 use crate::model::schedule::{Body, Hop, Op, Schedule, Transfers};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::{Bandwidth, Bytes, Picos};
-use order::Moves;
+use order::{Filled, Moves};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -25,9 +25,22 @@ const CHUNKS: [u32; 10] = [1, 2, 3, 4, 6, 8, 12, 16, 24, 32];
 const SEARCHED_MOVES: usize = 1 << 16;
 const LEAST_CHUNK: u64 = 1024;
 
+/// Counts between the powers of two are for jobs that are so many times smaller, and textbook algorithms are
+/// recut for so many ranks at most. By hand.
+const SPARSER: usize = 16;
+const FEW_RANKS: usize = 16;
+
 /// The factors by which one round's length is changed, and the moves that are placed while trying those. By hand.
 const STRETCHES: [f64; 6] = [0.51, 0.79, 1.26, 1.56, 2.0, 3.0];
-const STRETCHED_MOVES: usize = 1 << 23;
+const STRETCHED_MOVES: usize = 1 << 21;
+
+/// Of the ways to fill rounds, those that promise most are timed: so many moves' worth, and so many at least. By hand.
+const TIMED_MOVES: usize = 1 << 15;
+const LEAST_TIMED: usize = 2;
+
+/// Past so many moves, one in so many lengths is tried at first. By hand.
+const FEW_MOVES: usize = 1 << 12;
+const STRIDE: usize = 4;
 
 /// A limit on time and memory.
 const MOST_MOVES: usize = 1 << 22;
@@ -85,7 +98,8 @@ struct Filling<'a> {
 impl Rounds {
     /// The fastest rounds found for a verified schedule, when each round costs `cost` more.
     pub fn of(schedule: &Schedule, cost: Picos) -> Result<Self, RoundsError> {
-        Self::search(schedule, has_same_bits(schedule).map_err(SynthError::from)?, cost, STRETCHED_MOVES)
+        let same_bits = has_same_bits(schedule).map_err(SynthError::from)?;
+        Self::search(schedule, &Self::moves(schedule, same_bits)?, same_bits, cost, STRETCHED_MOVES)
     }
 
     /// Refuses a schedule that plainly has no rounds. It need not be verified.
@@ -97,19 +111,42 @@ impl Rounds {
         }
     }
 
+    fn moves(schedule: &Schedule, same_bits: bool) -> Result<Moves, RoundsError> {
+        let positions = FxHashMap::from_iter(check_job(&schedule.layout.job)?.iter().copied().zip(0..));
+        Moves::of(schedule, &positions, same_bits)
+    }
+
     /// Tries equal rounds, and then stretches single ones until it has placed `work` moves. The rounds keep the
     /// schedule's `same_bits`.
-    fn search(schedule: &Schedule, same_bits: bool, cost: Picos, work: usize) -> Result<Self, RoundsError> {
-        let ranks = check_job(&schedule.layout.job)?;
-        let positions = FxHashMap::from_iter(ranks.iter().copied().zip(0..));
-        let moves = Moves::of(schedule, &positions, same_bits)?;
-        let fill = |(order, lengths): (_, Vec<Picos>)| {
-            let turns = moves.fill(order, &lengths)?;
-            Some(Filling { time: time(schedule, &moves, &turns, cost)?, order, lengths, turns })
+    fn search(
+        schedule: &Schedule,
+        moves: &Moves,
+        same_bits: bool,
+        cost: Picos,
+        work: usize,
+    ) -> Result<Self, RoundsError> {
+        let fill = |(order, lengths): (_, Vec<Picos>)| Some((moves.fill(order, &lengths)?, order, lengths));
+        let timed = |(filled, order, lengths): (Filled, _, _)| {
+            let turns = filled.turns();
+            Some(Filling { time: time(schedule, moves, &turns, cost)?, order, lengths, turns })
         };
-        let fastest = |all: Vec<_>| all.into_par_iter().filter_map(fill).min_by_key(|filling| filling.time);
-        let equal = |length| moves.orders.iter().map(move |order| (&order[..], vec![length]));
-        let mut best = fastest(moves.lengths().into_iter().flat_map(equal).collect()).ok_or(RoundsError::Unordered)?;
+        let overhead = cost + latency(schedule, moves);
+        let promise = |it: &Filled| it.peaks.iter().copied().sum::<Picos>() + overhead * it.count();
+        let fastest = |mut filled: Vec<(Filled, _, _)>| {
+            filled.sort_by_cached_key(|it| promise(&it.0));
+            filled.truncate((TIMED_MOVES / moves.all.len().max(1)).max(LEAST_TIMED));
+            filled.into_par_iter().filter_map(timed).min_by_key(|filling| filling.time)
+        };
+        let fill_all = |all: Vec<_>| all.into_par_iter().filter_map(fill).collect::<Vec<_>>();
+        // With many moves only some lengths are tried, and then those beside the most promising.
+        let (lengths, stride) = (moves.lengths(), if moves.all.len() > FEW_MOVES { STRIDE } else { 1 });
+        let equal = |&length| moves.orders.iter().map(move |order| (&order[..], vec![length]));
+        let mut filled = fill_all(lengths.iter().rev().step_by(stride).flat_map(equal).collect());
+        let &(_, order, ref first) = filled.iter().min_by_key(|it| promise(&it.0)).ok_or(RoundsError::Unordered)?;
+        let place = lengths.partition_point(|&length| length < first[0]);
+        let beside = (0..lengths.len()).filter(|other| (1..stride).contains(&other.abs_diff(place)));
+        filled.extend(fill_all(beside.map(|other| (order, vec![lengths[other]])).collect()));
+        let mut best = fastest(filled).ok_or(RoundsError::Unordered)?;
         // A pipeline fills and drains with some links idle, so its first and last rounds should be short.
         let (mut round, mut idle) = (0, 0);
         for _ in 0..work / (moves.all.len().max(1) * STRETCHES.len()) {
@@ -124,12 +161,14 @@ impl Rounds {
                 (best.order, lengths)
             };
             idle += 1;
-            if let Some(found) = fastest(STRETCHES.iter().map(stretch).collect()).filter(|it| it.time < best.time) {
+            if let Some(found) =
+                fastest(fill_all(STRETCHES.iter().map(stretch).collect())).filter(|it| it.time < best.time)
+            {
                 (best, idle) = (found, 0);
             }
             round = (round + 1) % best.turns.len();
         }
-        let rounds: Vec<_> = best.turns.iter().map(|turn| messages(&moves, turn)).collect();
+        let rounds: Vec<_> = best.turns.iter().map(|turn| messages(moves, turn)).collect();
         let judge = if same_bits { verify_same_bits } else { verify };
         judge(&Self::in_lockstep(&rounds, schedule)).map_err(SynthError::from)?;
         Ok(Self { rounds, time: best.time, same_bits })
@@ -169,6 +208,12 @@ fn check_job(job: &Job) -> Result<&[NodeId], RoundsError> {
     }
 }
 
+/// Of the longest route.
+fn latency(schedule: &Schedule, moves: &Moves) -> Picos {
+    let routes = moves.all.iter().map(|each| each.route.iter().map(|&id| schedule.topology.link(id).latency).sum());
+    routes.max().unwrap_or_default()
+}
+
 /// Each round's messages share the links by the timing rule, and the next round starts when all have arrived.
 fn time(schedule: &Schedule, moves: &Moves, turns: &[Vec<usize>], cost: Picos) -> Option<Picos> {
     let (Schedule { topology, layout, .. }, ranks) = (schedule, schedule.layout.job.ranks());
@@ -205,6 +250,8 @@ fn messages(moves: &Moves, turn: &[usize]) -> Vec<Message> {
 pub struct Framework {
     cost: Picos,
     chunkings: Vec<Chunking>,
+    /// Whether trying the textbook algorithms with each chunking takes little time.
+    is_small: bool,
 }
 
 impl Framework {
@@ -216,13 +263,15 @@ impl Framework {
             return Err(RoundsError::TooLarge(MOST_MOVES));
         }
         let is_worth_trying = |&&count: &&u32| {
+            let most = if count.is_power_of_two() { SEARCHED_MOVES } else { SEARCHED_MOVES / SPARSER };
             count == 1
-                || (count as usize * ranks * ranks <= SEARCHED_MOVES
+                || (count as usize * ranks * ranks <= most
                     && job.share_bytes(ranks) >= Bytes(count.into()) * LEAST_CHUNK)
         };
         let counts = CHUNKS.iter().filter(is_worth_trying).filter_map(|&count| NonZeroU32::new(count));
         Ok(Self {
             cost,
+            is_small: ranks <= FEW_RANKS,
             chunkings: if chunking == Chunking::Auto { counts.map(Chunking::Fixed).collect() } else { vec![chunking] },
         })
     }
@@ -240,8 +289,13 @@ impl Target for Framework {
         &[Algorithm::Ring, Algorithm::Direct, Algorithm::DimensionByDimension]
     }
 
-    fn admit(&self, schedule: &Schedule) -> Result<Rounds, RoundsError> {
-        Rounds::search(schedule, true, self.cost, 0)
+    fn admit(&self, schedule: &Schedule, beat: Picos) -> Result<Option<Rounds>, RoundsError> {
+        let moves = Rounds::moves(schedule, true)?;
+        (moves.floor(self.cost) < beat).then(|| Rounds::search(schedule, &moves, true, self.cost, 0)).transpose()
+    }
+
+    fn recuts_textbook(&self) -> bool {
+        self.is_small
     }
 
     fn rank(fit: &Rounds) -> (bool, Picos) {

@@ -6,6 +6,7 @@ use crate::model::schedule::{Access, Op, Schedule, Touch, each_history, is_summe
 use crate::model::topology::{LinkId, NodeId};
 use crate::support::units::Picos;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
@@ -22,9 +23,9 @@ pub struct Move {
     pub ends: [usize; 2],
     pub route: Arc<[LinkId]>,
     /// Its wire time on each link of the route.
-    wires: Vec<Picos>,
+    wires: SmallVec<[Picos; 4]>,
     /// The moves that it must follow, each by so many rounds at least.
-    after: Vec<(u32, u32)>,
+    after: SmallVec<[(u32, u32); 2]>,
 }
 
 /// In start order.
@@ -34,6 +35,29 @@ pub struct Moves {
     pub orders: Vec<Vec<usize>>,
     links: usize,
     pieces: u32,
+    /// The wire time of the busiest link.
+    load: Picos,
+}
+
+/// The round of each move, and the wire time of each round's busiest link.
+pub struct Filled {
+    rounds: Vec<u32>,
+    pub peaks: Vec<Picos>,
+}
+
+impl Filled {
+    /// The rounds that have moves.
+    pub fn count(&self) -> u64 {
+        self.peaks.iter().filter(|&&peak| peak > Picos::ZERO).count() as u64
+    }
+
+    /// Each round's moves.
+    pub fn turns(&self) -> Vec<Vec<usize>> {
+        let mut turns = vec![Vec::new(); self.peaks.len()];
+        self.rounds.iter().enumerate().for_each(|(index, &round)| turns[round as usize].push(index));
+        turns.retain(|turn| !turn.is_empty());
+        turns
+    }
 }
 
 /// The moves that made one NPU's value of a chunk, and those that have read it.
@@ -56,7 +80,7 @@ impl Moves {
             let route: Arc<[_]> = transfer.hops.iter().map(|hop| hop.link).collect();
             all.extend(transfer.chunks.iter().map(|&chunk| {
                 let wires = route.iter().map(|&id| topology.crossing(id, layout.chunk(chunk).bytes).wire).collect();
-                Move { chunk, op: transfer.op, ends: [from, to], route: route.clone(), wires, after: Vec::new() }
+                Move { chunk, op: transfer.op, ends: [from, to], route: route.clone(), wires, after: SmallVec::new() }
             }));
             if all.len() > MOST_MOVES {
                 ControlFlow::Break(RoundsError::TooLarge(MOST_MOVES))
@@ -93,7 +117,18 @@ impl Moves {
         let mut orders = vec![by_start.clone(), by_start];
         orders[1].sort_by_key(|&index| all[index].chunk.0 % pieces);
         orders.dedup();
-        Ok(Self { all, orders, links: topology.links().len(), pieces })
+        let mut loads = vec![Picos::ZERO; topology.links().len()];
+        for (id, &wire) in all.iter().flat_map(|each| each.route.iter().zip(&each.wires)) {
+            loads[id.index()] += wire;
+        }
+        let (links, load) = (loads.len(), loads.into_iter().max().unwrap_or_default());
+        Ok(Self { all, orders, links, pieces, load })
+    }
+
+    /// No rounds of these moves take less, if each costs `cost` more.
+    pub fn floor(&self, cost: Picos) -> Picos {
+        let fewest = self.fill(&self.orders[0], &[Picos::NEVER]).map_or(0, |filled| filled.count());
+        self.load + cost * fewest
     }
 
     /// The wire times for each link and round that are worth trying. Without a limit, rounds go by dependency alone.
@@ -101,52 +136,72 @@ impl Moves {
         let slowest = || self.all.iter().filter_map(|each| each.wires.iter().copied().max());
         let units = slowest().max().into_iter().chain(slowest().min());
         let lengths = units.flat_map(|unit| CHUNKS_PER_ROUND.map(|count| (unit + Picos(1)) * count));
-        let mut loads = vec![Picos::ZERO; self.links];
-        for (id, &wire) in self.all.iter().flat_map(|each| each.route.iter().zip(&each.wires)) {
-            loads[id.index()] += wire;
-        }
-        let piece = loads.into_iter().max().unwrap_or_default().0 / u64::from(self.pieces) + 1;
+        let piece = self.load.0 / u64::from(self.pieces) + 1;
         let mut lengths: Vec<_> = lengths.chain([Picos(piece), Picos::NEVER]).collect();
         lengths.sort_unstable();
         lengths.dedup();
         lengths
     }
 
-    /// Each round's moves, with at most its length on a link unless one move is longer. `None` if no order is found.
-    /// The last of the `lengths` holds for all later rounds.
-    pub fn fill(&self, order: &[usize], lengths: &[Picos]) -> Option<Vec<Vec<usize>>> {
+    /// The moves' rounds, each with at most its length on a link unless one move is longer. `None` if no order is
+    /// found. The last of the `lengths` holds for all later rounds.
+    pub fn fill(&self, order: &[usize], lengths: &[Picos]) -> Option<Filled> {
+        let length = |round: usize| lengths[round.min(lengths.len() - 1)];
         // A move may have to wait for a read that starts after it, so it may take a few passes.
         let mut rounds = vec![0; self.all.len()];
         for _ in 0..PASSES {
-            let mut loads = vec![Vec::<Picos>::new(); self.links];
+            let (mut loads, mut peaks) = (vec![LinkRounds::default(); self.links], Vec::new());
             for (index, each) in order.iter().map(|&index| (index, &self.all[index])) {
-                let earliest = each.after.iter().map(|&(other, gap)| rounds[other as usize] + gap as usize).max();
-                let has_room = |round: &usize| {
-                    let length = lengths[(*round).min(lengths.len() - 1)];
-                    let load = |id: &LinkId| loads[id.index()].get(*round).copied().unwrap_or_default();
-                    each.route
-                        .iter()
-                        .zip(&each.wires)
-                        .all(|(id, &wire)| load(id) == Picos::ZERO || load(id) + wire <= length)
-                };
-                let round = (earliest.unwrap_or(0)..).find(has_room)?;
-                for (id, &wire) in each.route.iter().zip(&each.wires) {
-                    let loads = &mut loads[id.index()];
-                    loads.resize(loads.len().max(round + 1), Picos::ZERO);
-                    loads[round] += wire;
+                let earliest = each.after.iter().map(|&(other, gap)| rounds[other as usize] + gap).max().unwrap_or(0);
+                let (mut round, mut tried) = (earliest as usize, usize::MAX);
+                while std::mem::replace(&mut tried, round) != round {
+                    for (id, &wire) in each.route.iter().zip(&each.wires) {
+                        round = loads[id.index()].first_with_room(round, wire, length);
+                    }
                 }
-                rounds[index] = round;
+                peaks.resize(peaks.len().max(round + 1), Picos::ZERO);
+                for (id, &wire) in each.route.iter().zip(&each.wires) {
+                    peaks[round] = peaks[round].max(loads[id.index()].add(round, wire));
+                }
+                rounds[index] = round as u32;
             }
-            let is_kept = |(each, &round): (&Move, &usize)| {
-                each.after.iter().all(|&(other, gap)| rounds[other as usize] + gap as usize <= round)
+            let is_kept = |(each, &round): (&Move, &u32)| {
+                each.after.iter().all(|&(other, gap)| rounds[other as usize] + gap <= round)
             };
             if self.all.iter().zip(&rounds).all(is_kept) {
-                let mut turns = vec![Vec::new(); rounds.iter().max().map_or(0, |last| last + 1)];
-                rounds.iter().enumerate().for_each(|(index, &round)| turns[round].push(index));
-                turns.retain(|turn| !turn.is_empty());
-                return Some(turns);
+                return Some(Filled { rounds, peaks });
             }
         }
         None
+    }
+}
+
+/// One link's wire time in each round.
+#[derive(Clone, Default)]
+struct LinkRounds {
+    loads: Vec<Picos>,
+    /// The rounds before this one have no room for so much.
+    full: (usize, Picos),
+}
+
+impl LinkRounds {
+    #[inline]
+    fn first_with_room(&mut self, from: usize, wire: Picos, length: impl Fn(usize) -> Picos) -> usize {
+        let known = if wire >= self.full.1 { self.full.0 } else { 0 };
+        let is_full =
+            |round: usize| self.loads.get(round).is_some_and(|&it| it > Picos::ZERO && it + wire > length(round));
+        let round = (from.max(known)..).find(|&round| !is_full(round)).expect("late rounds are empty");
+        if from <= known {
+            self.full = (round, wire);
+        }
+        round
+    }
+
+    /// Returns the round's new load.
+    #[inline]
+    fn add(&mut self, round: usize, wire: Picos) -> Picos {
+        self.loads.resize(self.loads.len().max(round + 1), Picos::ZERO);
+        self.loads[round] += wire;
+        self.loads[round]
     }
 }
