@@ -23,8 +23,8 @@ const NEAR: f64 = 1.1;
 /// Where the plain view comes first, it leaves this share of the work to the lifted one. By hand.
 const LIFTED_SHARE: f64 = 0.4;
 
-/// A job of so few moves first gets the very search that it would get without such switches, which is quick.
-const FEW_MOVES: f64 = 200.0;
+/// A job on so few NPUs first gets the very search that it would get without such switches, which is quick.
+const FEW_NPUS: u32 = 8;
 
 /// Runs the portfolio in each view that could gain, all on one budget.
 pub fn run_views(
@@ -42,7 +42,7 @@ pub fn run_views(
     }
     let forwarding = Arc::new(topology.with_reducing(&[]));
     let mut plain = real.in_view(View::Plain, &forwarding, job);
-    let is_tiny = choice == Choice::All && real.scale.moves <= FEW_MOVES;
+    let is_tiny = choice == Choice::All && topology.npus() <= FEW_NPUS;
     if is_tiny {
         portfolio::run(&plain, choice, head_start, record, &|_| {})?;
         record.resize(&plain);

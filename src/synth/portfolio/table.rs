@@ -121,7 +121,17 @@ fn gossip(situation @ &Situation { problem, .. }: &Situation<'_>) -> Grant {
 /// The overlay's share of the budget on a small job, where routing does better. By hand.
 const SMALL_JOB_SHARE: f64 = 0.4;
 
-fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
+/// If the best schedule is over so many times the bound, it gets a first candidate even on so much more than the budget.
+/// It gives up if two leave it so many times the best. By hand.
+const FAR_GAP: f64 = 1.25;
+const FAR_OVERDRAFT: f64 = 0.3;
+const OVERLAY_BEHIND: f64 = 1.5;
+
+fn overlay(situation @ &Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
+    situation.check_is_near(2, OVERLAY_BEHIND)?;
+    let is_far = best < Picos::NEVER
+        && !problem.scale.is_small_message()
+        && best.0 as f64 > FAR_GAP * problem.bound().time.0 as f64;
     let share = match problem.is_large() {
         true if tried <= 1 => 1.0 + overlay::style::of(problem, false).overdraft,
         false
@@ -131,6 +141,7 @@ fn overlay(&Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
         {
             1.0
         }
+        false if tried == 0 && is_far => 1.0 + FAR_OVERDRAFT,
         false if best < Picos::NEVER && !problem.gains_from_relays() => SMALL_JOB_SHARE,
         _ => 1.0,
     };
@@ -150,18 +161,20 @@ const HOPELESS_PHASES: f64 = 1.25;
 fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Grant {
     let (is_cluster, islands) = (!problem.topology.switches().is_empty(), problem.topology.hierarchy().islands());
     let is_small = problem.scale.is_small_message();
-    let is_slow = problem.job.kind.phases() == 2 && !is_small && problem.two_phase_ratio() > HOPELESS_PHASES;
+    let ratio = || if problem.job.kind.phases() == 2 && !is_small { problem.two_phase_ratio() } else { 1.0 };
     match () {
         _ if problem.follows_real_view => Err("it has run with the reducing switches"),
         _ if problem.is_large() && !is_cluster => Err("matching is quicker on so many direct links"),
         _ if suits_overlay(problem) && (is_first_turn || best < Picos::NEVER) => {
             Err("the overlay is quicker on long messages between so many ranks")
         }
-        _ if problem.is_large() && is_slow => Err("the overlay overlaps two phases better on so many ranks"),
+        _ if problem.is_large() && ratio() > HOPELESS_PHASES => {
+            Err("the overlay overlaps two phases better on so many ranks")
+        }
         _ if !is_cluster || problem.job.groups[0].iter().map(|rank| islands[rank.index()]).all_equal() => {
             Ok(problem.budget.work * MINOR_SHARE)
         }
-        _ if is_slow || problem.job.kind.has_root() => Ok(problem.budget.work * CONTESTED_SHARE),
+        _ if ratio() > SLOW_PHASES || problem.job.kind.has_root() => Ok(problem.budget.work * CONTESTED_SHARE),
         _ => Ok(problem.budget.work * CLUSTER_SHARE),
     }
 }
