@@ -29,7 +29,7 @@ pub use error::SynthError;
 pub use portfolio::Choice;
 pub use problem::{Budget, bound_work};
 pub use record::Found;
-pub use solve::{search, solve, solve_beside};
+pub use solve::{Healthy, search, solve, solve_beside};
 pub use target::{Fitted, Target, synthesize_for};
 pub use what_if::{Loss, WhatIf, synthesize, what_if};
 

@@ -14,6 +14,10 @@ use std::sync::{Arc, OnceLock};
 /// Past this many moves a job is large. By hand: the textbook algorithms then take many times as long as matching.
 const MANY_MOVES: f64 = 1e5;
 
+/// Past so many ranks, so many times the bound is near. By hand.
+const MANY_RANKS: usize = 64;
+const NEAR_GAP: f64 = 1.04;
+
 /// Late in a search, so many times the gap is enough. By hand: late gains are small.
 const LATE_GAP: u64 = 4;
 
@@ -234,6 +238,15 @@ impl<'a> Problem<'a> {
     pub fn symmetry(&self) -> Option<&Arc<Symmetry>> {
         let max_block = if self.topology.switches().is_empty() { 1 } else { MAX_BLOCK };
         self.symmetry.get_or_init(|| Symmetry::find(self.topology, max_block).map(Arc::new)).as_ref()
+    }
+
+    /// Whether a default search of many ranks is so near the bound at `best` that the slower engines are left out.
+    pub fn is_not_worth_more(&self, best: Picos) -> bool {
+        let gap = if self.budget.is_brief { NEAR_GAP * NEAR_GAP } else { NEAR_GAP };
+        self.options.effort != Effort::Thorough
+            && self.job.ranks() > MANY_RANKS
+            && best < Picos::NEVER
+            && best.0 as f64 <= gap * self.bound().time.0 as f64
     }
 
     /// Whether this is a quick search of a large job.

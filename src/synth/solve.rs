@@ -37,12 +37,21 @@ pub fn solve(
     options: &Options,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Solution, SynthError> {
-    solve_beside(None, topology, collective, options, progress)
+    solve_beside(Healthy::default(), topology, collective, options, progress)
 }
 
-/// Searches with the replay of a `healthy` solution, from a fabric with the same nodes, among the candidates.
+/// What a search on a fabric with the same nodes has left.
+#[derive(Clone, Copy, Default)]
+pub struct Healthy<'a> {
+    /// Its replay is a candidate.
+    pub solution: Option<&'a Solution>,
+    /// A job that is not large takes this out of its own budget, up to [`HEALTHY_SHARE`].
+    pub work: u64,
+}
+
+/// Searches on a damaged fabric.
 pub fn solve_beside(
-    healthy: Option<&Solution>,
+    healthy: Healthy<'_>,
     topology: &Topology,
     collective: &Collective,
     options: &Options,
@@ -70,11 +79,11 @@ pub fn search(
     budget: Budget,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Found, SynthError> {
-    search_beside(None, topology, collective, options, budget, progress)
+    search_beside(Healthy::default(), topology, collective, options, budget, progress)
 }
 
 fn search_beside(
-    healthy: Option<&Solution>,
+    healthy: Healthy<'_>,
     topology: &Topology,
     collective: &Collective,
     options: &Options,
@@ -93,7 +102,7 @@ fn search_beside(
     let may_run = |step| only.is_none_or(|only| only == step);
 
     // A first schedule keeps the costly engines from running, so a replay is a head start only if they have little to gain.
-    let replay = may_run(replay::NAME).then(|| Replay::new(problem, healthy));
+    let replay = may_run(replay::NAME).then(|| Replay::new(problem, healthy.solution));
     let mut replay =
         replay.and_then(|it| it.inspect_err(|why| record.skip(problem, replay::NAME, why, only.is_some())).ok());
     if let Some(replay) = replay.take_if(|replay| replay.floor <= replay.good_time()) {
@@ -116,7 +125,9 @@ fn search_beside(
         }
     }
 
-    head_start.work += healthy.map_or(0, |it| it.search.work.min((HEALTHY_SHARE * problem.budget.work) as u64));
+    if !problem.is_large() {
+        head_start.work += healthy.work.min((HEALTHY_SHARE * problem.budget.work) as u64);
+    }
     reducing::run_views(problem, choice, head_start, &mut record, progress)?;
 
     match replay {

@@ -1,7 +1,7 @@
 //! A job on a damaged fabric, beside the same job on the healthy one.
 
 use super::portfolio::Choice;
-use super::solve::{HEALTHY_SHARE, solve, solve_beside, solve_briefly};
+use super::solve::{HEALTHY_SHARE, Healthy, solve, solve_beside, solve_briefly};
 use super::{Options, Solution, SynthError, reach, replay};
 use crate::judge::report::Report;
 use crate::model::collective::{Collective, Job};
@@ -80,10 +80,11 @@ pub fn what_if(
     let share = if only_replays || is_nearly_healthy(topology) { 1.0 } else { HEALTHY_SHARE };
     let related = solve_briefly(intact, collective, &own, share, &|done| progress(done * HEALTHY_SHARE));
     let before = related.as_ref().map(|it| (it.report.time, it.schedule.layout.job.clone())).map_err(Clone::clone);
+    let work = related.as_ref().map_or(0, |it| it.search.work);
     // A schedule that cannot be replayed would only take memory from the search.
     let related = related.ok().filter(|it| only_replays || replay::could_run(it, topology));
     let rest = |done| progress(HEALTHY_SHARE + done * (1.0 - HEALTHY_SHARE));
-    let solution = solve_beside(related.as_ref(), topology, collective, options, &rest)?;
+    let solution = solve_beside(Healthy { solution: related.as_ref(), work }, topology, collective, options, &rest)?;
     Ok(WhatIf { loss: healthy.map(|_| before.map(|(time, job)| Loss::new(time, &job, &solution))), solution })
 }
 

@@ -84,6 +84,7 @@ pub fn time(topology: &Topology, layout: &Layout, list: &Transfers) -> Option<Pi
     for (index, transfer) in list.iter().enumerate() {
         let soon = list.get((index + AHEAD).min(list.len() - 1));
         <[_; 2]>::from(soon.ends(topology)).into_iter().for_each(|npu| ready.prefetch(npu, soon.chunks[0]));
+        list.get((index + 2 * AHEAD).min(list.len() - 1)).hops.iter().for_each(|hop| timer.expect(hop.link));
         let ((sender, receiver), bytes) = (transfer.ends(topology), sizes.of(transfer.chunks));
         let held =
             transfer.chunks.iter().try_fold(Picos::ZERO, |held, &chunk| Some(held.max(ready.get(sender, chunk)?)))?;

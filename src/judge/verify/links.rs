@@ -5,6 +5,7 @@
 use super::Violation;
 use crate::model::schedule::Hop;
 use crate::model::topology::{LinkId, LinkModel, Symmetry, Topology};
+use crate::support::prefetch::prefetch;
 use crate::support::radix_queue::RadixQueue;
 use crate::support::units::{Bytes, Picos};
 
@@ -28,6 +29,15 @@ impl<'a> Links<'a> {
     pub fn new(topology: &'a Topology, symmetry: Option<&'a Symmetry>) -> Self {
         let holds = vec![Hold::default(); topology.links().len()];
         Self { topology, symmetry, holds, later: RadixQueue::default(), due: Vec::new() }
+    }
+
+    /// Asks for the memory that a transfer will need.
+    #[inline]
+    pub fn expect(&self, hops: &[Hop]) {
+        for hop in hops {
+            prefetch(self.topology.links(), hop.link.index());
+            prefetch(&self.holds, hop.link.index());
+        }
     }
 
     /// Checks a transfer that starts now, and returns its arrival.

@@ -26,7 +26,7 @@ pub(crate) use stream::StreamVerifier;
 pub use violation::Violation;
 
 use crate::model::collective::{ChunkId, Layout, Sizes};
-use crate::model::schedule::{Fold, Folded, Op, Schedule, Transfer};
+use crate::model::schedule::{Body, Fold, Folded, Op, Schedule, Transfer, Transfers};
 use crate::model::topology::{NodeId, Symmetry, Topology};
 use crate::support::radix_queue::RadixQueue;
 use crate::support::units::Picos;
@@ -34,6 +34,9 @@ use links::Links;
 use rustc_hash::FxHashSet;
 use std::ops::ControlFlow;
 use values::{Value, Values};
+
+/// How many transfers ahead memory is asked for.
+const AHEAD: usize = 8;
 
 /// Checks a schedule, with its times as written.
 pub fn verify(schedule: &Schedule) -> Result<(), Violation> {
@@ -55,9 +58,11 @@ pub fn verify_same_bits(schedule: &Schedule) -> Result<(), Violation> {
         return Ok(());
     }
     let mut verifier = Verifier::new(&schedule.topology, &schedule.layout)?;
-    let outcome = schedule.try_for_each(|index, transfer| match verifier.push(index, transfer) {
-        Ok(()) => ControlFlow::Continue(()),
-        Err(violation) => ControlFlow::Break(violation),
+    let outcome = schedule.try_for_each(|index, transfer| {
+        if let Body::Listed(list) = &schedule.body {
+            verifier.expect(list, index);
+        }
+        verifier.push(index, transfer).map_or_else(ControlFlow::Break, ControlFlow::Continue)
     });
     if let ControlFlow::Break(violation) = outcome {
         return Err(violation);
@@ -141,6 +146,14 @@ impl<'a> Verifier<'a> {
             now: Picos::ZERO,
             last_arrival: Picos::ZERO,
         })
+    }
+
+    /// Asks for the memory of the transfers soon after `index`: first their links, and then their senders' values.
+    #[inline]
+    fn expect(&self, list: &Transfers, index: usize) {
+        let [soon, later] = [AHEAD, 2 * AHEAD].map(|ahead| list.get((index + ahead).min(list.len() - 1)));
+        self.links.expect(later.hops);
+        self.values.expect(soon.sender(self.topology), soon.chunks[0], Value::WHOLE);
     }
 
     #[inline]

@@ -106,7 +106,7 @@ fn matching(&Situation { problem, best, is_first_turn, .. }: &Situation<'_>) -> 
 /// the best. By hand.
 const GOSSIP_SHARE: f64 = 0.5;
 const FEW_LATENCIES: f64 = 4.0;
-const GOSSIP_PROBES: u32 = 12;
+const GOSSIP_PROBES: u32 = 6;
 const GOSSIP_BEHIND: f64 = 1.03;
 
 fn gossip(situation @ &Situation { problem, .. }: &Situation<'_>) -> Grant {
@@ -121,14 +121,17 @@ fn gossip(situation @ &Situation { problem, .. }: &Situation<'_>) -> Grant {
 /// The overlay's share of the budget on a small job, where routing does better. By hand.
 const SMALL_JOB_SHARE: f64 = 0.4;
 
-/// If the best schedule is over so many times the bound, it gets a first candidate even on so much more than the budget.
+/// If the best schedule is over so many times the bound, it may spend so much more than the budget.
 /// It gives up if two leave it so many times the best. By hand.
 const FAR_GAP: f64 = 1.25;
-const FAR_OVERDRAFT: f64 = 0.3;
+const FAR_OVERDRAFT: f64 = 0.6;
 const OVERLAY_BEHIND: f64 = 1.5;
 
 fn overlay(situation @ &Situation { problem, best, tried, .. }: &Situation<'_>) -> Grant {
     situation.check_is_near(2, OVERLAY_BEHIND)?;
+    if !problem.is_large() && problem.is_not_worth_more(best) {
+        return Err("on so many ranks, it could gain too little for its work");
+    }
     let is_far = best < Picos::NEVER
         && !problem.scale.is_small_message()
         && best.0 as f64 > FAR_GAP * problem.bound().time.0 as f64;
@@ -141,7 +144,7 @@ fn overlay(situation @ &Situation { problem, best, tried, .. }: &Situation<'_>) 
         {
             1.0
         }
-        false if tried == 0 && is_far => 1.0 + FAR_OVERDRAFT,
+        false if is_far => 1.0 + FAR_OVERDRAFT,
         false if best < Picos::NEVER && !problem.gains_from_relays() => SMALL_JOB_SHARE,
         _ => 1.0,
     };

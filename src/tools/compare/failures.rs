@@ -5,7 +5,7 @@ use crate::model::collective::Collective;
 use crate::model::topology::{NodeId, Topology};
 use crate::support::parallel::in_parallel;
 use crate::support::units::Picos;
-use crate::synth::{Options, Solution, SynthError, solve, solve_beside};
+use crate::synth::{Healthy, Options, Solution, SynthError, solve, solve_beside};
 use std::cmp::Reverse;
 
 /// A synthesized time and its bound.
@@ -52,12 +52,17 @@ pub fn each_link_failure(
     let share = 1.0 / (classes.len() + 1) as f64;
     let whole = solve(topology, collective, options, &|done| progress(done * share))?;
     let outcome = |Solution { report, .. }: &Solution| Outcome { time: report.time, bound: report.bound.time };
-    let without =
-        |cable: Cable| match solve_beside(Some(&whole), &cable.cut_from(topology), collective, options, &|_| {}) {
-            Ok(solution) => Ok(Loss::Survived(outcome(&solution))),
-            Err(SynthError::Unreachable { from, to, .. }) => Ok(Loss::Disconnected { from, to }),
-            Err(error) => Err(error),
-        };
+    let without = |cable: Cable| match solve_beside(
+        Healthy { solution: Some(&whole), work: 0 },
+        &cable.cut_from(topology),
+        collective,
+        options,
+        &|_| {},
+    ) {
+        Ok(solution) => Ok(Loss::Survived(outcome(&solution))),
+        Err(SynthError::Unreachable { from, to, .. }) => Ok(Loss::Disconnected { from, to }),
+        Err(error) => Err(error),
+    };
     let numbered: Vec<_> = classes.iter().enumerate().collect();
     let losses = in_parallel(&numbered, &|done| progress(share + done * (1.0 - share)), |&(class, cables)| {
         let first = without(cables[0])?;

@@ -9,6 +9,7 @@ use super::graph::{Overlay, Route};
 use super::style::Style;
 use crate::model::collective::Kind;
 use crate::model::topology::{LinkId, Topology};
+use crate::support::prefetch::prefetch;
 use crate::support::units::Bytes;
 use crate::synth::scheduler::Side;
 use itertools::Itertools;
@@ -127,6 +128,11 @@ impl Grower {
         let (mut newest, mut depth, mut missing) = (root, 0.0, ranks);
         loop {
             self.members[newest as usize].depth = Some(depth);
+            // The best offer so far is likely to be next.
+            if let Some(&Reverse(next)) = self.offers.peek() {
+                let ids = [near, far].into_iter().flat_map(|end| overlay.routes_at(end, next as u32));
+                ids.for_each(|&id| prefetch(&overlay.routes, id as usize));
+            }
             self.is_entered[overlay.servers[newest as usize] as usize] = true;
             missing -= u32::from(newest < ranks);
             if missing == 0 {

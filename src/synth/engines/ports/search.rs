@@ -138,8 +138,8 @@ impl<'a> Search<'a> {
             [
                 Some(steep),
                 Some(flat),
-                paced(flat),
                 Some(Recipe { repeats: !repeats, ..steep }),
+                paced(flat),
                 Some(Recipe { largest: size(0.5), ..flat }),
             ]
         };

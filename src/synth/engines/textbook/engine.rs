@@ -6,7 +6,7 @@ use crate::judge::sim::SimError;
 use crate::support::units::Picos;
 use crate::synth::SynthError;
 use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn};
-use crate::synth::problem::Problem;
+use crate::synth::problem::{Problem, View};
 use crate::synth::timed::Timed;
 
 /// The work for each move, and in all at the usual size. Measured.
@@ -57,6 +57,7 @@ impl<'a> Engine<'a> for Textbook<'a> {
             }
             _ => Allowance::Stretched,
         };
+        let is_first = is_first && (only.is_some() || problem.view == View::Real || !problem.is_not_worth_more(best));
         Vec::from_iter(
             is_first.then(|| Candidate::new(self.least_cost(), move |_| run(problem, only, best, allowance))),
         )
