@@ -80,6 +80,22 @@ fn symmetry(&Situation { problem, least_work, .. }: &Situation<'_>) -> Grant {
 const MANY_RANKS: usize = 512;
 const LONG_SHARE: f64 = 16.0;
 
+/// Past so many ranks, with each server on one leaf, a broadcast or a reduce needs most of the work for the overlay's
+/// fine chunks. On rails, ports does better. By hand.
+const MANY_FROM_ROOT: usize = 200;
+const WIDE_SHARE: f64 = 0.8;
+
+fn is_wide_from_root(Problem { topology, job, scale, .. }: &Problem<'_>) -> bool {
+    let islands = topology.hierarchy().islands();
+    let server = islands[job.groups[0][0].index()];
+    let links = topology.working_links().iter().map(|&id| topology.link(id));
+    let leaves = links.filter(|link| islands[link.from.index()] == server && islands[link.to.index()] != server);
+    job.kind.has_root()
+        && job.ranks() > MANY_FROM_ROOT
+        && !scale.is_small_message()
+        && leaves.map(|link| link.to).all_equal_value().is_ok_and(|leaf| !topology.is_npu(leaf))
+}
+
 fn suits_overlay(problem: &Problem<'_>) -> bool {
     let Problem { topology, job, scale, .. } = problem;
     job.ranks() > MANY_RANKS
@@ -144,6 +160,7 @@ fn overlay(situation @ &Situation { problem, best, tried, .. }: &Situation<'_>) 
         {
             1.0
         }
+        false if is_wide_from_root(problem) => WIDE_SHARE,
         false if is_far => 1.0 + FAR_OVERDRAFT,
         false if best < Picos::NEVER && !problem.gains_from_relays() => SMALL_JOB_SHARE,
         _ => 1.0,
@@ -166,9 +183,10 @@ fn ports(&Situation { problem, is_first_turn, best, .. }: &Situation<'_>) -> Gra
     let is_small = problem.scale.is_small_message();
     let ratio = || if problem.job.kind.phases() == 2 && !is_small { problem.two_phase_ratio() } else { 1.0 };
     match () {
-        _ if problem.follows_real_view => Err("it has run with the reducing switches"),
+        _ if is_wide_from_root(problem) && (is_first_turn || problem.view == Real) => Err("the overlay goes first"),
+        _ if problem.follows_real_view && !is_wide_from_root(problem) => Err("it has run with the reducing switches"),
         _ if problem.is_large() && !is_cluster => Err("matching is quicker on so many direct links"),
-        _ if suits_overlay(problem) && (is_first_turn || best < Picos::NEVER) => {
+        _ if suits_overlay(problem) && (is_first_turn || best < Picos::NEVER || problem.view == Real) => {
             Err("the overlay is quicker on long messages between so many ranks")
         }
         _ if problem.is_large() && ratio() > HOPELESS_PHASES => {

@@ -1,7 +1,7 @@
 //! An all-reduce on a grid or any fabric whose links are all alike. Its moves are timed in slots and judged as a
 //! stream, at a fifth of the usual work. So it can afford the many small chunks that a deep fabric needs.
 
-use super::style::{self, InSlots};
+use super::style::{self, InSlots, Style};
 use super::{LEAST_TREES, LONGEST_CHAIN, Recipe, Relays, cache_factor};
 use crate::model::collective::Layout;
 use crate::synth::engine::Candidate;
@@ -11,7 +11,7 @@ use crate::synth::scheduler::slots::{self, Slots};
 use crate::synth::timed::Timed;
 use std::sync::Arc;
 
-/// The work of growing a tree, for each link, on 1,024 NPUs. Measured.
+/// The work of growing a tree, for each link, on 1,024 NPUs. It feels the caches twice as much as the rest. Measured.
 const LINK_WORK: f64 = 55.0;
 
 /// Its share of the work that is left. By hand.
@@ -31,7 +31,8 @@ pub fn candidate<'a>(problem: &'a Problem<'a>, work: f64) -> Option<Candidate<'a
     let fixed = problem.fixed_pieces().map(|pieces| f64::from(pieces) * ranks);
     let wanted = fixed.unwrap_or((job.size.0 as f64 * link.per_byte() / wire).max(LEAST_TREES.into()));
 
-    let tree_work = 2.0 * LINK_WORK * topology.working_links().len() as f64 * cache_factor(topology);
+    let tree_work =
+        2.0 * LINK_WORK * topology.working_links().len() as f64 * cache_factor(topology) * cache_factor(topology);
     let chunk_work = |repeats: u32| tree_work / f64::from(repeats) + 2.0 * ranks * slots::MOVE_WORK;
     let affordable = |repeats: u32| (SHARE * work / chunk_work(repeats)).min(wanted);
     let repeats = if affordable(1) >= ENOUGH * wanted || wanted < 2.0 * f64::from(LEAST_TREES) { 1 } else { 2 };
@@ -43,7 +44,8 @@ pub fn candidate<'a>(problem: &'a Problem<'a>, work: f64) -> Option<Candidate<'a
         relays: Relays::None,
         message: message_bytes * link.per_byte(),
         message_bytes,
-        style,
+        // The trees are grown for all their chunks' bytes at once.
+        style: Style { depth_weight: style.depth_weight / f64::from(repeats), ..style },
         longest_chain: LONGEST_CHAIN,
         span,
         repeats: repeats as usize,

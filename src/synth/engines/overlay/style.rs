@@ -99,8 +99,9 @@ pub fn of(problem: &Problem<'_>, is_coarse: bool) -> Style {
         let style = if job.kind.reduces() { REDUCING } else { SPREADING };
         let is_rooted = job.kind.has_root() && !topology.switches().is_empty();
         // From a root, all the pipeline's fill is lost, so chunks are finer and trees flatter.
+        let finer = (job.ranks() as f64 / 64.0).powi(2).clamp(4.0, 16.0);
         return if is_rooted {
-            Style { depth: 4.0 * style.depth, depth_weight: 1.2, merged: 3.0, ..style }
+            Style { depth: finer * style.depth, depth_weight: 1.2, merged: 3.0, ..style }
         } else {
             style
         };
