@@ -119,7 +119,7 @@ fn a_missed_threshold_exits_1_after_the_results() {
     for command in [RELAYED, "sim s.json"] {
         sandbox.run(&format!("{command} --max-time 3us --min-efficiency 49%")).ok();
         let run = sandbox.run(&format!("{command} --max-time 2999ns --min-efficiency 0.9"));
-        let run = run.fails(1, &["3 us is over --max-time 2.999 us", "0.5000 is under --min-efficiency 0.9"]);
+        let run = run.fails(1, &["3 us is over --max-time 2.999 us", "0.5 is under --min-efficiency 0.9"]);
         assert!(run.stdout.contains("Simulated time"));
     }
 }
