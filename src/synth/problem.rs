@@ -147,7 +147,8 @@ impl<'a> Problem<'a> {
         let (mut budget, bound, bound_work) =
             (asked, OnceLock::new(), bound_work(topology.nodes(), topology.links().len()));
         if !budget.strict {
-            // By hand: from 160 NPUs to 1,024 the work grows with their square root, and past that 16 times as many get 8 times as much.
+            // By hand: from 160 NPUs to 1,024 the work grows with their square root.
+            // Past that, 16 times as many get 8 times as much.
             let npus = f64::from(topology.npus());
             let root = (npus / 1024.0).max(1.0).sqrt();
             budget.work *= (npus / 160.0).clamp(1.0, 6.4).sqrt() * root * root.sqrt();
