@@ -71,6 +71,7 @@ pub use {
     judge::sim::{SimError, simulate},
     judge::verify::{Violation, verify, verify_same_bits},
     model::collective::{ChunkId, Chunking, ChunkingError, Collective, CustomChunk, JobError, Kind},
+    model::interconnect::Interconnect,
     model::schedule::{Hop, Op, Schedule, Transfer},
     model::topology::{
         FabricKind, Fault, FaultError, Host, Link, LinkId, LinkModel, NodeId, Topology, TopologyBuilder, TopologyError,
@@ -80,5 +81,5 @@ pub use {
     synth::engines::textbook::{Algorithm, Mismatch},
     synth::{Effort, Options, Search, Solution, Stop, SynthError, synthesize},
     tools::cluster::{Cluster, ClusterOptions, OpenError},
-    tools::predict::{PredictError, Prediction},
+    tools::predict::{PredictError, Prediction, Predictor},
 };

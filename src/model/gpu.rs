@@ -56,6 +56,12 @@ impl Gpu {
         self.vendor == "NVIDIA" && self.links > 0
     }
 
+    /// Its table of `library.toml`: that of its generation, or the one for NVIDIA's PCIe cards.
+    pub fn constants(self) -> Option<&'static str> {
+        let is_card = matches!(self.reach, Reach::Alone | Reach::Bridge) || self.name.ends_with("-nvl");
+        self.generation.or((self.vendor == "NVIDIA" && is_card).then_some("pcie"))
+    }
+
     /// Whether it is one of the two dies of a package.
     pub fn is_die(self) -> bool {
         self.name.starts_with("mi250")

@@ -3,6 +3,7 @@
 pub mod collective;
 pub mod cost;
 pub mod gpu;
+pub mod interconnect;
 pub mod library;
 pub mod matrix;
 pub mod schedule;

@@ -7,11 +7,10 @@ use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 use tacos::formats::text::Source;
+use tacos::formats::topology::Machine;
 use tacos::judge::bound::{lower_bound, quick_bound};
 use tacos::model::collective::Job;
-use tacos::model::library::Constants;
-use tacos::tools::predict::Workload;
-use tacos::{Bytes, Collective, Kind, Topology};
+use tacos::{Bytes, Collective, Kind, Predictor, Topology};
 
 /// Names that suggest a role, in the place of those that had one.
 const NAMES: [&str; 6] = ["net", "node0.nvswitch", "leaf", "nv", "spine", "node1.pcie"];
@@ -56,9 +55,8 @@ proptest! {
     ) {
         let job = Job::new(&Collective::new(kind, size), &topology).unwrap();
         let answers = |topology: &Topology| {
-            let predicted = Workload::new(topology, &job).map(|workload| {
-                let time = |constants| workload.predict(&workload.lines(&constants), size, Default::default()).time;
-                (workload.view.nodes, time(workload.plain()), time(Constants::of("hopper")))
+            let predicted = [None, "h100".parse().ok()].map(|gpu| {
+                Predictor::new(topology, &Machine { gpu, ..Machine::default() }).time(&Collective::new(kind, size))
             });
             (topology.hosts().into_owned(), lower_bound(topology, &job).time, quick_bound(topology, &job).time, predicted)
         };

@@ -3,7 +3,9 @@
 use super::inputs::announce_stdin;
 use crate::cli::output;
 use crate::formats::import::gpu::{Gpu, Nvlink, Pcie, ServerHints};
+use crate::formats::text::Note;
 use crate::model::collective::Collective;
+use crate::model::interconnect::Interconnect;
 use crate::model::topology::{ClusterSpec, FabricKind, Topology};
 use crate::support::units::{Bandwidth, Picos};
 use crate::tools::cluster::{Cluster, ClusterOptions};
@@ -72,6 +74,9 @@ struct ClusterArgs {
     /// Separate copies of the network; a server's NICs are dealt among them in turn
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
     planes: Option<u32>,
+    /// The kind of network: infiniband, roce, efa, slingshot or tcp [default: the preset's, or else infiniband]
+    #[arg(long, value_name = "KIND")]
+    interconnect: Option<Interconnect>,
     /// The server that each host of a Slurm topology.conf is: a preset or a file [default: one NPU]
     #[arg(long, value_name = "TOPOLOGY")]
     server: Option<String>,
@@ -106,6 +111,16 @@ impl ImportArgs {
         self.open_with_default_nodes(arg, None)
     }
 
+    /// As [`Self::open`], for a command that has no model of a library.
+    pub fn open_fabric(&self, arg: &str) -> Result<Topology> {
+        self.note_idle_interconnect("it sets the costs of a predicted library, and the links stay as they are");
+        Ok(self.open(arg)?.topology)
+    }
+
+    pub fn note_idle_interconnect(&self, reason: &str) {
+        self.cluster.interconnect.iter().for_each(|_| output::note(Note::idle("--interconnect", reason)));
+    }
+
     /// As [`Self::open`], with a count that stands in for `--nodes` if the server's file has a network.
     pub fn open_with_default_nodes(&self, arg: &str, default_nodes: Option<u32>) -> Result<Cluster> {
         let Self { gpu, pcie, nvlink, nvlink_only, ref reducing_switches, ref cluster } = *self;
@@ -121,6 +136,7 @@ impl ImportArgs {
             pod_nodes: cluster.pod_nodes,
             core_oversubscription: cluster.core_oversubscription,
             planes: cluster.planes,
+            interconnect: cluster.interconnect,
             server: cluster.server.clone(),
             nodelist: cluster.nodelist.clone(),
             reducing_switches: reducing_switches.clone(),

@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         bail!("{flag} is for XML, and {} is a schedule; remove it", args.schedule.name());
     }
     let topology = args.faults.apply(match &args.topology {
-        Some(other) => args.results.protect(other).and_then(|()| args.import.open(other))?.topology,
+        Some(other) => args.results.protect(other).and_then(|()| args.import.open_fabric(other))?,
         None => written.topology().clone(),
     })?;
     let listing = if args.critical_path { Listing::CriticalPath } else { Listing::Transfers };
@@ -96,7 +96,7 @@ fn run_xml(args: &Args, source: &Source) -> anyhow::Result<()> {
         Some(Format::Json) => ReportFormat::Json,
         _ => ReportFormat::Table,
     };
-    let topology = args.faults.apply(args.import.open(topology)?.topology)?;
+    let topology = args.faults.apply(args.import.open_fabric(topology)?)?;
     let report = xml::simulate(source, &args.xml, &topology, size, format)?;
     Thresholds::from_arg_matches(&args.given.0)?.check(report.time, report.efficiency())
 }

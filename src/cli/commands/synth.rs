@@ -61,7 +61,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     if let Choice::Algorithm(algorithm) = options.choice().context("--engine")? {
         options.algorithm = Some(algorithm);
     }
-    let topology = args.faults.apply(args.import.open(&args.topology)?.topology)?;
+    let topology = args.faults.apply(args.import.open_fabric(&args.topology)?)?;
     let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     let collective = loaded.at_one_size();
     let healthy = import::healthy(&topology, &collective);

@@ -6,7 +6,8 @@ use super::write::write_toml;
 use crate::formats::text::toml::{Document, Table, Value};
 use crate::formats::text::{InputError, Source};
 use crate::model::gpu::Gpu;
-use crate::model::library::{Constants, SPECS};
+use crate::model::interconnect::Interconnect;
+use crate::model::library::{Constants, Fitted, SPECS};
 use crate::model::topology::nodes::Nodes;
 use crate::model::topology::{ClusterSpec, NicPaths, PlacedNic, Tiers, Topology};
 use crate::support::units::{Bandwidth, Picos};
@@ -18,7 +19,7 @@ pub const MACHINE_KEYS: &[&str] = &["gpu", "network", "pcie", "library"];
 #[rustfmt::skip]
 pub(super) const CLUSTER_KEYS: &[&str] = &[
     "nodes", "nics", "nic", "latency", "fabric", "oversubscription", "leaf_nodes", "spines", "pod_nodes",
-    "core_oversubscription", "planes",
+    "core_oversubscription", "planes", "interconnect",
 ];
 
 /// What a file says of its machine, beyond the fabric.
@@ -27,8 +28,8 @@ pub struct Machine {
     pub gpu: Option<Gpu>,
     /// How `--nodes` joins copies of it, unless flags say otherwise.
     pub network: DefaultNetwork,
-    /// What `[library]` makes of its generation's constants.
-    pub library: Option<Constants>,
+    pub interconnect: Option<Interconnect>,
+    pub library: Option<Fitted>,
     /// Where its NICs sit, if not directly on its NPUs.
     pub pcie: Option<NicPaths>,
 }
@@ -48,10 +49,34 @@ impl Machine {
         Reader::new(source, document.root(MACHINE_KEYS)?)?.machine(npus)
     }
 
-    /// What still holds once a cluster is built of it. With a `[library]`, `calibrate` goes on fitting that.
+    /// What still holds once a cluster is built of it.
     pub fn in_cluster(&self) -> Self {
-        let library = self.library.or_else(|| self.gpu?.generation.map(Constants::of));
-        Self { gpu: self.gpu, library, ..Self::default() }
+        Self { gpu: self.gpu, interconnect: self.interconnect, library: self.library, ..Self::default() }
+    }
+
+    /// Those of its `[library]` or its GPU, unless it has neither.
+    pub fn constants(&self) -> Option<Constants> {
+        match &self.library {
+            Some(fitted) => Some(self.unfitted().with(fitted)),
+            None => Some(Constants::of(Some(self.gpu?.constants()?), self.interconnect.unwrap_or_default())),
+        }
+    }
+
+    /// The constants that a `[library]` table leaves as they are.
+    pub fn unfitted(&self) -> Constants {
+        Constants::of(self.gpu.and_then(|gpu| gpu.generation), self.interconnect.unwrap_or_default())
+    }
+
+    /// Where the constants come from: a table of `library.toml`, `fitted` or `plain`.
+    pub fn model_name(&self) -> &'static str {
+        let table = self.gpu.and_then(Gpu::constants);
+        let usual = table.map(|name| Constants::of(Some(name), self.interconnect.unwrap_or_default()));
+        if self.constants() == usual { table.unwrap_or("plain") } else { "fitted" }
+    }
+
+    /// The collective library of its vendor, if its GPU is known.
+    pub fn library_name(&self) -> Option<&'static str> {
+        self.gpu?.library()
     }
 
     /// Its keys, for a fabric of so many `npus`.
@@ -65,27 +90,32 @@ impl Machine {
         self.gpu.iter().try_for_each(|gpu| writeln!(out, "gpu = \"{}\"", gpu.name))
     }
 
-    /// Of the library, only the constants that are not its generation's.
     fn write_tables(&self, npus: u32, out: &mut impl Write) -> io::Result<()> {
-        if self.network != DefaultNetwork::default() {
+        let has_network = self.network != DefaultNetwork::default();
+        if has_network || self.interconnect.is_some() {
+            writeln!(out, "\n[network]")?;
+        }
+        self.interconnect.iter().try_for_each(|kind| writeln!(out, "interconnect = \"{}\"", kind.name()))?;
+        if has_network {
             write_network(self.network, out)?;
         }
         self.pcie.iter().try_for_each(|paths| write_pcie(paths, npus, out))?;
         let Some(fitted) = self.library else { return Ok(()) };
-        let usual = self.gpu.and_then(|gpu| gpu.generation).map_or_else(Constants::prior, Constants::of);
         writeln!(out, "\n[library]")?;
-        let mut changed = SPECS.iter().zip(fitted.0).zip(usual.0).filter(|((_, value), usual)| value != usual);
-        changed.try_for_each(|((spec, value), _)| writeln!(out, "{} = {value}", spec.name))
+        let mut changed = SPECS.iter().zip(fitted.0).filter_map(|(spec, value)| Some((spec.name, value?)));
+        changed.try_for_each(|(name, value)| writeln!(out, "{name} = {value}"))
     }
 }
 
 impl<'a> Reader<'a> {
     pub(super) fn machine(&self, npus: u32) -> Result<Machine, InputError> {
         let root = &self.root;
+        let stated = |key, keys| root.read(key, |table| table.table(keys)?.read("interconnect", Value::parse));
         Ok(Machine {
+            interconnect: stated("network", &CLUSTER_KEYS[1..])?.or(stated("cluster", CLUSTER_KEYS)?).flatten(),
             gpu: self.gpu,
             network: root.read("network", |table| network(&table.table(&CLUSTER_KEYS[1..])?))?.unwrap_or_default(),
-            library: root.read("library", |table| library(table, self.gpu))?,
+            library: root.read("library", library)?,
             pcie: root.read("pcie", |table| self.pcie(&table.table(&["switches", "link", "nics"])?, npus))?,
         })
     }
@@ -138,18 +168,18 @@ pub(super) fn network(table: &Table<'_>) -> Result<DefaultNetwork, InputError> {
     })
 }
 
-fn library(table: Value<'_>, gpu: Option<Gpu>) -> Result<Constants, InputError> {
+fn library(table: Value<'_>) -> Result<Fitted, InputError> {
     let table = table.table(&Vec::from_iter(SPECS.iter().map(|spec| spec.name)))?;
-    let mut constants = gpu.and_then(|gpu| gpu.generation).map_or_else(Constants::prior, Constants::of);
-    for (value, spec) in constants.0.iter_mut().zip(SPECS) {
+    let mut fitted = Fitted([None; _]);
+    for (value, spec) in fitted.0.iter_mut().zip(SPECS) {
         let (least, most) = spec.range;
         let number = |given: Value<'_>| {
             let number = given.text()?.trim().parse().ok().filter(|number| (least..=most).contains(number));
             number.ok_or_else(|| given.expected(format!("a number from {least} to {most}")))
         };
-        *value = table.read(spec.name, number)?.unwrap_or(*value);
+        *value = table.read(spec.name, number)?;
     }
-    Ok(constants)
+    Ok(fitted)
 }
 
 /// As [`write_toml`], with all that is known of the machine.
@@ -160,7 +190,6 @@ pub fn write_machine(topology: &Topology, machine: &Machine, out: &mut impl Writ
 }
 
 fn write_network(DefaultNetwork { nics, nic, latency, tiers }: DefaultNetwork, out: &mut impl Write) -> io::Result<()> {
-    writeln!(out, "\n[network]")?;
     nic.iter().try_for_each(|nic| writeln!(out, "nic = \"{}\"", nic.exact()))?;
     writeln!(out, "fabric = \"{}\"", tiers.fabric.name())?;
     latency.iter().try_for_each(|latency| writeln!(out, "latency = \"{}\"", latency.exact()))?;

@@ -17,13 +17,6 @@ pub struct LinkClass {
     pub links: usize,
 }
 
-impl LinkClass {
-    /// Whether a link of `topology` is of this class.
-    pub fn holds(&self, topology: &Topology, link: &Link) -> bool {
-        (self.joins, self.bandwidth, self.latency) == (topology.joins(link), link.bandwidth, link.latency)
-    }
-}
-
 /// A fabric in a few figures. They cover only what works.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {

@@ -22,7 +22,7 @@ mod symmetry;
 
 pub use builder::{TopologyBuilder, TopologyError};
 pub use cluster::{ClusterSpec, Nic};
-pub use describe::{Description, LinkClass};
+pub use describe::Description;
 pub use diameter::Diameter;
 pub use faults::{Fault, FaultError, Faults};
 pub use graph::Topology;

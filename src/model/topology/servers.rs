@@ -11,6 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub struct Servers {
     /// Each node's server. A switch of the network has none.
     of: Vec<Option<u32>>,
+    /// Each server's NPUs and then its switches.
+    nodes: Vec<Vec<NodeId>>,
 }
 
 /// A network port: a link out of its server and the link back.
@@ -44,11 +46,14 @@ impl Servers {
             let next = numbers.len() as u32;
             *numbers.entry(sets.find_mut(host)).or_insert(next)
         };
-        (!hosts.is_empty()).then(|| Self { of: host_of.into_iter().map(|host| host.map(&mut number)).collect() })
+        let of: Vec<_> = host_of.into_iter().map(|host| host.map(&mut number)).collect();
+        let mut nodes = vec![Vec::new(); numbers.len()];
+        (0..).zip(&of).for_each(|(node, server)| server.iter().for_each(|&it| nodes[it as usize].push(NodeId(node))));
+        (!hosts.is_empty()).then_some(Self { of, nodes })
     }
 
     pub fn count(&self) -> u32 {
-        self.of.iter().flatten().max().map_or(0, |last| last + 1)
+        self.nodes.len() as u32
     }
 
     pub fn of(&self, node: NodeId) -> Option<u32> {
@@ -57,7 +62,7 @@ impl Servers {
 
     /// A server's NPUs and then its switches.
     pub fn nodes(&self, server: u32) -> impl Iterator<Item = NodeId> {
-        (0..self.of.len() as u32).map(NodeId).filter(move |&node| self.of(node) == Some(server))
+        self.nodes[server as usize].iter().copied()
     }
 
     pub fn npus(&self, topology: &Topology, server: u32) -> Vec<NodeId> {

@@ -1,4 +1,4 @@
-//! Which figures can be fitted from the sizes that were measured.
+//! What the sizes that were measured can tell.
 
 use super::{LARGE, Row, Sweep};
 use crate::support::units::Bytes;
@@ -37,7 +37,7 @@ impl Evidence {
 }
 
 /// For each collective and set of NPUs, the median row of each size, from the smallest up.
-pub(super) fn rows_by_job<'a>(sweeps: &[&'a Sweep]) -> Vec<Vec<(&'a Row, &'a Sweep)>> {
+fn rows_by_job<'a>(sweeps: &[&'a Sweep]) -> Vec<Vec<(&'a Row, &'a Sweep)>> {
     let mut all: Vec<_> = sweeps.iter().flat_map(|&sweep| sweep.rows.iter().map(move |row| (row, sweep))).collect();
     all.sort_by_key(|&(row, sweep)| (sweep.kind as u8, &sweep.npus, row.size, row.time));
     let jobs = all.chunk_by(|a, b| a.1.kind == b.1.kind && a.1.npus == b.1.npus);

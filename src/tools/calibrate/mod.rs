@@ -1,8 +1,7 @@
 //! Compares the model with nccl-tests logs, and fits it to them.
 
 mod evidence;
-mod fit;
-mod library;
+mod health;
 mod logs;
 mod ranks;
 mod review;
@@ -11,8 +10,7 @@ mod verdict;
 
 pub use crate::formats::nccl_tests::row::Row;
 pub use evidence::Evidence;
-pub use fit::{ClassFit, LinkFit};
-pub use library::Health;
+pub use health::Health;
 pub use logs::Logs;
 pub use ranks::Shortfall;
 pub use review::Review;
@@ -22,6 +20,7 @@ pub use verdict::{Criteria, Flaw, GATED};
 use crate::formats::text::InputError;
 use crate::model::collective::Kind;
 use crate::support::names::count;
+use crate::tools::predict::PredictError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum CalibrateError {
@@ -35,6 +34,6 @@ pub enum CalibrateError {
     KindCount { kinds: usize, unnamed: usize },
     #[error("--gate: tacos knows no healthy machines of this kind; set `gpu` in the topology, or use --min-efficiency")]
     NoGeneration,
-    #[error("--gate: there is no model of gather or scatter, or of ranks that need relays; use --min-efficiency")]
-    NoModel,
+    #[error("{0}: {1}")]
+    NoPrediction(String, PredictError),
 }

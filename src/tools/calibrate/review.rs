@@ -1,17 +1,13 @@
-//! Decides which sweeps to trust, and whether to fit the links or the library's constants to them.
+//! Decides which sweeps to trust, and fits the library's constants to them.
 
-use super::library::Library;
-use super::{CalibrateError, Criteria, Flaw, LinkFit, Row, Sweep, fit};
-use crate::formats::topology::{Machine, write_machine, write_toml};
-use crate::judge::sim::SimError;
+use super::{CalibrateError, Criteria, Flaw, Sweep};
+use crate::formats::topology::{Machine, write_machine};
 use crate::model::library::Constants;
-use crate::model::topology::Topology;
-use crate::support::parallel::in_parallel;
 use crate::support::units::Picos;
-use crate::synth::{Options, SynthError, solve};
+use crate::synth::{Effort, Options};
 use crate::tools::cluster::Cluster;
-use crate::tools::predict::constants_of;
-use std::collections::BTreeMap;
+use crate::tools::predict::{Fit, PredictError, Predictor, Series, Settings, Workload, checked};
+use itertools::izip;
 use std::io::{self, Write};
 
 /// The sweeps of one cluster, judged. Each list has an entry for each sweep.
@@ -23,42 +19,30 @@ pub struct Review<'a> {
     pub flaws: Vec<Vec<Flaw>>,
     /// Whether a fit may use it.
     pub usable: Vec<bool>,
-    /// Set if the library's model predicts, in place of simulated schedules.
-    library: Option<Library<'a>>,
-    /// What [`Self::fit`] found: at most one of the two.
-    pub links: Option<LinkFit>,
+    /// What [`Self::fit`] found.
     pub constants: Option<Constants>,
+    workloads: Vec<Workload<'a>>,
 }
 
 impl<'a> Review<'a> {
-    pub fn new(cluster: &'a Cluster, sweeps: &'a [Sweep], criteria: &Criteria) -> Result<Self, CalibrateError> {
-        let Cluster { topology, machine, server } = cluster;
-        let generation = machine.gpu.and_then(|gpu| gpu.generation);
-        // Constants carry over to any number of servers. A fabric that stands alone gets its links fitted instead,
-        // which `synth` then uses.
-        let scales = server.is_some() || machine.network.nic.is_some() || machine.library.is_some();
-        let library = (scales || generation.is_some()).then(|| Library::new(topology, sweeps));
-        let healthy = match library.as_ref().zip(generation) {
-            Some((library, generation)) => library.predict(&Constants::of(generation)),
-            None => vec![None; sweeps.len()],
+    /// `predictor` is that of `cluster`.
+    pub fn new(
+        (cluster, predictor): (&'a Cluster, &'a Predictor<'a>),
+        sweeps: &'a [Sweep],
+        criteria: &Criteria,
+    ) -> Result<Self, CalibrateError> {
+        let workload = |sweep: &Sweep| {
+            let workload = Workload::new(&predictor.fabric, &sweep.task(), &Settings::default());
+            workload.map_err(|error| CalibrateError::NoPrediction(sweep.log.clone(), error))
         };
-        let library = library.filter(Library::models_all);
-        if library.is_none() && criteria.gates_health {
-            return Err(CalibrateError::NoModel);
-        }
-        let library = library.filter(|_| scales && (criteria.wants_fit || constants_of(machine).is_some()));
+        let (workloads, machine) = (sweeps.iter().map(workload).collect::<Result<Vec<_>, _>>()?, &cluster.machine);
+        let usual = machine.gpu.and_then(|gpu| gpu.generation).map(|_| machine.unfitted());
+        let healthy = izip!(sweeps, &workloads).map(|(sweep, it)| times(sweep, it, Some(&usual?)).ok());
+        let healthy: Vec<_> = healthy.collect();
         let flaws = sweeps.iter().zip(&healthy).map(|(sweep, times)| criteria.flaws(sweep, times.as_deref(), sweeps));
         let flaws: Vec<_> = flaws.collect();
         let usable = sweeps.iter().zip(&flaws).map(|(sweep, flaws)| criteria.fits(sweep, flaws)).collect();
-        Ok(Self { cluster, sweeps, healthy, flaws, usable, library, links: None, constants: None })
-    }
-
-    pub fn uses_library(&self) -> bool {
-        self.library.is_some()
-    }
-
-    pub fn is_fitted(&self) -> bool {
-        self.links.is_some() || self.constants.is_some()
+        Ok(Self { cluster, sweeps, healthy, flaws, usable, constants: None, workloads })
     }
 
     pub fn usable_sweeps(&self) -> Vec<&'a Sweep> {
@@ -69,50 +53,48 @@ impl<'a> Review<'a> {
         self.sweeps.iter().zip(&self.flaws).flat_map(|(sweep, flaws)| flaws.iter().map(move |&flaw| (sweep, flaw)))
     }
 
-    /// Fits nothing if the usable sweeps determine no figure.
-    pub fn fit(&mut self, seed: u64, progress: &(dyn Fn(f64) + Sync)) -> Result<(), SynthError> {
-        match &self.library {
-            Some(library) => self.constants = library.fit(self.best_constants(), &self.usable),
-            None => self.links = fit::fit(&self.cluster.topology, &self.usable_sweeps(), seed, progress)?,
-        }
-        Ok(())
+    /// Where a fit begins.
+    pub fn start(&self) -> Constants {
+        self.cluster.machine.constants().unwrap_or_else(|| self.cluster.machine.unfitted())
     }
 
-    /// A time for each row of each sweep, with the fitted figures if there are any.
-    pub fn predict(&self, options: &Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Vec<Vec<Picos>>, SynthError> {
-        let times = match &self.library {
-            Some(library) => library.predict(&self.best_constants()).into_iter().flatten().collect(),
-            None => self.simulate(options, progress)?,
+    /// Fits nothing if no sweep is usable.
+    pub fn fit(&mut self, options: &Options) {
+        let usable = izip!(self.sweeps, &self.workloads, &self.usable).filter(|it| *it.2);
+        let series = usable.map(|(sweep, workload, _)| Series {
+            set: 0,
+            workload,
+            times: sweep.rows.iter().map(|row| (row.size, row.time)).collect(),
+        });
+        let (series, is_known) = (Vec::from_iter(series), self.healthy.iter().any(Option::is_some));
+        let pull = if is_known { Fit::KNOWN } else { Fit::GUESSED };
+        let searches = match options.effort {
+            Effort::Quick => 1,
+            Effort::Normal => 4,
+            Effort::Thorough => 32,
         };
-        if times.iter().flatten().any(|&time| time > Picos::LIMIT) { Err(SimError::TooLong.into()) } else { Ok(times) }
+        let fit = Fit { start: &[self.start()], series: &series, pull, is_free: &|_, _| true };
+        self.constants = (!series.is_empty()).then(|| fit.best_of(searches, options.seed)[0]);
+    }
+
+    /// A time for each row of each sweep, with the fitted constants if there are any.
+    pub fn predict(&self) -> Result<Vec<Vec<Picos>>, PredictError> {
+        let constants = self.constants.or_else(|| self.cluster.machine.constants());
+        izip!(self.sweeps, &self.workloads)
+            .map(|(sweep, workload)| times(sweep, workload, constants.as_ref()))
+            .collect()
     }
 
     /// Writes the fitted topology. Constants go with one server, so that `--nodes` still applies to the file.
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let Cluster { topology, machine, server } = self.cluster;
-        let Some(constants) = self.constants else { return write_toml(self.topology(), out) };
-        let machine = Machine { library: Some(constants), ..machine.clone() };
-        write_machine(server.as_ref().unwrap_or(topology), &machine, out)
+        let library = self.constants.map(|constants| constants.changed_from(&machine.unfitted()));
+        write_machine(server.as_ref().unwrap_or(topology), &Machine { library, ..machine.clone() }, out)
     }
+}
 
-    /// With the fitted links, if there are any.
-    pub fn topology(&self) -> &Topology {
-        self.links.as_ref().map_or(&self.cluster.topology, |fit| &fit.topology)
-    }
-
-    fn best_constants(&self) -> Constants {
-        self.constants.or_else(|| constants_of(&self.cluster.machine)).unwrap_or_else(Constants::prior)
-    }
-
-    /// Synthesizes each distinct job once.
-    fn simulate(&self, options: &Options, progress: &(dyn Fn(f64) + Sync)) -> Result<Vec<Vec<Picos>>, SynthError> {
-        let key = |sweep: &Sweep, row: &Row| (sweep.kind.name(), sweep.npus.clone(), row.size, row.root);
-        let rows = self.sweeps.iter().flat_map(|sweep| sweep.rows.iter().map(move |row| (sweep, row)));
-        let distinct: BTreeMap<_, _> = rows.map(|(sweep, row)| (key(sweep, row), sweep.collective(row))).collect();
-        let time = |&(key, collective): &(_, _)| {
-            solve(self.topology(), collective, options, &|_| {}).map(|found| (key, found.report.time))
-        };
-        let times = BTreeMap::from_iter(in_parallel(&Vec::from_iter(&distinct), progress, time)?);
-        Ok(self.sweeps.iter().map(|sweep| sweep.rows.iter().map(|row| times[&key(sweep, row)]).collect()).collect())
-    }
+/// No time is under its row's bound.
+fn times(sweep: &Sweep, workload: &Workload<'_>, constants: Option<&Constants>) -> Result<Vec<Picos>, PredictError> {
+    let (lines, rows) = (workload.lines(constants), sweep.rows.iter().zip(&sweep.bounds));
+    rows.map(|(row, bound)| checked(workload.time(&lines, row.size).micros.max(bound.micros()))).collect()
 }

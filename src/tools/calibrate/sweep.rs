@@ -6,9 +6,10 @@ use crate::formats::text::{InputError, Source};
 use crate::judge::bound::lower_bound;
 use crate::model::collective::{Collective, Job, Kind, Role};
 use crate::model::gpu::Gpu;
+use crate::model::step::Pattern;
 use crate::model::topology::{NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
-use crate::tools::predict::Cut;
+use crate::tools::predict::{self, Task};
 
 /// From this size up, bandwidth decides the time.
 pub const LARGE: Bytes = Bytes(256 << 20);
@@ -79,7 +80,7 @@ impl Sweep {
         wires.startup = Picos::ZERO;
         wires.links.iter_mut().for_each(|link| link.latency = Picos::ZERO);
         let wires = wires.build().map_err(|error| refuse(error.to_string()))?;
-        let relay = ranks == topology.healthy_npus().count() || !ranks::are_joined(&npus, topology);
+        let relay = !ranks::are_joined(&npus, topology);
         let (gpu, spans_hosts) = (table.devices.iter().find_map(|device| device.gpu), table.hosts().len() > 1);
         let mut sweep = Self {
             log: source.name.clone(),
@@ -97,10 +98,10 @@ impl Sweep {
         let jobs = sweep.rows.iter().map(|row| Job::new(&sweep.collective(row), topology));
         let jobs = jobs.collect::<Result<Vec<_>, _>>().map_err(|error| refuse(error.to_string()))?;
         let sizes: Vec<_> = sweep.rows.iter().map(|row| row.size).collect();
-        let bounds = |job: &Job| Cut::of(topology, job, job.size).bounds(topology, job, &sizes);
+        let bounds = |job: &Job| predict::bounds(topology, job, job.size, &sizes);
         sweep.bounds = jobs.iter().max_by_key(|job| job.size).map(bounds).unwrap_or_default();
 
-        // Latencies are guesses that the fit may lower, so only beating the bandwidth counts.
+        // Latencies are guesses, so only beating the bandwidth counts.
         let ratio = |bound: Picos, row: &Row| bound.micros() / row.time.micros();
         let rows = sweep.rows.iter().zip(&sweep.bounds).zip(&jobs);
         let fast = rows.filter(|((row, bound), _)| ratio(**bound, row) > ROUNDING);
@@ -115,7 +116,16 @@ impl Sweep {
         Ok(sweep)
     }
 
-    pub(super) fn collective(&self, row: &Row) -> Collective {
+    pub(super) fn task(&self) -> Task {
+        let root = self.rows.first().map_or(0, |row| self.collective(row).root as usize);
+        Task {
+            root,
+            relay: self.relay,
+            ..Task::of_pattern(&Pattern::Collective(self.kind), vec![self.npus.clone()], LARGE)
+        }
+    }
+
+    fn collective(&self, row: &Row) -> Collective {
         let root = if self.kind.has_root() { row.root } else { 0 };
         Collective { root, groups: vec![self.npus.clone()], relay: self.relay, ..Collective::new(self.kind, row.size) }
     }

@@ -1,7 +1,7 @@
 //! What is wrong with a table. The gate and the fit both go by this.
 
 use super::evidence::tells_bandwidth;
-use super::library::MEDIUM_BAND;
+use super::health::MEDIUM_BAND;
 use super::{CalibrateError, Excess, Health, LARGE, Row, Shortfall, Sweep};
 use crate::model::gpu::Gpu;
 use crate::support::units::{Bytes, Picos};
@@ -9,7 +9,7 @@ use crate::support::units::{Bytes, Picos};
 /// Below this size, the spread of healthy machines hides a link at half its speed. The usual short sweep ends here.
 pub const GATED: Bytes = Bytes(LARGE.0 / 2);
 
-/// A healthy run may beat fitted links by this factor, and `--min-efficiency` may be given such links.
+/// A healthy run may beat effective link speeds by this factor, and `--min-efficiency` may be given a file of those.
 const OVER_FITTED: f64 = 1.1;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -28,7 +28,8 @@ impl Cluster {
         options.check_counts()?;
         let mut opener = Opener { options, notes };
         let source = opener.read(name)?;
-        let cluster = opener.open(&source, None)?;
+        let mut cluster = opener.open(&source, None)?;
+        cluster.machine.interconnect = options.interconnect.or(cluster.machine.interconnect);
         let Some(names) = &options.reducing_switches else { return Ok(cluster) };
         let select = |it: &Topology, names: &[String]| {
             reducing::select((it.npus(), it.switches()), names.iter().map(String::as_str))
@@ -89,7 +90,8 @@ impl Opener<'_> {
                 let topology = self.join_imported(spec.as_ref(), &server, source)?;
                 self.note_idle_hints(&server, source, spec.as_ref().is_some_and(|spec| spec.nodes > 1));
                 let network = self.network(spec.as_ref(), DefaultNetwork::default());
-                let machine = Machine { gpu: server.gpu, network, library: None, pcie: server.nic_paths(network.nics) };
+                let machine =
+                    Machine { gpu: server.gpu, network, pcie: server.nic_paths(network.nics), ..Machine::default() };
                 Ok(Cluster { topology, machine, server: spec.and_then(|_| alone().ok()) })
             }
             Imported::Network(_) if hosts.is_some() => Err(OpenError::Conflict(format!(

@@ -2,6 +2,7 @@
 
 use crate::formats::import::gpu::ServerHints;
 use crate::formats::text::InputError;
+use crate::model::interconnect::Interconnect;
 use crate::model::topology::FabricKind;
 use crate::support::units::{Bandwidth, Picos};
 use std::error::Error;
@@ -32,6 +33,8 @@ pub struct ClusterOptions {
     pub core_oversubscription: Option<f64>,
     /// Separate copies of the network.
     pub planes: Option<u32>,
+    /// The kind of network, in place of the file's.
+    pub interconnect: Option<Interconnect>,
     /// The preset or file that describes each host of a Slurm topology.conf.
     pub server: Option<String>,
     /// The job's hosts in a topology.conf, in rank order.

@@ -13,4 +13,4 @@ pub use classes::classes;
 pub use failures::{Failure, Failures, Loss, Outcome, each_link_failure};
 pub use library::add_library;
 pub use sizes::Sizes;
-pub use sweep::{Absence, Point, sweep};
+pub use sweep::{Absence, Point, Speed, sweep};

@@ -35,7 +35,7 @@ pub fn write_comparison(topology: &Topology, kind: Kind, points: &[Point], out: 
         if points.iter().any(|point| point.library.is_some()) {
             writeln!(
                 out,
-                "<p>The dotted line is predicted and pays the library's costs, which the simulated lines do not. The gap between them is no speed-up.</p>"
+                "<p>The two dotted lines pay the same link efficiency and cost for each message, so compare the library only with the dotted blue one.</p>"
             )?;
         }
         write_plot(&points, &series, out)?;
@@ -57,14 +57,9 @@ fn series(points: &[&Point]) -> Vec<Series> {
         Series { name: name.to_owned(), colour, pen, values }
     };
     let mut all = vec![
-        line(
-            "bound",
-            "#1c2430",
-            "stroke-width='1.5' stroke-dasharray='6 4'",
-            &|Point { bound, synthesized, .. }| {
-                (bound.time > Picos::ZERO).then(|| synthesized.busbw * synthesized.time.0 as f64 / bound.time.0 as f64)
-            },
-        ),
+        line("bound", "#1c2430", "stroke-width='1.5' stroke-dasharray='6 4'", &|point| {
+            (point.bound.time > Picos::ZERO).then(|| point.speed_at(point.bound.time).busbw)
+        }),
         line("synthesized", "#0059b3", "stroke-width='4'", &|point| Some(point.synthesized.busbw)),
     ];
     for (algorithm, colour) in Algorithm::ALL.iter().zip(COLOURS.into_iter().cycle()) {
@@ -75,7 +70,10 @@ fn series(points: &[&Point]) -> Vec<Series> {
     let library = points.iter().flat_map(|point| &point.library).next();
     let name = library.map(|library| format!("{}, predicted", library.name)).unwrap_or_default();
     all.push(line(&name, "#566070", "stroke-width='3' stroke-dasharray='2 4'", &|point| {
-        Some(point.library.as_ref()?.busbw)
+        Some(point.speed_at(point.library.as_ref()?.predicted).busbw)
+    }));
+    all.push(line("synthesized, at its costs", "#0059b3", "stroke-width='3' stroke-dasharray='2 4'", &|point| {
+        Some(point.library.as_ref()?.charged.busbw)
     }));
     all.retain(|series| series.values.iter().any(Option::is_some));
     all

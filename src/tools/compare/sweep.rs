@@ -8,7 +8,7 @@ use crate::support::parallel::in_parallel;
 use crate::support::units::{Bytes, Picos};
 use crate::synth::engines::textbook::{Algorithm, Mismatch};
 use crate::synth::{self, Budget, Found, Options, SynthError, solve};
-use crate::tools::predict::Prediction;
+use crate::tools::predict::Line;
 
 /// The figures of one verified and simulated schedule.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub struct Speed {
 }
 
 impl Speed {
-    fn new(report: &Report, chunks: u32) -> Self {
+    pub(super) fn new(report: &Report, chunks: u32) -> Self {
         Self { time: report.time, algbw: report.algbw, busbw: report.busbw, chunks }
     }
 }
@@ -55,20 +55,26 @@ pub struct Point {
 #[derive(Clone, Debug, PartialEq)]
 pub struct LibraryPoint {
     pub name: &'static str,
-    pub predicted: Prediction,
-    pub algbw: f64,
-    pub busbw: f64,
-    /// The simulated time of a schedule for links with the library's efficiency and cost for each message.
-    pub derated: Picos,
+    pub line: Line,
+    pub predicted: Picos,
+    /// A schedule for links with the library's efficiency and cost for each message, and the engine behind it.
+    pub charged: Speed,
+    pub engine: &'static str,
 }
 
 impl LibraryPoint {
     pub fn speedup(&self) -> f64 {
-        self.predicted.time.0 as f64 / self.derated.0.max(1) as f64
+        self.predicted.0 as f64 / self.charged.time.0.max(1) as f64
     }
 }
 
 impl Point {
+    /// The figures of this job if it takes `time`.
+    pub fn speed_at(&self, time: Picos) -> Speed {
+        let (own, ratio) = (self.synthesized, self.synthesized.time.0 as f64 / time.0.max(1) as f64);
+        Speed { time, algbw: own.algbw * ratio, busbw: own.busbw * ratio, chunks: 1 }
+    }
+
     /// The fastest textbook algorithm; of equals, the first.
     pub fn best_textbook(&self) -> Option<(Algorithm, Speed)> {
         let built = self.textbook.iter().filter_map(|&(algorithm, speed)| Some((algorithm, speed.ok()?)));

@@ -1,195 +1,184 @@
-//! The library's choices, each a latency plus a time for each byte. It runs the one that ends first.
+//! What a layout costs under each protocol: a latency plus a time for each byte.
 
-use super::FabricView;
-use crate::model::collective::Kind;
+use super::algorithm::{Algorithm, Protocol};
+use super::layout::View;
 use crate::model::library::{Constants, Key};
-use crate::support::names::{self, UnknownName};
-use std::str::FromStr;
 
+/// The links' latency that the constants of a hop include, within a node and between nodes: that of the presets through
+/// one switch.
+const USUAL_MICROS: [f64; 2] = [0.7, 2.6];
+
+/// Half of what LL puts on a link is flags.
+const LL_PAYLOAD: f64 = 0.5;
+
+/// With more ranks than this for each channel, NCCL gives each peer only one (`graph/paths.cc`).
+const PEERS_PER_CHANNEL: usize = 8;
+
+/// What can set the pace of the bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Algorithm {
-    Ring,
-    Tree,
-    Nvls,
-    NvlsTree,
-    SendRecv,
-}
-
-impl Algorithm {
-    /// Those that `NCCL_ALGO` can name.
-    const NAMED: [Self; 4] = [Self::Ring, Self::Tree, Self::Nvls, Self::NvlsTree];
-
-    pub fn name(self) -> &'static str {
-        ["ring", "tree", "nvls", "nvls-tree", "send-recv"][self as usize]
-    }
-
-    /// Why it cannot run, if it cannot.
-    pub fn obstacle(self, kind: Kind, view: &FabricView) -> Option<&'static str> {
-        let is_nvls = matches!(self, Self::Nvls | Self::NvlsTree);
-        let reasons = [
-            (
-                kind.is_pairwise() != (self == Self::SendRecv),
-                "an all-to-all is sends and receives, and has no algorithm to choose",
-            ),
-            (matches!(self, Self::Tree | Self::NvlsTree) && !kind.reduces_and_spreads(), "it does only all-reduce"),
-            (is_nvls && kind.has_root(), "broadcast and reduce always run on rings"),
-            (is_nvls && view.per_node < 3, "it needs three ranks or more in each node"),
-            (is_nvls && !view.inner.reduces, "the ranks of a node share no reducing switch"),
-            (
-                self == Self::Nvls && view.nodes > 1,
-                "across nodes it needs SHARP, which is not modelled; nvls-tree does without",
-            ),
-            (self == Self::NvlsTree && view.nodes == 1, "it needs several nodes"),
-        ];
-        reasons.into_iter().find(|reason| reason.0).map(|reason| reason.1)
-    }
-}
-
-/// A list as `NCCL_ALGO` takes it: `ring,tree`, or `^nvls` for all others.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Algorithms(pub Vec<Algorithm>);
-
-impl FromStr for Algorithms {
-    type Err = UnknownName;
-
-    fn from_str(text: &str) -> Result<Self, UnknownName> {
-        let (list, excludes) = text.trim().strip_prefix('^').map_or((text, false), |list| (list, true));
-        let named =
-            list.split(',').map(|name| names::choose("algorithm", name.trim(), &Algorithm::NAMED, Algorithm::name));
-        let named = named.collect::<Result<Vec<_>, _>>()?;
-        Ok(Self(Algorithm::NAMED.into_iter().filter(|one| named.contains(one) != excludes).collect()))
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    Ll,
-    Ll128,
-    Simple,
-}
-
-/// What a protocol costs: microseconds at the start, and within a node and between nodes a hop's microseconds and the
-/// share of the nominal bandwidth.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Costs {
-    pub base: f64,
-    pub hops: [f64; 2],
-    pub shares: [f64; 2],
-}
-
-impl Protocol {
-    pub fn name(self) -> &'static str {
-        ["LL", "LL128", "Simple"][self as usize]
-    }
-
-    fn costs(self, constants: &Constants) -> Costs {
-        let [base, hop, net_hop, share, net_share] = match self {
-            Self::Ll => [Key::LlBase, Key::LlHop, Key::LlNetHop, Key::LlShare, Key::LlNetShare],
-            Self::Ll128 => [Key::Ll128Base, Key::Ll128Hop, Key::Ll128NetHop, Key::Ll128Share, Key::Ll128NetShare],
-            Self::Simple => [Key::SimpleBase, Key::SimpleHop, Key::SimpleNetHop, Key::SimpleShare, Key::SimpleNetShare],
-        }
-        .map(|key| constants[key]);
-        Costs { base, hops: [hop, net_hop], shares: [share, net_share] }
-    }
+pub enum Pace {
+    Inside,
+    Nic,
+    Trunk,
+    /// There are fewer channels than the nodes are built for, and none goes faster for that.
+    FewChannels,
+    TreeChannels,
+    Borrowed,
+    Pair,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Line {
     pub algorithm: Algorithm,
     pub protocol: Protocol,
-    pub costs: Costs,
-    /// In microseconds.
+    /// In microseconds: at the start, and in all.
+    pub startup: f64,
     pub latency: f64,
-    /// Microseconds for each byte: within the nodes, at their NICs, and at the fabric's tightest cut.
-    pub per_byte: [f64; 3],
+    /// What a message costs beyond its links' latency, within a node and between nodes.
+    pub message: [f64; 2],
+    /// The shares that it gets of the links within a node, of the NICs and of the trunks.
+    pub efficiencies: [f64; 3],
+    /// The same where a link is slower than the library itself.
+    payloads: [f64; 3],
+    /// Microseconds for each byte: to copy a rank's own share, and at each limit that the library knows of.
+    copy: f64,
+    expected: [(Pace, f64); 6],
 }
 
 impl Line {
-    pub fn wire(&self, bytes: f64) -> f64 {
-        bytes * self.per_byte.into_iter().fold(0.0, f64::max)
+    /// The microseconds that the library expects to take.
+    pub fn expected(&self, bytes: f64) -> f64 {
+        self.latency + bytes * self.expected.iter().map(|limit| limit.1).fold(0.0, f64::max)
     }
 
-    pub fn micros(&self, bytes: f64) -> f64 {
-        self.latency + self.wire(bytes)
+    /// The microseconds for each byte, given the seconds on the busiest link of each tier. Of near ties the first counts.
+    pub fn pace(&self, [inside, nic, trunk]: [f64; 3]) -> (Pace, f64) {
+        let [inside, nic, trunk] = [inside / self.payloads[0], nic / self.payloads[1], trunk / self.payloads[2]];
+        let real = [(Pace::Inside, 1e6 * inside + self.copy), (Pace::Nic, 1e6 * nic), (Pace::Trunk, 1e6 * trunk)];
+        let slower = |a: (Pace, f64), b: (Pace, f64)| (if b.1 > 1.001 * a.1 { b.0 } else { a.0 }, a.1.max(b.1));
+        self.expected.into_iter().chain(real).fold(self.expected[0], slower)
     }
 }
 
-/// Every line that the job can run. `cut` is the lower bound's microseconds for each byte.
-pub fn lines(kind: Kind, view: &FabricView, cut: f64, constants: &Constants) -> Vec<Line> {
-    use {Algorithm::*, Protocol::*};
-    let rings_and_trees = [Simple, Ll128, Ll].into_iter().flat_map(|protocol| [(Ring, protocol), (Tree, protocol)]);
-    let all = rings_and_trees.chain([(Nvls, Simple), (NvlsTree, Simple), (SendRecv, Simple), (SendRecv, Ll)]);
-    let possible = all.filter(|(algorithm, _)| algorithm.obstacle(kind, view).is_none());
-    possible.map(|choice| line(choice, kind, view, cut, constants)).collect()
+/// A line for each protocol. Without `constants` the library costs nothing of its own. Nothing starts before `startup`.
+pub fn lines<'a>(view: &'a View, constants: Option<&'a Constants>, startup: f64) -> impl Iterator<Item = Line> + 'a {
+    let protocols = view.algorithm.protocols().iter().take(if constants.is_some() { usize::MAX } else { 1 });
+    protocols.map(move |&protocol| {
+        let costs = constants.map_or_else(|| Costs::plain(view), |constants| Costs::of(view, protocol, constants));
+        costs.line(view, protocol, startup)
+    })
 }
 
-fn line(
-    (algorithm, protocol): (Algorithm, Protocol),
-    kind: Kind,
-    view: &FabricView,
-    cut: f64,
-    constants: &Constants,
-) -> Line {
-    let (ranks, nodes, per_node) = (view.ranks as f64, view.nodes as f64, view.per_node as f64);
-    let (mut costs, is_spread) = (protocol.costs(constants), view.nodes > 1);
-    // A double binary tree sends the buffer once from each of two nodes, and twice from each of four or more.
-    let (levels, tree_bytes) = (nodes.log2().ceil(), (nodes / 2.0).min(2.0));
-    let own_share = if is_spread || kind.has_root() { 0.0 } else { constants[Key::Copy] / ranks };
-    if is_spread {
-        costs.shares[0] *= constants[Key::Across];
+/// The constants that one algorithm and protocol takes. Pairs are for within a node and between nodes.
+#[derive(Default)]
+struct Costs {
+    base: f64,
+    /// The microseconds of a hop beyond its links' latency. Sends overlap, so they pay that latency only once.
+    hops: [f64; 2],
+    pays_latency_once: bool,
+    shares: [f64; 2],
+    payloads: [f64; 3],
+    own_share: f64,
+    /// Microseconds for each byte.
+    tree_channels: f64,
+    borrowed: f64,
+    pair: f64,
+}
+
+impl Costs {
+    fn plain(view: &View) -> Self {
+        let share = if view.algorithm == Algorithm::Pat { Constants::prior()[Key::Pat] } else { 1.0 };
+        Self { shares: [1.0, share], payloads: [1.0, share, share], ..Self::default() }
     }
-    let (latency, [within, between], inner) = match algorithm {
-        Algorithm::Ring => {
-            let (phases, bytes) = (f64::from(kind.phases()), kind.bus_factor(view.ranks));
-            let latency = phases * ((ranks - nodes) * costs.hops[0] + (nodes - 1.0) * costs.hops[1]);
-            (latency, [bytes / costs.shares[0] + own_share, bytes], view.inner.ring)
+
+    fn of(view: &View, protocol: Protocol, constants: &Constants) -> Self {
+        use Key::*;
+        let [base, hop, net_hop, share, net_share] = match (view.algorithm, protocol) {
+            (Algorithm::SendRecv, Protocol::Ll) => [SendLlBase, SendPeer, SendNetPeer, SendLlShare, SendNetShare],
+            (Algorithm::SendRecv, _) => [SendBase, SendPeer, SendNetPeer, SendShare, SendNetShare],
+            (Algorithm::Pat, _) => [PatBase, SimpleHop, PatNetHop, SimpleShare, SimpleNetShare],
+            (Algorithm::NvlsTree, _) => [NvlsBase, NvlsRank, SimpleNetHop, NvlsShare, SimpleNetShare],
+            (_, _) if view.has_nvls => [NvlsBase, NvlsRank, CollNetHop, NvlsShare, CollNetShare],
+            (Algorithm::CollNet, _) => [SimpleBase, SimpleHop, CollNetHop, SimpleShare, CollNetShare],
+            (_, Protocol::Ll) => [LlBase, LlHop, LlNetHop, LlShare, LlNetShare],
+            (_, Protocol::Ll128) => [Ll128Base, Ll128Hop, Ll128NetHop, Ll128Share, Ll128NetShare],
+            (_, Protocol::Simple) => [SimpleBase, SimpleHop, SimpleNetHop, SimpleShare, SimpleNetShare],
         }
-        Algorithm::Tree => {
-            let latency = 2.0 * ((per_node - 1.0) * costs.hops[0] + levels * costs.hops[1]);
-            (latency, [2.0 / (costs.shares[0] * constants[Key::Tree]) + own_share, tree_bytes], view.inner.ring)
+        .map(|key| constants[key]);
+        let (is_spread, per_gb) = (view.nodes > 1, |bytes: f64, key: Key| bytes / constants[key] / 1e3);
+        let mut costs = Self {
+            base,
+            hops: [hop - USUAL_MICROS[0], net_hop - USUAL_MICROS[1]],
+            shares: [share, net_share],
+            own_share: if is_spread { 0.0 } else { constants[Copy] },
+            borrowed: view.borrowed.map_or(0.0, |(_, bytes)| per_gb(bytes, Borrowed)),
+            ..Self::default()
+        };
+        match view.algorithm {
+            Algorithm::Ring | Algorithm::Tree if is_spread => costs.shares[0] *= constants[Across],
+            Algorithm::NvlsTree => costs.shares[0] /= 1.0 + constants[NvlsFar] * (view.nodes - 1) as f64,
+            Algorithm::Pat => {
+                costs.base += constants[PatRank] * view.ranks as f64;
+                costs.shares[1] *= constants[Pat];
+            }
+            Algorithm::SendRecv => {
+                costs.base += if view.chain.hops[1] > 0.0 { constants[SendNetBase] } else { 0.0 };
+                (costs.hops, costs.pays_latency_once) = ([hop, net_hop], true);
+                let has_one_channel = view.ranks > PEERS_PER_CHANNEL * view.channels.next_power_of_two();
+                let one_channel = view.pair.filter(|_| has_one_channel).map_or(0.0, |it| per_gb(it.1, SendChannel));
+                costs.pair = one_channel.max(1e6 * view.pair_seconds / constants[SendPairShare]);
+            }
+            _ => {}
         }
-        Algorithm::Nvls | Algorithm::NvlsTree => {
-            let wide = 1.0 + constants[Key::NvlsWide] * (per_node / 8.0).log2().max(0.0);
-            let far = 1.0 + constants[Key::NvlsFar] * (nodes - 1.0);
-            (costs.base, costs.shares[0]) = (constants[Key::NvlsBase], constants[Key::NvlsShare] / (wide * far));
-            // A rank's own share goes up to the switch and comes back.
-            let bytes = if kind.reduces_and_spreads() { 1.0 + 1.0 / per_node } else { 1.0 };
-            let latency = constants[Key::NvlsRank] * per_node + 2.0 * levels * costs.hops[1];
-            (latency, [bytes / costs.shares[0], tree_bytes], view.inner.ports)
+        if view.has_nvls {
+            costs.shares[0] /= 1.0 + constants[NvlsWide] * (view.ranks_per_node as f64 / 8.0).log2().max(0.0);
         }
-        Algorithm::SendRecv => {
-            let keys = if protocol == Protocol::Ll {
-                [Key::SendLlBase, Key::SendLlShare]
+        let payload = if protocol == Protocol::Ll && view.algorithm != Algorithm::SendRecv { LL_PAYLOAD } else { 0.0 };
+        let network = costs.shares[1].max(payload * constants[SimpleNetShare]);
+        costs.payloads = [costs.shares[0].max(payload * constants[SimpleShare]), network, network];
+        if view.algorithm == Algorithm::Tree {
+            costs.shares[0] *= constants[Tree];
+            costs.tree_channels = if view.nodes > 2 { per_gb(2.0 / view.channels as f64, TreeChannel) } else { 0.0 };
+        }
+        costs
+    }
+
+    fn line(self, view: &View, protocol: Protocol, startup: f64) -> Line {
+        let (mut startup, mut latency, chain) = (self.base.max(startup), 0.0, view.chain);
+        for tier in [0, 1].into_iter().filter(|&tier| chain.hops[tier] > 0.0) {
+            if self.pays_latency_once {
+                startup += (chain.micros[tier] / chain.hops[tier] - USUAL_MICROS[tier]).max(0.0);
+                latency += chain.hops[tier] * self.hops[tier];
             } else {
-                [Key::SendBase, Key::SendShare]
-            };
-            costs = Costs {
-                base: constants[keys[0]] + if is_spread { constants[Key::SendNetBase] } else { 0.0 },
-                hops: [constants[Key::SendPeer], constants[Key::SendNetPeer]],
-                shares: [constants[keys[1]], constants[Key::SendNetShare]],
-            };
-            let (near, far) = (per_node - 1.0, ranks - per_node);
-            let bytes = [near / ranks / costs.shares[0] + own_share, per_node * far / ranks];
-            (near * costs.hops[0] + far * costs.hops[1], bytes, view.inner.ports)
+                latency += chain.hops[tier] * self.hops[tier].max(0.0) + chain.micros[tier];
+            }
         }
-    };
-    let cut_share = if is_spread { costs.shares[1].max(constants[Key::SimpleNetShare]) } else { 1.0 };
-    let per_byte = [within * 1e6 / inner, between * 1e6 / (view.outer * costs.shares[1]), cut / cut_share];
-    Line { algorithm, protocol, costs, latency: costs.base + latency, per_byte }
-}
-
-/// For a machine of no known generation: the links as the topology gives them, and no cost of the library's own.
-pub fn plain(view: &FabricView) -> Constants {
-    use Key::*;
-    let (mut constants, [hop, net_hop]) = (Constants([0.0; _]), view.latencies.map(|latency| latency.micros()));
-    let shares = [LlShare, Ll128Share, SimpleShare, NvlsShare, SendLlShare, SendShare, Across, Tree];
-    let groups: [(&[Key], f64); 5] = [
-        (&shares, 1.0),
-        (&[LlNetShare, Ll128NetShare, SimpleNetShare, SendNetShare], 1.0),
-        (&[LlBase, Ll128Base, SimpleBase, NvlsBase, SendLlBase, SendBase], view.startup.micros()),
-        (&[LlHop, Ll128Hop, SimpleHop, NvlsRank, SendPeer], hop),
-        (&[LlNetHop, Ll128NetHop, SimpleNetHop, SendNetPeer], net_hop),
-    ];
-    groups.into_iter().for_each(|(keys, value)| keys.iter().for_each(|&key| constants[key] = value));
-    constants
+        let (inside, nic) = (1e6 * view.inside, 1e6 * view.nic);
+        let (copy, at_share) = (inside * view.own_share * self.own_share, inside / self.shares[0]);
+        let expected = [
+            (Pace::Inside, at_share + copy),
+            (Pace::Nic, nic / self.shares[1]),
+            (Pace::FewChannels, at_share * view.full_channels as f64 / view.channels.max(1) as f64),
+            (Pace::TreeChannels, self.tree_channels),
+            (Pace::Borrowed, self.borrowed),
+            (Pace::Pair, self.pair),
+        ];
+        // One message to an NVSwitch and back stands for a hop for each rank.
+        let hops = if view.has_nvls { view.ranks_per_node as f64 } else { 1.0 };
+        Line {
+            algorithm: view.algorithm,
+            protocol,
+            startup,
+            latency: startup + latency,
+            message: [hops * self.hops[0].max(0.0), self.hops[1].max(0.0)],
+            efficiencies: [
+                self.shares[0].min(inside / (at_share + copy)),
+                self.shares[1].min(nic / self.tree_channels.max(self.pair)),
+                self.payloads[2],
+            ],
+            payloads: self.payloads,
+            copy,
+            expected,
+        }
+    }
 }

@@ -6,7 +6,9 @@ use crate::cli::output;
 use crate::formats::collective::{CollectiveFile, PRESETS};
 use crate::formats::text::Preset;
 use crate::model::collective::{Chunking, Collective, Job, JobError, Kind};
+use crate::model::step::Pattern;
 use crate::model::topology::{NodeId, Topology};
+use crate::support::names::{self, UnknownName};
 use crate::support::ranges;
 use crate::support::units::Bytes;
 use crate::tools::compare::Sizes;
@@ -19,9 +21,9 @@ pub struct CollectiveArgs {
     /// A collective file, a preset, or a kind such as all-reduce [default: a 1 GiB all-gather]
     #[arg(id = "collective_file", value_name = "COLLECTIVE")]
     pub file: Option<String>,
-    /// all-gather, reduce-scatter, all-reduce, all-to-all, broadcast, reduce, gather or scatter
-    #[arg(long = "collective", id = "collective_kind", value_name = "KIND", help_heading = "Collective")]
-    kind: Option<Kind>,
+    /// all-gather, reduce-scatter, all-reduce, all-to-all, broadcast, reduce, gather, scatter, or send-recv from each rank to the next
+    #[arg(long = "collective", id = "collective_kind", value_name = "KIND", value_parser = pattern, help_heading = "Collective")]
+    kind: Option<Pattern>,
     /// The larger buffer of one rank, as nccl-tests counts it, such as 12MiB or 1GB
     #[arg(long, value_name = "BYTES", allow_hyphen_values = true, help_heading = "Collective")]
     size: Option<Bytes>,
@@ -43,10 +45,27 @@ fn rank(text: &str) -> Result<u32, &'static str> {
     text.trim().parse().map_err(|_| "a rank is a whole number from 0 up")
 }
 
+/// nccl-tests' name for what a step file calls a shift.
+pub const SEND_RECV: &str = "send-recv";
+
+fn kind_names() -> Vec<&'static str> {
+    Kind::ALL.iter().map(|kind| kind.name()).chain([SEND_RECV]).collect()
+}
+
+fn pattern(name: &str) -> Result<Pattern, UnknownName> {
+    match name.parse() {
+        Ok(kind) => Ok(Pattern::Collective(kind)),
+        Err(_) if names::same(name, SEND_RECV) || names::same(name, Pattern::Shift.name()) => Ok(Pattern::Shift),
+        Err(_) => Err(UnknownName::new("collective", name, &kind_names())),
+    }
+}
+
 /// A collective, and where its size comes from.
 pub struct Loaded {
     pub collective: Collective,
     pub size: SizeFrom,
+    /// Whether it is a custom one in which each rank sends its `size` to the next.
+    pub is_shift: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,8 +96,16 @@ impl Loaded {
 impl CollectiveArgs {
     /// The collective that the file and the flags ask for, checked against `topology`.
     pub fn load(&self, topology: &Topology) -> Result<Loaded> {
-        let (mut collective, file) = self.base()?;
-        self.override_in(&mut collective)?;
+        let (mut collective, file, named) = self.base()?;
+        let pattern = self.kind.clone().or(named);
+        let is_shift = pattern == Some(Pattern::Shift);
+        collective.kind = match pattern {
+            Some(Pattern::Collective(kind)) => kind,
+            // Its ranks and its size are checked as those of the nearest kind.
+            Some(_) => Kind::AllToAll,
+            None => collective.kind,
+        };
+        self.override_in(if is_shift { SEND_RECV } else { collective.kind.name() }, &mut collective)?;
         let size = match &file {
             _ if collective.kind.is_custom() || self.size.is_some() => SizeFrom::User,
             Some(file) if file.has_size => SizeFrom::User,
@@ -90,7 +117,16 @@ impl CollectiveArgs {
                 if self.no_relay && job.groups.iter().all(|ranks| ranks.len() == topology.healthy_npus().count()) {
                     output::note("--no-relay changes nothing: every healthy NPU is a rank");
                 }
-                Ok(Loaded { collective, size })
+                if is_shift {
+                    let is_even = job.groups.iter().all(|ranks| ranks.len() == job.groups[0].len() && ranks.len() > 1);
+                    ensure!(
+                        is_even,
+                        "{SEND_RECV} needs two ranks or more, and as many in each group; change the ranks"
+                    );
+                    let Collective { size, chunks, relay, .. } = collective;
+                    collective = Collective { size, chunks, relay, ..Pattern::Shift.on(job.groups, size) };
+                }
+                Ok(Loaded { collective, size, is_shift })
             }
             Err(error) => Err(match (self.flag_behind(&error), file) {
                 (Some(flag), _) => anyhow!("{flag}: {error}"),
@@ -104,35 +140,29 @@ impl CollectiveArgs {
         self.file.is_some() || self.kind.is_some()
     }
 
-    /// The collective before the flags, and its file if it has one.
-    fn base(&self) -> Result<(Collective, Option<CollectiveFile>)> {
-        let mut collective = Collective::default();
-        let Some(arg) = &self.file else { return Ok((collective, None)) };
-        match (find(arg, PRESETS), arg.parse()) {
+    /// The collective before the flags, and its file or else the kind that it was named by.
+    fn base(&self) -> Result<(Collective, Option<CollectiveFile>, Option<Pattern>)> {
+        let Some(arg) = &self.file else { return Ok(Default::default()) };
+        match (find(arg, PRESETS), pattern(arg)) {
             (Ok(Some(source)), _) => {
                 let file = CollectiveFile::read(&source)?;
-                return Ok((file.collective.clone(), Some(file)));
+                Ok((file.collective.clone(), Some(file), None))
             }
-            (Ok(None), Ok(kind)) => collective.kind = kind,
-            (Err(_), Ok(kind)) if Path::new(arg).is_dir() => collective.kind = kind,
-            (Err(error), _) => return Err(error),
-            (Ok(None), Err(_)) => {
-                let kinds: Vec<_> = Kind::ALL.iter().map(|kind| kind.name()).collect();
-                bail!(Preset::not_found("collective", arg, PRESETS, &kinds));
-            }
+            (Ok(None), Ok(kind)) => Ok((Collective::default(), None, Some(kind))),
+            (Err(_), Ok(kind)) if Path::new(arg).is_dir() => Ok((Collective::default(), None, Some(kind))),
+            (Err(error), _) => Err(error),
+            (Ok(None), Err(_)) => bail!(Preset::not_found("collective", arg, PRESETS, &kind_names())),
         }
-        Ok((collective, None))
     }
 
-    fn override_in(&self, collective: &mut Collective) -> Result<()> {
-        let kind = self.kind.unwrap_or(collective.kind);
+    fn override_in(&self, name: &str, collective: &mut Collective) -> Result<()> {
+        let kind = collective.kind;
         let rooted = "choose broadcast, reduce, gather or scatter with --collective";
-        ensure!(kind.has_root() || self.root.is_none(), "--root: {kind} has no root; remove it, or {rooted}");
+        ensure!(kind.has_root() || self.root.is_none(), "--root: {name} has no root; remove it, or {rooted}");
         ensure!(
             !kind.is_custom() || self.size.is_none(),
             "--size: each chunk of a custom collective has its own; remove it"
         );
-        collective.kind = kind;
         collective.size = self.size.unwrap_or(collective.size);
         collective.chunks = self.chunks.unwrap_or(collective.chunks);
         collective.root = if kind.has_root() { self.root.unwrap_or(collective.root) } else { 0 };

@@ -1,7 +1,7 @@
 //! `--matrix`: a skewed all-to-all in place of the collective.
 
 use super::CollectiveArgs;
-use super::collective::{Loaded, SizeFrom};
+use super::collective::{Loaded, SEND_RECV, SizeFrom};
 use crate::cli::output;
 use crate::cli::output::hot_rank::Hot;
 use crate::formats::matrix;
@@ -25,7 +25,7 @@ impl MatrixArgs {
         ensure!(
             given.kind == Kind::AllToAll || !flags.names_kind(),
             "--matrix is an all-to-all, not {}; leave the collective out",
-            given.kind
+            if loaded.is_shift { SEND_RECV } else { given.kind.name() }
         );
         if loaded.size == SizeFrom::User {
             output::note("the collective's `size` changes nothing: the matrix gives the sizes");
@@ -41,6 +41,6 @@ impl MatrixArgs {
         let (hot, sends) = (Hot::of(&matrix, &groups[0]), Vec::from_iter(matrix.sends()));
         let collective =
             Collective { chunks: given.chunks, relay: given.relay, ..Collective::of_sends(groups, &sends) };
-        Ok((Loaded { collective, size: SizeFrom::User }, Some(hot)))
+        Ok((Loaded { collective, size: SizeFrom::User, is_shift: false }, Some(hot)))
     }
 }

@@ -4,7 +4,7 @@ mod collective;
 mod faults;
 mod matrix;
 
-pub use collective::CollectiveArgs;
+pub use collective::{CollectiveArgs, Loaded, SEND_RECV};
 pub use faults::FaultArgs;
 pub use matrix::MatrixArgs;
 

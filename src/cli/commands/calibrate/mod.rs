@@ -5,10 +5,9 @@ mod report;
 
 use crate::cli::CheckFailed;
 use crate::cli::args::inputs::{self, protect_input};
-use crate::cli::args::search::{SearchArgs, with_exit_status};
+use crate::cli::args::search::SearchArgs;
 use crate::cli::args::thresholds::measured_fraction;
 use crate::cli::args::{Given, ImportArgs};
-use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
 use crate::model::collective::Kind;
 use crate::tools::calibrate::{Criteria, Evidence, LARGE, Logs, Review};
@@ -87,42 +86,37 @@ pub fn run(args: &Args) -> Result<()> {
         sweeps => sweeps?,
     };
 
-    let mut review = Review::new(&cluster, &sweeps, &criteria)?;
+    let predictor = cluster.predictor();
+    let mut review = Review::new((&cluster, &predictor), &sweeps, &criteria)?;
     if criteria.wants_fit {
         flaws::against_fit(&criteria, &review).into_iter().for_each(output::note);
         if !review.each_flaw().any(|(_, flaw)| flaw.is_slowness()) {
             args.given.note_idle("fit_slow", "no table is slow");
         }
-        with_bar("Fitting", |done| review.fit(options.seed, done)).map_err(with_exit_status)?;
-        limit_of_fit(Evidence::of(&review.usable_sweeps()), review.uses_library()).into_iter().for_each(output::note);
-    } else if !is_gate {
-        flaws::against_comparison(&review).into_iter().for_each(output::note);
+        review.fit(&options);
+        limit_of_fit(Evidence::of(&review.usable_sweeps())).into_iter().for_each(output::note);
+    } else {
+        ["effort", "seed"].iter().for_each(|id| args.given.note_idle(id, "with --no-fit nothing is searched for"));
+        flaws::against_comparison(&review).into_iter().filter(|_| !is_gate).for_each(output::note);
     }
-    if let Some(file) = file.as_ref().filter(|_| review.is_fitted()) {
+    let is_fitted = review.constants.is_some();
+    if let Some(file) = file.as_ref().filter(|_| is_fitted) {
         file.write(|mut out| review.write(&mut out))?;
     }
-    let is_quiet = file.as_ref().is_some_and(OutputFile::is_stdout);
-    if review.uses_library() {
-        ["effort", "seed"].iter().for_each(|id| args.given.note_idle(id, "the library's model needs no search"));
-    } else if is_quiet {
-        args.given.note_idle("effort", "with `-o -` nothing is predicted, and the fit is always quick");
-    }
-    if is_quiet {
+    if file.as_ref().is_some_and(OutputFile::is_stdout) {
         args.given.note_idle("format", "with `-o -` the topology replaces the report");
     } else {
-        let predicted = with_bar("Predicting", |done| review.predict(&options, done)).map_err(with_exit_status)?;
-        report::Report::new(&review, &predicted, &failures).print(args.format)?;
+        report::Report::new(&review, &review.predict()?, &failures).print(args.format)?;
     }
     let mut objections = if is_gate { failures } else { Vec::new() };
     objections.extend(flaws::against_gate(&criteria, &review));
-    objections
-        .extend((file.is_some() && !review.is_fitted()).then(|| "nothing was fitted, so -o writes nothing".into()));
+    objections.extend((file.is_some() && !is_fitted).then(|| "nothing was fitted, so -o writes nothing".into()));
     ensure!(objections.is_empty(), CheckFailed(objections.join(", and ")));
     Ok(())
 }
 
 /// What the logs leave open, and what to measure instead.
-fn limit_of_fit(evidence: Option<Evidence>, is_library: bool) -> Option<String> {
+fn limit_of_fit(evidence: Option<Evidence>) -> Option<String> {
     let Some(Evidence { smallest, largest, tells_bandwidth, tells_fixed_costs }) = evidence else {
         return Some("no table is left to fit; give the log of a healthy run that the links can explain".into());
     };
@@ -132,16 +126,11 @@ fn limit_of_fit(evidence: Option<Evidence>, is_library: bool) -> Option<String> 
         format!("sizes from {smallest} to {largest}")
     };
     let limit = match (tells_bandwidth, tells_fixed_costs) {
-        (false, _) | (_, false) if is_library => {
-            "cannot tell all constants, so the others stay near those of the generation"
-        }
-        (false, false) => "cannot tell start-up from bandwidth, so the topology stays as given",
-        (false, true) => "cannot tell a bandwidth, so no bandwidth is fitted",
-        (true, false) => {
-            "cannot tell start-up from bandwidth, so only bandwidth is fitted, and it absorbs the start-up"
-        }
-        (true, true) if largest.0 < LARGE.0 / 2 => "may not fill the links, so the fitted bandwidth may be too low",
+        (false, false) => "cannot tell start-up from bandwidth",
+        (false, true) => "cannot tell a bandwidth",
+        (true, false) => "cannot tell the start-up",
+        (true, true) if largest.0 < LARGE.0 / 2 => "may not fill the links",
         (true, true) => return None,
     };
-    Some(format!("{sizes} {limit}; measure a sweep from 8 B to 1 GiB or more"))
+    Some(format!("{sizes} {limit}, so the fit may not hold at other sizes; measure a sweep from 8 B to 1 GiB or more"))
 }

@@ -1,10 +1,9 @@
-//! Measured, predicted and bound, and the fitted figures.
+//! Measured, predicted and bound, and the fitted constants.
 
 use crate::cli::output::{self, Align, Format, HEADING, print_csv, write_table};
 use crate::model::library::SPECS;
 use crate::support::units::{Bytes, Picos};
-use crate::tools::calibrate::{ClassFit, Excess, Health, LinkFit, Review, Sweep};
-use crate::tools::predict::library_name;
+use crate::tools::calibrate::{Excess, Health, Review, Sweep};
 use itertools::izip;
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -14,27 +13,16 @@ use std::io::{self, Write};
 pub struct Report<'a> {
     topology: &'a str,
     fitted: bool,
-    startup_us: f64,
-    startup_fitted: bool,
-    /// The library whose model gave the predictions, if they are not simulated times, and its fitted constants.
-    library: Option<&'static str>,
+    /// The library whose model gave the predictions, where its constants came from, and the fitted ones.
+    library: &'static str,
+    model: &'static str,
     constants: Option<BTreeMap<&'static str, f64>>,
+    /// Each constant that the fit moved, from and to.
+    #[serde(skip)]
+    moved: Vec<(&'static str, f64, f64)>,
     failures: &'a [String],
-    link_classes: Vec<Class>,
     tables: Vec<Table<'a>>,
     rows: Vec<Row>,
-}
-
-#[derive(Serialize)]
-struct Class {
-    joins: &'static str,
-    links: usize,
-    given_bandwidth_gb_per_s: f64,
-    bandwidth_gb_per_s: f64,
-    bandwidth_fitted: bool,
-    given_latency_us: f64,
-    latency_us: f64,
-    latency_fitted: bool,
 }
 
 #[derive(Serialize)]
@@ -48,7 +36,7 @@ struct Table<'a> {
     large_from_bytes: u64,
     efficiency: f64,
     worst_large_error: f64,
-    /// A fit to one size always meets it, and one without a bandwidth predicts no large size.
+    /// A fit to one size always meets it.
     #[serde(skip)]
     error_is_telling: bool,
     explanation: Option<String>,
@@ -70,25 +58,9 @@ struct Row {
     health: Option<Health>,
 }
 
-impl Class {
-    fn new(&ClassFit { given, bandwidth, latency }: &ClassFit) -> Self {
-        Self {
-            joins: given.joins,
-            links: given.links,
-            given_bandwidth_gb_per_s: given.bandwidth.bytes_per_second() / 1e9,
-            bandwidth_gb_per_s: bandwidth.unwrap_or(given.bandwidth).bytes_per_second() / 1e9,
-            bandwidth_fitted: bandwidth.is_some(),
-            given_latency_us: given.latency.micros(),
-            latency_us: latency.unwrap_or(given.latency).micros(),
-            latency_fitted: latency.is_some(),
-        }
-    }
-}
-
 impl<'a> Report<'a> {
     pub fn new(review: &Review<'a>, predicted: &[Vec<Picos>], failures: &'a [String]) -> Self {
         let &Review { cluster, sweeps, constants, .. } = review;
-        let fit = review.links.as_ref();
         let (mut tables, mut rows) = (Vec::new(), Vec::new());
         for (table, (sweep, predicted)) in sweeps.iter().zip(predicted).enumerate() {
             let (first, collective, large_from_bytes) = (rows.len(), sweep.kind.name(), sweep.large_from().0);
@@ -107,7 +79,7 @@ impl<'a> Report<'a> {
                 health: healthy(at).map(|time| Health::of(row, time)),
             }));
             let large = rows[first..].iter().filter(|row| row.size_bytes >= large_from_bytes);
-            let fitted = review.is_fitted() && review.usable[table];
+            let fitted = constants.is_some() && review.usable[table];
             tables.push(Table {
                 log: &sweep.log,
                 collective,
@@ -118,27 +90,19 @@ impl<'a> Report<'a> {
                 large_from_bytes,
                 efficiency: sweep.efficiency(),
                 worst_large_error: large.map(|row| row.error.abs()).fold(0.0, f64::max),
-                error_is_telling: match fit {
-                    Some(LinkFit { evidence, .. }) => evidence.tells_bandwidth && evidence.smallest < evidence.largest,
-                    None => !fitted || sweep.rows.len() > 1,
-                },
+                error_is_telling: !fitted || sweep.rows.len() > 1,
                 explanation: sweep.excess.map(|excess| explain(sweep, excess)),
             });
         }
-        let unfitted = |given| Class::new(&ClassFit { given, bandwidth: None, latency: None });
-        let link_classes = match fit {
-            Some(fit) => fit.classes.iter().map(Class::new).collect(),
-            None => cluster.topology.link_classes().into_iter().map(unfitted).collect(),
-        };
+        let both = constants.iter().flat_map(|fitted| izip!(SPECS, review.start().0, fitted.0));
         Self {
             topology: cluster.topology.name(),
-            fitted: review.is_fitted(),
-            startup_us: review.topology().startup().micros(),
-            startup_fitted: fit.is_some_and(|fit| fit.evidence.tells_fixed_costs),
-            library: review.uses_library().then(|| library_name(&cluster.machine).unwrap_or("the library")),
+            fitted: constants.is_some(),
+            library: cluster.machine.library_name().unwrap_or("the library"),
+            model: if constants.is_some() { "fitted" } else { cluster.machine.model_name() },
             constants: constants.map(|constants| SPECS.iter().map(|spec| spec.name).zip(constants.0).collect()),
+            moved: both.filter(|(_, from, to)| from != to).map(|(spec, from, to)| (spec.name, from, to)).collect(),
             failures,
-            link_classes,
             tables,
             rows,
         }
@@ -204,35 +168,17 @@ impl<'a> Report<'a> {
     }
 
     fn write_model(&self, out: &mut dyn Write) -> io::Result<()> {
-        if let Some(library) = self.library {
-            let constants = if self.fitted { "fitted to these logs" } else { "as given" };
-            return writeln!(out, "Predictions are those of the model of {library}, with its constants {constants}.");
+        if !self.moved.is_empty() {
+            let rows = self.moved.iter().map(|(name, from, to)| [(*name).to_owned(), from.to_string(), to.to_string()]);
+            write_table(["Constant", "Given", "Fitted"], rows, Align::Left, out)?;
+            writeln!(out)?;
         }
-        if !self.fitted {
-            return writeln!(out, "Nothing was fitted: predictions are simulated times on the topology as given.");
-        }
-        let startup = if self.startup_fitted { format!("{:.3} us", self.startup_us) } else { "as given".into() };
-        output::field(out, "Fitted start-up", startup)?;
-        let figure = |fitted, value: f64| if fitted { format!("{value:.3}") } else { "as given".into() };
-        let heading = ["Links", "Count", "Given GB/s", "Fitted GB/s", "Given us", "Fitted us"];
-        let rows = self.link_classes.iter().map(|class| {
-            vec![
-                class.joins.into(),
-                class.links.to_string(),
-                figure(true, class.given_bandwidth_gb_per_s),
-                figure(class.bandwidth_fitted, class.bandwidth_gb_per_s),
-                figure(true, class.given_latency_us),
-                figure(class.latency_fitted, class.latency_us),
-            ]
-        });
-        write_table(heading, rows, Align::Right, out)?;
-        if self.link_classes.iter().any(|class| !class.bandwidth_fitted || !class.latency_fitted) {
-            writeln!(
-                out,
-                "A figure stays as given if the logs do not constrain it, or ask for more than its bandwidth."
-            )?;
-        }
-        writeln!(out, "Predictions are simulated times on the fitted topology; bounds are those of the given one.")
+        let basis = match self.model {
+            "plain" => "on the nominal links, with no cost of its own. Nothing was fitted",
+            _ if self.fitted => "with its constants fitted to these logs",
+            _ => "with its constants as given. Nothing was fitted",
+        };
+        writeln!(out, "Predictions are those of the model of {}, {basis}.", self.library)
     }
 }
 

@@ -14,7 +14,6 @@ use crate::model::topology::Topology;
 use crate::synth::Effort;
 use crate::tools::cluster::Cluster;
 use crate::tools::compare::{self, Sizes};
-use crate::tools::predict;
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
 
@@ -96,12 +95,10 @@ pub fn run(args: &Args) -> Result<()> {
     let page = args.html.as_deref().map(OutputFile::open).transpose()?;
     let points = with_bar("Comparing", |done| compare::sweep(&topology, &collective, &sizes, &options, done));
     let mut points = points.map_err(with_exit_status)?;
-    if let Some(constants) = predict::constants_of(&machine) {
-        let (job, library) =
-            ((&topology, &collective), (predict::library_name(&machine).unwrap_or("library"), &constants));
-        with_bar("Predicting", |done| compare::add_library(job, library, &options, &mut points, done))
-            .map_err(with_exit_status)?;
-    }
+    with_bar("Predicting", |done| {
+        compare::add_library((&topology, &machine), &collective, &options, &mut points, done)
+    })
+    .map_err(with_exit_status)?;
     if let Some(page) = page {
         page.write(|out| compare::plot::write_comparison(&topology, collective.kind, &points, out))?;
         if page.is_stdout() {

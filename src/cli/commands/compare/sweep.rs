@@ -6,7 +6,7 @@ use crate::cli::output::{self, Align, Format, print_csv, write_table};
 use crate::model::collective::Collective;
 use crate::model::topology::Topology;
 use crate::synth::engines::textbook::Algorithm;
-use crate::tools::compare::{Absence, Point};
+use crate::tools::compare::{Absence, Point, Speed};
 use serde::Serialize;
 use serde_json::json;
 use std::io::{self, Write};
@@ -22,6 +22,22 @@ struct Row {
     speedup_over_best_textbook: Option<f64>,
     chunks_per_share: u32,
     engine: &'static str,
+}
+
+impl Row {
+    fn new(point: &Point, (algorithm, engine): (String, &'static str), speed: Speed, speedup: Option<f64>) -> Self {
+        Self {
+            size_bytes: point.size.0,
+            algorithm,
+            time_us: speed.time.micros(),
+            lower_bound_us: point.bound.time.micros(),
+            algbw_gb_per_s: speed.algbw / 1e9,
+            busbw_gb_per_s: speed.busbw / 1e9,
+            speedup_over_best_textbook: speedup,
+            chunks_per_share: speed.chunks,
+            engine,
+        }
+    }
 }
 
 pub fn print(
@@ -41,7 +57,7 @@ pub fn print(
             absent.push((algorithm, reason));
         }
     }
-    let rows: Vec<_> = points.iter().flat_map(|point| rows(point).chain(library_row(point))).collect();
+    let rows: Vec<_> = points.iter().flat_map(|point| rows(point).chain(library_rows(point))).collect();
     match format {
         Format::Table => output::print(|out| {
             writeln!(out, "Simulated time of {}\n", title(topology, collective))?;
@@ -68,44 +84,33 @@ pub fn print(
 fn rows(point: &Point) -> impl Iterator<Item = Row> {
     let textbook =
         point.textbook.iter().filter_map(|&(algorithm, speed)| Some((algorithm.name(), algorithm.name(), speed.ok()?)));
-    [("synthesized", point.engine, point.synthesized)].into_iter().chain(textbook).map(|(algorithm, engine, speed)| {
-        Row {
-            size_bytes: point.size.0,
-            algorithm: algorithm.to_owned(),
-            time_us: speed.time.micros(),
-            lower_bound_us: point.bound.time.micros(),
-            algbw_gb_per_s: speed.algbw / 1e9,
-            busbw_gb_per_s: speed.busbw / 1e9,
-            speedup_over_best_textbook: point.speedup(&speed),
-            chunks_per_share: speed.chunks,
-            engine,
-        }
-    })
+    let all = [("synthesized", point.engine, point.synthesized)].into_iter().chain(textbook);
+    all.map(|(algorithm, engine, speed)| Row::new(point, (algorithm.to_owned(), engine), speed, point.speedup(&speed)))
 }
 
-fn library_row(point: &Point) -> Option<Row> {
-    let library = point.library.as_ref()?;
-    Some(Row {
-        size_bytes: point.size.0,
-        algorithm: format!("predicted-{}", library.name.to_lowercase()),
-        time_us: library.predicted.time.micros(),
-        lower_bound_us: point.bound.time.micros(),
-        algbw_gb_per_s: library.algbw / 1e9,
-        busbw_gb_per_s: library.busbw / 1e9,
-        speedup_over_best_textbook: None,
-        chunks_per_share: 1,
-        engine: library.predicted.line.algorithm.name(),
-    })
+/// The library, and the only schedule that may be held against it.
+fn library_rows(point: &Point) -> impl Iterator<Item = Row> {
+    let both = point.library.iter().flat_map(|library| {
+        [
+            (
+                format!("predicted-{}", library.name.to_lowercase()),
+                library.line.algorithm.name(),
+                point.speed_at(library.predicted),
+            ),
+            ("synthesized-at-library-costs".to_owned(), library.engine, library.charged),
+        ]
+    });
+    both.map(|(algorithm, engine, speed)| Row::new(point, (algorithm, engine), speed, None))
 }
 
 fn library_entry(point: &Point) -> Option<serde_json::Value> {
     let library = point.library.as_ref()?;
     Some(json!({
         "size_bytes": point.size.0,
-        "predicted_us": library.predicted.time.micros(),
-        "algorithm": library.predicted.line.algorithm.name(),
-        "protocol": library.predicted.line.protocol.name(),
-        "synthesized_at_library_costs_us": library.derated.micros(),
+        "predicted_us": library.predicted.micros(),
+        "algorithm": library.line.algorithm.name(),
+        "protocol": library.line.protocol.name(),
+        "synthesized_at_library_costs_us": library.charged.time.micros(),
         "speedup_at_library_costs": library.speedup(),
     }))
 }
@@ -114,9 +119,15 @@ fn library_table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
     let known = || points.iter().filter_map(|point| Some((point.size, point.library.as_ref()?)));
     let Some(name) = known().next().map(|(_, library)| library.name) else { return Ok(()) };
     let rows = known().map(|(size, library)| {
-        let (time, line) = (library.predicted.time, library.predicted.line);
+        let (time, line) = (library.predicted, library.line);
         let choice = format!("{} {}", line.algorithm.name(), line.protocol.name());
-        [size.to_string(), time.to_string(), choice, library.derated.to_string(), format!("{:.2}x", library.speedup())]
+        [
+            size.to_string(),
+            time.to_string(),
+            choice,
+            library.charged.time.to_string(),
+            format!("{:.2}x", library.speedup()),
+        ]
     });
     writeln!(out)?;
     write_table(

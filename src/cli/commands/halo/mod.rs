@@ -123,7 +123,7 @@ pub fn run(args: &Args) -> Result<()> {
     let StencilArgs { grid, halo, stencil, element_size, periodic } = args.stencil;
     let stencil = Stencil::new(grid, halo, stencil == StencilKind::Box, element_size, periodic)?;
     let poisson = args.run.problem(stencil)?;
-    let topology = &args.faults.apply(args.import.open(&args.topology)?.topology)?;
+    let topology = &args.faults.apply(args.import.open_fabric(&args.topology)?)?;
     let npus = inputs::ranks(args.parts.ranks.as_deref(), topology)?;
     if poisson.is_some() {
         RunError::check_size(npus.len())?;

@@ -8,7 +8,7 @@ use crate::formats::topology::Machine;
 use crate::model::step::{Pattern, Step, axes};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
-use crate::tools::predict;
+use crate::tools::predict::Predictor;
 use crate::tools::step::orders::Order;
 use crate::tools::step::tiers;
 use crate::tools::step::{Clock, Placed, TooLong, Total, library};
@@ -92,16 +92,19 @@ impl<'a> Report<'a> {
         orders: &[Order],
         mut model: Option<Derived>,
     ) -> Result<Self, TooLong> {
-        let (topology, step, constants) = (clock.topology, &*placed.step, predict::constants_of(machine));
-        if constants.is_none() {
+        let (topology, step) = (clock.topology, &*placed.step);
+        if machine.constants().is_none() {
             output::note(
                 "the predicted times are those of the plain model, since the GPU is of no known generation; set `gpu` in the topology",
             );
         }
         let total = clock.total(placed);
-        let predicted: Vec<_> =
-            placed.lines.par_iter().map(|&key| library::predict(clock, key, constants.as_ref())).collect();
         let timings = placed.lines.iter().map(|&key| clock.timing(key).expect("the written order was timed"));
+        let predictor = Predictor::new(topology, machine);
+        let predicted: Vec<_> =
+            step.traffic.par_iter().map(|line| library::predict(&predictor, step, line, ranks)).collect();
+        let predicted: Vec<_> =
+            predicted.iter().zip(timings.clone()).map(|(time, it)| time.map(|time| time.max(it.bound.time))).collect();
         let rows = step.traffic.iter().zip(timings.clone()).zip(&predicted).map(|((line, timing), predicted)| Row {
             name: line.name.clone(),
             axis: step.names(&line.axes),
@@ -144,7 +147,7 @@ impl<'a> Report<'a> {
             fabric: topology,
             topology: topology.name(),
             ranks: ranks.len(),
-            library: predict::library_name(machine),
+            library: machine.library_name(),
             splits: model.as_mut().map(|model| std::mem::take(&mut model.splits)).unwrap_or_default(),
             model,
             axes: axes.collect(),

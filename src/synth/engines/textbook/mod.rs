@@ -25,6 +25,7 @@ mod sends;
 mod variant;
 
 pub use choose::{Allowance, Draft, fastest};
+pub use rings::ring_orders;
 
 use crate::judge::sim::SimError;
 use crate::support::units::Bytes;

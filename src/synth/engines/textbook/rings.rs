@@ -2,8 +2,8 @@
 //! NIC and every parallel link.
 
 use super::hamilton;
-use super::routes::Routes;
-use crate::model::topology::LinkId;
+use super::routes::{LinkLengths, Routes};
+use crate::model::topology::{LinkId, NodeId, Topology};
 
 // Limits on time, in round numbers.
 
@@ -33,6 +33,12 @@ struct Finder<'a, 'r> {
     routes: &'a Routes<'r>,
     first_legs: Vec<Vec<LinkId>>,
     duplex: bool,
+}
+
+/// Up to `most` one-way rings through `ranks`, which together carry as much as the search can make them.
+pub fn ring_orders(topology: &Topology, ranks: &[NodeId], relay: bool, most: usize) -> Vec<Vec<NodeId>> {
+    let rings = find(&Routes::new(&LinkLengths::new(topology), ranks, relay), false, most);
+    rings.orders.iter().map(|order| order.iter().map(|&rank| ranks[rank as usize]).collect()).collect()
 }
 
 /// Finds up to `most` rings. A `duplex` ring is used in both directions.

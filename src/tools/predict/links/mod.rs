@@ -1,0 +1,12 @@
+//! The fabric as the library meets it: nodes, their NICs, and the paths inside and between them.
+
+mod fabric;
+mod inside;
+mod member;
+mod paths;
+mod rings;
+
+pub use fabric::{Fabric, Nic, Tier};
+pub use inside::Loads;
+pub use member::Member;
+pub use paths::{End, Split};

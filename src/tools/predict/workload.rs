@@ -1,0 +1,219 @@
+//! A task laid on one fabric. The library chooses an algorithm by what it sees, and the real links then time it.
+
+use super::algorithm::{Algorithm, Algorithms};
+use super::ecmp;
+use super::error::PredictError;
+use super::layout::{self, Group, Layout, Obstacle};
+use super::lines::{self, Line, Pace};
+use super::links::{Fabric, Split, Tier};
+use super::task::Task;
+use crate::model::library::Constants;
+use crate::model::topology::LinkId;
+use crate::support::units::Bytes;
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::sync::{Arc, Mutex};
+
+/// How switches spread connections over equal paths.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Routing {
+    #[default]
+    Adaptive,
+    Ecmp {
+        seed: u64,
+    },
+}
+
+/// What a user can tell the library and the switches.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub algorithms: Option<Algorithms>,
+    pub routing: Routing,
+}
+
+pub struct Workload<'a> {
+    pub fabric: &'a Fabric<'a>,
+    /// Groups with like nodes are a class, and choose alike. By class: a layout for each algorithm that can run.
+    pub classes: Vec<Vec<Layout>>,
+    /// The first group of each class.
+    pub groups: Vec<Group>,
+    routing: Routing,
+    /// By choice, and then by class.
+    busiest: Mutex<FxHashMap<Choice, Arc<[Busiest]>>>,
+}
+
+/// By class: the position of its layout.
+pub type Choice = SmallVec<[usize; 2]>;
+
+/// By class: each line, with the position of its layout.
+pub type Lines = Vec<Vec<(usize, Line)>>;
+
+/// The busiest link of a tier.
+#[derive(Clone, Copy, Debug)]
+pub struct Peak {
+    pub seconds: f64,
+    pub link: LinkId,
+    /// How many are as busy.
+    pub ties: usize,
+    /// If a hash made it the busiest: the connections on one of its cables.
+    pub hashed: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Busiest {
+    /// Within nodes, at NICs and between switches.
+    peaks: [Option<Peak>; 3],
+    /// The seconds between switches under the hash of the 95th percentile.
+    unlucky: f64,
+}
+
+/// The slowest class at one size.
+#[derive(Clone, Debug)]
+pub struct Timed {
+    pub micros: f64,
+    pub p95_micros: f64,
+    pub line: Line,
+    /// `None` if latency takes most of the time.
+    pub pace: Option<Pace>,
+    pub peaks: [Option<Peak>; 3],
+    pub class: usize,
+    pub choice: Choice,
+}
+
+impl<'a> Workload<'a> {
+    pub fn new(fabric: &'a Fabric<'a>, task: &Task, settings: &Settings) -> Result<Self, PredictError> {
+        let (mut numbers, mut alike) = (FxHashMap::default(), Vec::<Vec<Group>>::new());
+        for (number, ranks) in task.groups.iter().enumerate().filter(|(_, ranks)| ranks.len() > 1) {
+            let group = Group::new(fabric, number, ranks, task.relay);
+            let members = group.members.iter().map(Arc::as_ptr).sorted().collect_vec();
+            let class = *numbers.entry((members, group.stops.len(), ranks.len())).or_insert(alike.len());
+            alike.resize_with(alike.len().max(class + 1), Vec::new);
+            alike[class].push(group);
+        }
+        alike.first().ok_or(PredictError::OneRank)?;
+        let allowed = settings.algorithms.as_ref().map_or(Algorithm::usual(task.exchange.kind()), |only| &only.0);
+        let layouts = |groups: &Vec<Group>| {
+            let lay =
+                |&algorithm: &Algorithm| layout::lay(fabric, task, groups, algorithm).map_err(|it| (algorithm, it));
+            let (layouts, obstacles): (Vec<_>, Vec<_>) = allowed.iter().map(lay).partition_result();
+            if layouts.is_empty() { Err(refusal(obstacles.first())) } else { Ok(layouts) }
+        };
+        let classes = alike.iter().map(layouts).collect::<Result<_, _>>()?;
+        let groups = alike.into_iter().filter_map(|groups| groups.into_iter().next()).collect();
+        Ok(Self { fabric, classes, groups, routing: settings.routing, busiest: Mutex::default() })
+    }
+
+    pub fn lines(&self, constants: Option<&Constants>) -> Lines {
+        let startup = self.fabric.topology.startup().micros();
+        let lines = |layouts: &Vec<Layout>| {
+            let each = layouts.iter().enumerate();
+            each.flat_map(|(at, it)| lines::lines(&it.view, constants, startup).map(move |line| (at, line))).collect()
+        };
+        self.classes.iter().map(lines).collect()
+    }
+
+    pub fn time(&self, lines: &Lines, size: Bytes) -> Timed {
+        let bytes = size.0 as f64;
+        let quickest = |lines| {
+            Iterator::min_by(<[(usize, Line)]>::iter(lines), |a, b| a.1.expected(bytes).total_cmp(&b.1.expected(bytes)))
+        };
+        let chosen: SmallVec<[_; 2]> = lines.iter().filter_map(|lines| quickest(lines)).collect();
+        let choice: Choice = chosen.iter().map(|line| line.0).collect();
+        let known = self.busiest.lock().expect("no holder panics").get(&choice).cloned();
+        // Not under the lock: the hashes run in parallel, and a waiting thread may take up another size.
+        let busiest = known.unwrap_or_else(|| {
+            let found: Arc<[_]> = self.find_busiest(&choice).into();
+            self.busiest.lock().expect("no holder panics").insert(choice.clone(), found.clone());
+            found
+        });
+        let each =
+            chosen.iter().zip(busiest.iter()).enumerate().map(|(class, (&&(_, line), &Busiest { peaks, unlucky }))| {
+                let seconds = peaks.map(|peak| peak.map_or(0.0, |peak| peak.seconds));
+                let (pace, per_byte) = line.pace(seconds);
+                let p95_micros = line.latency + bytes * line.pace([seconds[0], seconds[1], unlucky]).1.max(per_byte);
+                let pace = Some(pace).filter(|_| bytes * per_byte > line.latency);
+                Timed {
+                    micros: line.latency + bytes * per_byte,
+                    p95_micros,
+                    line,
+                    pace,
+                    peaks,
+                    class,
+                    choice: choice.clone(),
+                }
+            });
+        each.reduce(Timed::or_slower).expect("there is a class")
+    }
+
+    pub fn chosen(&self, choice: &Choice) -> Vec<&Layout> {
+        self.classes.iter().zip(choice).map(|(layouts, &at)| &layouts[at]).collect()
+    }
+
+    /// By class: among the links that it uses, with the bytes of all classes on them.
+    fn find_busiest(&self, choice: &Choice) -> Vec<Busiest> {
+        let (fabric, layouts) = (self.fabric, self.chosen(choice));
+        let with_trunks = |layout: &&Layout| {
+            let trunks = fabric.network.edges.iter().map(|edge| edge.link).zip(layout.route(fabric, Split::BySpeed));
+            layout.loads.iter().copied().chain(trunks.filter(|&(_, bytes)| bytes > 1e-12)).collect_vec()
+        };
+        let (own, mut all) = (layouts.iter().map(with_trunks).collect_vec(), vec![0.0; fabric.tiers.len()]);
+        own.iter().flatten().for_each(|(link, bytes)| all[link.index()] += bytes);
+        let hashed = match self.routing {
+            Routing::Adaptive => Default::default(),
+            Routing::Ecmp { seed } => ecmp::busiest(fabric, &layouts, seed),
+        };
+        let busiest = |own: &Vec<(LinkId, f64)>| {
+            let mut peaks = [None; 3];
+            for &(link, _) in own {
+                let tier = match fabric.tiers[link.index()] {
+                    Tier::Inside => 0,
+                    Tier::ToNic | Tier::Nic => 1,
+                    Tier::Trunk => 2,
+                };
+                let peak = Peak { seconds: all[link.index()] / fabric.speed(link), link, ties: 1, hashed: None };
+                peaks[tier] = Some(peaks[tier].map_or(peak, |known: Peak| known.or_busier(peak)));
+            }
+            // Adaptive routing could take the paths of any hash, so no hash counts as faster.
+            let Some(trunk) = &mut peaks[2] else { return Busiest { peaks, unlucky: 0.0 } };
+            let [ecmp::Cable { seconds, edge, connections }, unlucky] = hashed;
+            if seconds > trunk.seconds {
+                *trunk = Peak { seconds, link: fabric.network.edges[edge].link, ties: 1, hashed: Some(connections) };
+            }
+            Busiest { peaks, unlucky: unlucky.seconds }
+        };
+        own.iter().map(busiest).collect()
+    }
+}
+
+impl Peak {
+    /// Of two that differ only by rounding, the link that comes first.
+    fn or_busier(self, other: Self) -> Self {
+        let seconds = self.seconds.max(other.seconds);
+        if (self.seconds - other.seconds).abs() <= 1e-9 * seconds {
+            Self { seconds, link: self.link.min(other.link), ties: self.ties + 1, ..self }
+        } else if self.seconds > other.seconds {
+            self
+        } else {
+            other
+        }
+    }
+}
+
+impl Timed {
+    pub fn or_slower(self, other: Self) -> Self {
+        let p95_micros = self.p95_micros.max(other.p95_micros);
+        Self { p95_micros, ..if other.micros > self.micros { other } else { self } }
+    }
+}
+
+fn refusal(first: Option<&(Algorithm, Obstacle)>) -> PredictError {
+    match first {
+        None => PredictError::Algorithm("no algorithm is left".into()),
+        Some((algorithm, Obstacle::Unfit(why))) => {
+            PredictError::Algorithm(format!("{} cannot run: {why}", algorithm.name()))
+        }
+        Some(&(_, Obstacle::Apart(from, to))) => PredictError::Apart(from, to),
+        Some((_, Obstacle::TooLarge)) => PredictError::TooLarge,
+    }
+}
