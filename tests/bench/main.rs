@@ -4,6 +4,7 @@ mod damaged;
 mod files;
 mod inputs;
 mod measure;
+mod predict;
 mod quality;
 mod runtime;
 mod speed;
@@ -35,12 +36,13 @@ fn main() -> anyhow::Result<()> {
         (_, true) => Mode::Rewrite,
         _ => Mode::Check,
     };
-    let tables: [(_, &dyn Fn() -> _); 7] = [
+    let tables: [(_, &dyn Fn() -> _); 8] = [
         ("speed", &speed::table),
         ("files", &files::table),
         ("quality", &|| quality::table(mode)),
         ("symmetry", &symmetry::table),
         ("damaged", &damaged::table),
+        ("predict", &predict::table),
         ("runtime", &runtime::table),
         ("largest", &speed::largest),
     ];

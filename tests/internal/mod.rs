@@ -18,6 +18,7 @@ mod place_mesh;
 mod place_tpu;
 mod place_vnpu;
 mod planning;
+mod predict;
 mod published;
 mod runtime;
 mod schedule_file;

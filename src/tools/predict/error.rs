@@ -14,8 +14,8 @@ pub enum PredictError {
     #[error("a single rank uses no link; choose two or more")]
     OneRank,
     #[error(
-        "NPUs {0} and {1} do not reach each other without NPUs that are no ranks, which a library does not use; check \
-         the faults and --ranks"
+        "NPUs {0} and {1} do not reach each other: a library sends through the ranks of their own nodes and through \
+         switches, and through no other NPU; check the faults and --ranks"
     )]
     Apart(NodeId, NodeId),
     #[error("--algorithm: {0}; choose another algorithm, or leave --algorithm out")]

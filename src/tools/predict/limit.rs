@@ -14,7 +14,7 @@ pub fn words(workload: &Workload<'_>, timed: &Timed) -> String {
     let Some(pace) = timed.pace else { return "latency".into() };
     let peak = [Pace::Inside, Pace::Nic, Pace::Trunk].iter().position(|&it| it == pace).and_then(|at| timed.peaks[at]);
     let is_slowed = peak.is_some_and(|peak| fabric.speed(peak.link) < fabric.nominal(peak.link));
-    let lacks_channels = view.channels < view.full_channels && view.algorithm != Algorithm::SendRecv;
+    let lacks_channels = view.channels < view.full_channels;
     match (pace, peak, view.borrowed, view.pair) {
         (Pace::Trunk, Some(peak), ..) => trunk(workload, timed, peak),
         (Pace::Borrowed, _, Some((link, _)), _) => format!("{}, borrowed through the CPU", name(fabric, link)),

@@ -11,6 +11,9 @@ const USUAL_MICROS: [f64; 2] = [0.7, 2.6];
 /// Half of what LL puts on a link is flags.
 const LL_PAYLOAD: f64 = 0.5;
 
+/// NCCL sends no larger message with LL (`enqueue.cc`).
+const MOST_LL_BYTES: f64 = 16384.0;
+
 /// With more ranks than this for each channel, NCCL gives each peer only one (`graph/paths.cc`).
 const PEERS_PER_CHANNEL: usize = 8;
 
@@ -51,6 +54,14 @@ impl Line {
         self.latency + bytes * self.expected.iter().map(|limit| limit.1).fold(0.0, f64::max)
     }
 
+    /// The constants of sends share one efficiency of the network, so that they cannot tell the protocol across it.
+    pub fn at(mut self, view: &View, bytes: f64) -> Self {
+        if view.pair.is_some_and(|(_, share)| share * bytes > MOST_LL_BYTES) {
+            self.protocol = Protocol::Simple;
+        }
+        self
+    }
+
     /// The microseconds for each byte, given the seconds on the busiest link of each tier. Of near ties the first counts.
     pub fn pace(&self, [inside, nic, trunk]: [f64; 3]) -> (Pace, f64) {
         let [inside, nic, trunk] = [inside / self.payloads[0], nic / self.payloads[1], trunk / self.payloads[2]];
@@ -73,9 +84,10 @@ pub fn lines<'a>(view: &'a View, constants: Option<&'a Constants>, startup: f64)
 #[derive(Default)]
 struct Costs {
     base: f64,
-    /// The microseconds of a hop beyond its links' latency. Sends overlap, so they pay that latency only once.
+    /// The microseconds of a hop beyond its links' latency, or of a peer.
     hops: [f64; 2],
-    pays_latency_once: bool,
+    /// The latency of a send's path that the other constants cover.
+    covered: [f64; 2],
     shares: [f64; 2],
     payloads: [f64; 3],
     own_share: f64,
@@ -88,7 +100,8 @@ struct Costs {
 impl Costs {
     fn plain(view: &View) -> Self {
         let share = if view.algorithm == Algorithm::Pat { Constants::prior()[Key::Pat] } else { 1.0 };
-        Self { shares: [1.0, share], payloads: [1.0, share, share], ..Self::default() }
+        let hops = view.hop_micros;
+        Self { hops, covered: hops, shares: [1.0, share], payloads: [1.0, share, share], ..Self::default() }
     }
 
     fn of(view: &View, protocol: Protocol, constants: &Constants) -> Self {
@@ -123,7 +136,7 @@ impl Costs {
             }
             Algorithm::SendRecv => {
                 costs.base += if view.chain.hops[1] > 0.0 { constants[SendNetBase] } else { 0.0 };
-                (costs.hops, costs.pays_latency_once) = ([hop, net_hop], true);
+                (costs.hops, costs.covered) = ([hop, net_hop], USUAL_MICROS);
                 let has_one_channel = view.ranks > PEERS_PER_CHANNEL * view.channels.next_power_of_two();
                 let one_channel = view.pair.filter(|_| has_one_channel).map_or(0.0, |it| per_gb(it.1, SendChannel));
                 costs.pair = one_channel.max(1e6 * view.pair_seconds / constants[SendPairShare]);
@@ -136,6 +149,9 @@ impl Costs {
         let payload = if protocol == Protocol::Ll && view.algorithm != Algorithm::SendRecv { LL_PAYLOAD } else { 0.0 };
         let network = costs.shares[1].max(payload * constants[SimpleNetShare]);
         costs.payloads = [costs.shares[0].max(payload * constants[SimpleShare]), network, network];
+        if view.algorithm == Algorithm::SendRecv {
+            costs.payloads[0] = costs.payloads[0].max(constants[SendShare]);
+        }
         if view.algorithm == Algorithm::Tree {
             costs.shares[0] *= constants[Tree];
             costs.tree_channels = if view.nodes > 2 { per_gb(2.0 / view.channels as f64, TreeChannel) } else { 0.0 };
@@ -146,8 +162,8 @@ impl Costs {
     fn line(self, view: &View, protocol: Protocol, startup: f64) -> Line {
         let (mut startup, mut latency, chain) = (self.base.max(startup), 0.0, view.chain);
         for tier in [0, 1].into_iter().filter(|&tier| chain.hops[tier] > 0.0) {
-            if self.pays_latency_once {
-                startup += (chain.micros[tier] / chain.hops[tier] - USUAL_MICROS[tier]).max(0.0);
+            if view.algorithm == Algorithm::SendRecv {
+                startup += (chain.micros[tier] - self.covered[tier]).max(0.0);
                 latency += chain.hops[tier] * self.hops[tier];
             } else {
                 latency += chain.hops[tier] * self.hops[tier].max(0.0) + chain.micros[tier];
@@ -158,7 +174,7 @@ impl Costs {
         let expected = [
             (Pace::Inside, at_share + copy),
             (Pace::Nic, nic / self.shares[1]),
-            (Pace::FewChannels, at_share * view.full_channels as f64 / view.channels.max(1) as f64),
+            (Pace::FewChannels, 1e6 * view.inside_by_channel / self.shares[0]),
             (Pace::TreeChannels, self.tree_channels),
             (Pace::Borrowed, self.borrowed),
             (Pace::Pair, self.pair),

@@ -115,35 +115,30 @@ impl<'a> Workload<'a> {
 
     pub fn time(&self, lines: &Lines, size: Bytes) -> Timed {
         let bytes = size.0 as f64;
-        let quickest = |lines| {
-            Iterator::min_by(<[(usize, Line)]>::iter(lines), |a, b| a.1.expected(bytes).total_cmp(&b.1.expected(bytes)))
-        };
-        let chosen: SmallVec<[_; 2]> = lines.iter().filter_map(|lines| quickest(lines)).collect();
+        let by_time = |a: &&(usize, Line), b: &&(usize, Line)| a.1.expected(bytes).total_cmp(&b.1.expected(bytes));
+        let chosen: SmallVec<[_; 2]> = lines.iter().filter_map(|lines| lines.iter().min_by(by_time)).collect();
         let choice: Choice = chosen.iter().map(|line| line.0).collect();
-        let known = self.busiest.lock().expect("no holder panics").get(&choice).cloned();
+        let busiest = self.busiest(&choice);
+        let time = |class: usize| {
+            let (&(layout, line), Busiest { peaks, unlucky }) = (chosen[class], busiest[class]);
+            let seconds = peaks.map(|peak| peak.map_or(0.0, |peak| peak.seconds));
+            let ((pace, per_byte), (_, unlucky)) = (line.pace(seconds), line.pace([0.0, 0.0, unlucky]));
+            let [micros, p95_micros] = [per_byte, per_byte.max(unlucky)].map(|it| line.latency + bytes * it);
+            let pace = Some(pace).filter(|_| bytes * per_byte > line.latency);
+            let line = line.at(&self.classes[class][layout].view, bytes);
+            Timed { micros, p95_micros, line, pace, peaks, class, choice: choice.clone() }
+        };
+        (0..chosen.len()).map(time).reduce(Timed::or_slower).expect("there is a class")
+    }
+
+    fn busiest(&self, choice: &Choice) -> Arc<[Busiest]> {
+        let known = self.busiest.lock().expect("no holder panics").get(choice).cloned();
         // Not under the lock: the hashes run in parallel, and a waiting thread may take up another size.
-        let busiest = known.unwrap_or_else(|| {
-            let found: Arc<[_]> = self.find_busiest(&choice).into();
+        known.unwrap_or_else(|| {
+            let found: Arc<[_]> = self.find_busiest(choice).into();
             self.busiest.lock().expect("no holder panics").insert(choice.clone(), found.clone());
             found
-        });
-        let each =
-            chosen.iter().zip(busiest.iter()).enumerate().map(|(class, (&&(_, line), &Busiest { peaks, unlucky }))| {
-                let seconds = peaks.map(|peak| peak.map_or(0.0, |peak| peak.seconds));
-                let (pace, per_byte) = line.pace(seconds);
-                let p95_micros = line.latency + bytes * line.pace([seconds[0], seconds[1], unlucky]).1.max(per_byte);
-                let pace = Some(pace).filter(|_| bytes * per_byte > line.latency);
-                Timed {
-                    micros: line.latency + bytes * per_byte,
-                    p95_micros,
-                    line,
-                    pace,
-                    peaks,
-                    class,
-                    choice: choice.clone(),
-                }
-            });
-        each.reduce(Timed::or_slower).expect("there is a class")
+        })
     }
 
     pub fn chosen(&self, choice: &Choice) -> Vec<&Layout> {

@@ -37,7 +37,14 @@ struct Finder<'a, 'r> {
 
 /// Up to `most` one-way rings through `ranks`, which together carry as much as the search can make them.
 pub fn ring_orders(topology: &Topology, ranks: &[NodeId], relay: bool, most: usize) -> Vec<Vec<NodeId>> {
-    let rings = find(&Routes::new(&LinkLengths::new(topology), ranks, relay), false, most);
+    let lengths = LinkLengths::new(topology);
+    let routes = Routes::new(&lengths, ranks, relay);
+    let (mut rings, mut both_ways) = (find(&routes, false, most), find(&routes, true, most / 2));
+    if 2.0 * both_ways.rate > (1.0 + RING_GAIN) * rings.rate {
+        rings.orders.clone_from(&both_ways.orders);
+        both_ways.orders.iter_mut().for_each(|order| order.reverse());
+        rings.orders.append(&mut both_ways.orders);
+    }
     rings.orders.iter().map(|order| order.iter().map(|&rank| ranks[rank as usize]).collect()).collect()
 }
 

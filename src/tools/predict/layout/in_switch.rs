@@ -15,7 +15,7 @@ const MOST_ROOTS: usize = 32;
 
 const NO_NVLS: Obstacle = Obstacle::Unfit("the ranks of a node share no reducing switch");
 const NO_SHARP: Obstacle = Obstacle::Unfit(
-    "across nodes it needs SHARP, and the switches at which they meet do not reduce; name those in --reducing-switches",
+    "across nodes it needs SHARP, and the switches at which they meet are not among the --reducing-switches",
 );
 
 /// What each of so many senders sends to a reducing switch, and gets back. Its own share goes up and comes back too.
@@ -32,6 +32,9 @@ fn nvls(traffic: &mut Traffic<'_>, group: &Group, kind: Kind) -> Result<(), Obst
         if ranks == 1 { Some(Default::default()) } else { member.through_switch(up + own, down + own) }
     });
     let (loads, latencies): (Vec<_>, Vec<Picos>) = each.collect::<Option<_>>().ok_or(NO_NVLS)?;
+    if !traffic.fabric.has_nvls {
+        return Err(Obstacle::Unfit("only NVIDIA's GPUs from Hopper on have NVLS"));
+    }
     traffic.add_to_each(group, &loads);
     let ranks = group.ranks_per_node() as f64;
     traffic.chain(0, ranks, ranks * latencies.into_iter().max().unwrap_or_default().micros());

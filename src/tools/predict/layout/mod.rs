@@ -36,7 +36,7 @@ pub enum Obstacle {
 pub fn lay(fabric: &Fabric<'_>, task: &Task, groups: &[Group], algorithm: Algorithm) -> Result<Layout, Obstacle> {
     let (nodes, per_node) = (groups[0].stops.len(), groups[0].ranks_per_node());
     algorithm.obstacle(task.exchange.kind(), nodes, per_node).map_or(Ok(()), |it| Err(Obstacle::Unfit(it)))?;
-    let mut traffic = Traffic::new(fabric, algorithm, &groups[0]);
+    let mut traffic = Traffic::new(fabric, algorithm, groups);
     for group in groups {
         match (algorithm, &task.exchange) {
             (Algorithm::Ring, &Exchange::Collective(kind)) => channels::ring(&mut traffic, group, kind, task.root),

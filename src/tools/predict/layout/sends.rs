@@ -102,7 +102,7 @@ fn each(traffic: &mut Traffic<'_>, group: &Group, sends: &[(usize, usize, f64)])
     }
     for (tier, micros) in longest.into_iter().enumerate() {
         let most = peers.iter().flat_map(|rank| rank[tier]).fold(0.0, f64::max);
-        traffic.chain(tier, most, most * micros);
+        traffic.chain(tier, most, micros);
     }
     Ok(())
 }
@@ -152,7 +152,7 @@ fn all_to_all(traffic: &mut Traffic<'_>, group: &Group) -> Result<(), Obstacle> 
     for (number, (member, loads)) in members.iter().zip(&mut all).enumerate() {
         let ends = |weight| member.ranks.iter().map(|&rank| (rank, weight)).collect_vec();
         let latency = member.inside.spread(&ends(share), &ends(1.0), loads).expect("a member's ranks reach each other");
-        traffic.chain(0, near, near * latency.micros());
+        traffic.chain(0, near, latency.micros());
         let by_receiver =
             legs[number].iter().map(|(&(from, to), &bytes)| (to, (from, bytes))).sorted_by_key(|it| (it.0, it.1.0));
         for (to, senders) in &by_receiver.chunk_by(|it| it.0) {
@@ -162,7 +162,7 @@ fn all_to_all(traffic: &mut Traffic<'_>, group: &Group) -> Result<(), Obstacle> 
     }
     traffic.add_to_each(group, &all);
     let far = (group.ranks.len() - group.ranks_per_node()) as f64;
-    traffic.chain(1, far, far * longest.micros());
+    traffic.chain(1, far, longest.micros());
     traffic.view.own_share = if near > 0.0 { 1.0 / near } else { 0.0 };
     Ok(())
 }

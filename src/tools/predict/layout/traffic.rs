@@ -3,7 +3,7 @@
 use super::{Group, Obstacle};
 use crate::model::topology::{LinkId, NodeId};
 use crate::tools::predict::algorithm::Algorithm;
-use crate::tools::predict::links::{End, Fabric, Loads, Nic, Split, Tier};
+use crate::tools::predict::links::{End, Fabric, Loads, Member, Nic, Split, Tier};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -26,7 +26,8 @@ pub struct Block {
     pub bytes_each: f64,
 }
 
-/// The longest chain of hops: within nodes, and between them.
+/// The longest chain of hops: within nodes, and between them. Sends overlap, so theirs counts a rank's peers, and has the
+/// latency of one path.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Chain {
     pub hops: [f64; 2],
@@ -46,9 +47,13 @@ pub struct View {
     pub channels: usize,
     pub full_channels: usize,
     pub chain: Chain,
+    /// The longest latency of a link or a pair of links at a switch, within a node and to the network.
+    pub hop_micros: [f64; 2],
     /// The seconds on the busiest link within a node, and at the busiest NIC.
     pub inside: f64,
     pub nic: f64,
+    /// What `inside` comes to if a node's channels go no faster for being fewer than its NICs.
+    pub inside_by_channel: f64,
     /// The bytes of a rank's own share, which it copies, over those that it sends.
     pub own_share: f64,
     /// Whether a switch reduces within the nodes.
@@ -78,23 +83,29 @@ pub struct Traffic<'a> {
     flows: Vec<Flow>,
     hops: u32,
     borrowed: FxHashMap<LinkId, f64>,
+    /// By node that has more NICs than channels: the ratio.
+    spare: FxHashMap<usize, f64>,
 }
 
 impl<'a> Traffic<'a> {
-    pub fn new(fabric: &'a Fabric<'a>, algorithm: Algorithm, group: &Group) -> Self {
-        let channels = group.channels().map_or(0, |nics| nics[0].len());
-        // On PCIe the channels share the links, so that fewer of them each go faster.
-        let linked = group.members.iter().filter(|member| member.is_linked && channels > 0);
+    pub fn new(fabric: &'a Fabric<'a>, algorithm: Algorithm, groups: &[Group]) -> Self {
+        let (group, channels) = (&groups[0], groups[0].channels().map_or(0, |nics| nics[0].len()));
+        // On PCIe the channels share the links, so that fewer of them each go faster. Sends take no channel's NIC.
+        let counts = |member: &Member| member.is_linked && channels > 0 && algorithm != Algorithm::SendRecv;
+        let stops = groups.iter().flat_map(|group| group.stops.iter().map(|it| (it.node, &*group.members[it.member])));
+        let spare = stops.filter(|(_, member)| counts(member) && member.installed > channels).collect_vec();
         let view = View {
             algorithm,
             ranks: group.ranks.len(),
             nodes: group.stops.len(),
             ranks_per_node: group.ranks_per_node(),
             channels,
-            full_channels: linked.map(|member| member.installed).fold(channels, usize::max),
+            full_channels: spare.iter().map(|(_, member)| member.installed).fold(channels, usize::max),
             chain: Chain::default(),
+            hop_micros: [0.0; 2],
             inside: 0.0,
             nic: 0.0,
+            inside_by_channel: 0.0,
             own_share: 0.0,
             has_nvls: false,
             borrowed: None,
@@ -102,7 +113,8 @@ impl<'a> Traffic<'a> {
             pair_seconds: 0.0,
         };
         let (loads, (used, flows, blocks, borrowed)) = (vec![0.0; fabric.tiers.len()], Default::default());
-        Self { fabric, view, blocks, loads, used, flows, hops: 0, borrowed }
+        let spare = spare.iter().map(|(node, member)| (*node, member.installed as f64 / channels as f64)).collect();
+        Self { fabric, view, blocks, loads, used, flows, hops: 0, borrowed, spare }
     }
 
     pub fn add(&mut self, link: LinkId, bytes: f64) {
@@ -162,14 +174,19 @@ impl<'a> Traffic<'a> {
     }
 
     pub fn finish(self) -> Layout {
-        let Self { fabric, mut view, blocks, mut loads, used, flows, borrowed, .. } = self;
+        let Self { fabric, mut view, blocks, mut loads, used, flows, borrowed, spare, .. } = self;
         let loads = used.into_iter().map(|link| (link, std::mem::take(&mut loads[link.index()])));
         let loads = loads.filter(|&(_, bytes)| bytes > 1e-12).collect_vec();
         // All nodes take the speed of the slowest NIC that any reports.
         let (mut most_bytes, mut least_speed) = (0.0_f64, f64::INFINITY);
         for &(link, bytes) in &loads {
             match fabric.tiers[link.index()] {
-                Tier::Inside => view.inside = view.inside.max(bytes / fabric.nominal(link)),
+                Tier::Inside => {
+                    let (seconds, sender) = (bytes / fabric.nominal(link), fabric.topology.link(link).from);
+                    let ratio = fabric.places.get(sender.index()).and_then(|(node, _)| spare.get(node));
+                    view.inside = view.inside.max(seconds);
+                    view.inside_by_channel = view.inside_by_channel.max(ratio.map_or(0.0, |ratio| ratio * seconds));
+                }
                 Tier::ToNic => view.nic = view.nic.max(bytes / fabric.nominal(link)),
                 Tier::Nic if view.algorithm == Algorithm::SendRecv => {
                     view.nic = view.nic.max(bytes / fabric.nominal(link))
@@ -179,6 +196,11 @@ impl<'a> Traffic<'a> {
             }
         }
         view.nic = view.nic.max(most_bytes / least_speed);
+        for &(id, _) in loads.iter().filter(|_| view.algorithm == Algorithm::SendRecv) {
+            let (link, tier) = (fabric.topology.link(id), usize::from(fabric.tiers[id.index()] != Tier::Inside));
+            let links = if fabric.topology.is_npu(link.from.max(link.to)) { 1.0 } else { 2.0 };
+            view.hop_micros[tier] = view.hop_micros[tier].max(links * link.latency.micros());
+        }
         view.borrowed = borrowed.into_iter().max_by(|a, b| a.1.total_cmp(&b.1).then(b.0.cmp(&a.0)));
         Layout { view, loads, flows, blocks }
     }

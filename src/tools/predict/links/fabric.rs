@@ -1,9 +1,8 @@
 //! A topology cut into nodes and a network, once for any number of jobs.
-//!
-//! A *node* is what NCCL takes for one: a server, or the trays that share an NVLink domain.
 
 use super::inside::{Design, Inside, Port, Switch};
 use super::member::Member;
+use super::nodes::nodes_of;
 use super::paths::{Edge, Graph};
 use crate::formats::topology::Machine;
 use crate::model::interconnect::Interconnect;
@@ -41,6 +40,8 @@ pub struct Fabric<'a> {
     pub tiers: Vec<Tier>,
     /// RCCL leaves PXN off.
     pub has_pxn: bool,
+    /// Whether the library can use a reducing switch in a node, and in the network.
+    pub has_nvls: bool,
     pub has_sharp: bool,
     designs: Vec<Arc<Design>>,
     members: Mutex<FxHashMap<MemberKey, Arc<[Arc<Member>]>>>,
@@ -126,6 +127,7 @@ impl<'a> Fabric<'a> {
         let (places, network) = (places.collect(), Graph::new(trunks, vec![true; switches.len()], true));
         let (members, hosts) = Default::default();
         let has_pxn = machine.gpu.is_none_or(|gpu| gpu.vendor != "AMD");
+        let has_nvls = machine.gpu.is_none_or(|gpu| gpu.reduces);
         let has_sharp = machine.interconnect.unwrap_or_default() == Interconnect::Infiniband;
         Self {
             topology,
@@ -180,23 +182,6 @@ impl<'a> Fabric<'a> {
 
 fn nominal(topology: &Topology, link: LinkId) -> f64 {
     topology.intact().map_or(topology, |it| it).link(topology.intact_link(link)).bandwidth.bytes_per_second()
-}
-
-/// By NPU and switch: its node, or `None` in the network. Without a network all is one node, and so are servers that
-/// links join directly.
-fn nodes_of(topology: &Topology) -> Vec<Option<usize>> {
-    let parts = || (0..topology.nodes() as u32).map(NodeId);
-    let Some(servers) = topology.servers().filter(|servers| parts().any(|part| servers.of(part).is_none())) else {
-        return vec![Some(0); topology.nodes()];
-    };
-    let (mut joined, mut numbers) = (UnionFind::new(servers.count() as usize), FxHashMap::default());
-    let links = topology.intact().map_or(topology, |it| it).links().iter();
-    links.filter_map(|link| servers.of(link.from).zip(servers.of(link.to))).for_each(|(a, b)| _ = joined.union(a, b));
-    let mut number = |server| {
-        let next = numbers.len();
-        *numbers.entry(joined.find_mut(server)).or_insert(next)
-    };
-    parts().map(|part| servers.of(part).map(&mut number)).collect()
 }
 
 /// They are those of the intact fabric, so that a fault does not renumber them. `planes` goes by network switch.

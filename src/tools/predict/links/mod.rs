@@ -3,6 +3,7 @@
 mod fabric;
 mod inside;
 mod member;
+mod nodes;
 mod paths;
 mod rings;
 

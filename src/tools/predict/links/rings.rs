@@ -18,7 +18,7 @@ pub struct Rings {
     pub orders: Vec<Vec<NodeId>>,
     pub forward: Loads,
     pub backward: Loads,
-    /// The mean latency of a hop.
+    /// The mean latency of a hop, on the longest way through all ranks.
     pub hop_micros: f64,
     /// On direct links: how many rings of the slowest link's speed they amount to.
     pub count: Option<u32>,
@@ -62,10 +62,13 @@ impl Rings {
 
     fn follow(&mut self, orders: Vec<Vec<NodeId>>, inside: &Inside) {
         let share = 1.0 / orders.len() as f64;
-        for (&from, &to) in orders.iter().flat_map(|order| order.iter().circular_tuple_windows()) {
-            let latency = inside.send(from, to, share, &mut self.forward).expect("the ranks reach each other");
-            inside.send(to, from, share, &mut self.backward);
-            self.hop_micros += share * latency.micros() / orders[0].len() as f64;
+        for order in &orders {
+            let hop = |(&from, &to): (&NodeId, &NodeId)| {
+                inside.send(to, from, share, &mut self.backward);
+                inside.send(from, to, share, &mut self.forward).expect("the ranks reach each other").micros()
+            };
+            let longest = order.iter().circular_tuple_windows().map(hop).sorted_by(f64::total_cmp).skip(1);
+            self.hop_micros += share * longest.sum::<f64>() / (order.len() - 1) as f64;
         }
         self.orders = orders;
     }
