@@ -78,12 +78,18 @@ fn a_cluster_built_in_code_gets_the_prediction_of_the_command() {
     assert_eq!(notes[0].to_string(), "assuming NICs that sit directly on NPUs, 8 to a server, one on each NPU");
 
     let predicted = cluster.predict(&Collective::new(Kind::AllReduce, Bytes(1 << 30))).unwrap();
-    assert_eq!((predicted.time, &*predicted.limit), (Picos(5_994_070_323), "a node's NICs: 8 of 50 GB/s"));
+    assert_eq!(
+        (predicted.time, &*predicted.limit),
+        (Picos(5_994_070_323), "NIC 0 of node1 at 50 GB/s, and others alike")
+    );
     let report = crate::tacos("predict dgx-h100 all-reduce --nodes 4 --fabric rail --size 1GiB --format json").json();
     assert_eq!(report["rows"][0]["time_us"], predicted.time.micros());
     assert_eq!(report["rows"][0]["lower_bound_us"], predicted.bound.micros());
 
-    assert_eq!(cluster.predict(&Collective::new(Kind::Gather, Bytes(1 << 30))), Err(PredictError::Kind(Kind::Gather)));
+    let mut job = Collective::new(Kind::AllReduce, Bytes(1 << 30));
+    assert_eq!(cluster.predictor().time(&job), Ok(predicted.time));
+    job.groups = vec![vec![NodeId(0), NodeId(9)]];
+    assert_eq!(cluster.predict(&job), Err(PredictError::Apart(NodeId(0), NodeId(9))));
 }
 
 #[test]

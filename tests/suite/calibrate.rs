@@ -17,30 +17,40 @@ fn assert_near(value: &Value, expected: f64, share: f64) {
 }
 
 #[test]
-fn the_fit_recovers_the_machine_and_synth_agrees() {
-    let sandbox = with_log(&measured(Kind::AllGather, 8, 40.0, 220.0));
-    let report = sandbox.run("calibrate a100-1x8 a.log -o fit.toml --format json").json();
-    assert_near(&report["link_classes"][0]["bandwidth_gb_per_s"], 220.0, 0.01);
-    assert_near(&report["startup_us"], 35.0, 0.15);
-    for row in report["rows"].as_array().unwrap() {
-        assert_near(&row["predicted_us"], row["measured_us"].as_f64().unwrap(), 0.01);
-        let synth = sandbox.run(&format!("synth fit.toml --size {}B --format json", row["size_bytes"])).json();
-        assert_near(&row["predicted_us"], synth["time_us"].as_f64().unwrap(), 1e-6);
+fn the_fit_recovers_a_machine_of_any_gpu_and_predict_agrees() {
+    let unknown = "kind = 'switch'\nnpus = 8\nbandwidth = '300 GB/s'\nlatency = '0.35 us'";
+    for (topology, fixed, busbw) in [("a100-1x8", 40.0, 220.0), ("t.toml", 40.0, 220.0), ("t.toml", 900.0, 30.0)] {
+        let sandbox = with_log(&measured(Kind::AllGather, 8, fixed, busbw));
+        let line = format!("calibrate {topology} a.log -o fit.toml --format json");
+        for row in sandbox.write("t.toml", unknown).run(&line).json()["rows"].as_array().unwrap() {
+            assert_near(&row["predicted_us"], row["measured_us"].as_f64().unwrap(), 0.02);
+            let predict = sandbox.run(&format!("predict fit.toml --size {}B --format json", row["size_bytes"])).json();
+            assert_eq!((&predict["model"], &predict["rows"][0]["time_us"]), (&"fitted".into(), &row["predicted_us"]));
+        }
+        sandbox.write("b.log", measured(Kind::ReduceScatter, 8, fixed, busbw / 2.0));
+        let held = sandbox.run("calibrate fit.toml b.log --no-fit --format json").json();
+        assert_near(&held["rows"][2]["error"], -0.5, 0.02);
     }
-    sandbox.write("b.log", measured(Kind::ReduceScatter, 8, 40.0, 110.0));
-    let held = sandbox.run("calibrate fit.toml b.log --no-fit --format json").json();
-    assert_near(&held["rows"][2]["error"], -0.5, 0.02);
 }
 
 #[test]
-fn a_class_that_the_logs_do_not_constrain_stays() {
+fn the_fit_goes_by_the_busiest_link_and_leaves_the_links_alone() {
     let sandbox = with_log(&measured(Kind::AllGather, 2, 20.0, 8.0));
     let links = "{ from = 0, to = 's', bandwidth = '900 GB/s' }, { from = 1, to = 's', bandwidth = '10 GB/s' }";
     sandbox.write("t.toml", format!("npus = 2\nswitches = ['s']\nlatency = '1 us'\nlink = [{links}]"));
-    let classes = &sandbox.run("calibrate t.toml a.log --format json").json()["link_classes"];
-    assert_eq!(classes[0]["bandwidth_fitted"], false);
-    assert_eq!(classes[0]["bandwidth_gb_per_s"], 900.0);
-    assert_near(&classes[1]["bandwidth_gb_per_s"], 8.0, 0.01);
+    let report = sandbox.run("calibrate t.toml a.log -o fit.toml --format json").json();
+    assert!(report["tables"][0]["worst_large_error"].as_f64().unwrap() < 0.01, "{report}");
+    let links = |file: &str| sandbox.run(&format!("topo {file} --format csv")).ok();
+    assert_eq!(links("fit.toml"), links("t.toml"));
+    // Nothing in an all-gather on one node tells the costs of a network.
+    assert!(!sandbox.read("fit.toml").contains("network"));
+}
+
+#[test]
+fn one_seed_gives_one_fit_at_any_thread_count() {
+    let sandbox = with_log(&measured(Kind::AllReduce, 8, 60.0, 90.0));
+    let fit = |threads| sandbox.run(&format!("calibrate dgx1 a.log -o - --seed 3 --threads {threads}")).ok();
+    assert_eq!(fit(1), fit(4));
 }
 
 #[test]
@@ -132,22 +142,18 @@ fn the_gate_may_lie_above_the_bound() {
 }
 
 #[test]
-fn only_what_the_sizes_tell_is_fitted() {
+fn a_note_says_what_the_sizes_cannot_tell() {
     let devices: Vec<_> = (0..8).map(|device| ("node", device)).collect();
-    for (sizes, bandwidth, startup, note) in [
-        (&[2048 * MIB][..], true, false, "one size, 2 GiB, cannot tell start-up"),
-        (&[2048 * MIB, 4096 * MIB], true, false, "only bandwidth is fitted"),
-        (&[1024, 65536, MIB / 2], false, true, "no bandwidth is fitted"),
-        (&[1024, MIB, 4 * MIB], false, true, "no bandwidth is fitted"),
-        (&[2 * MIB], false, false, "stays as given"),
-        (&[1024, MIB, 64 * MIB], true, true, "may be too low"),
+    for (sizes, note) in [
+        (&[2048 * MIB][..], "one size, 2 GiB, cannot tell the start-up"),
+        (&[2048 * MIB, 4096 * MIB], "cannot tell the start-up"),
+        (&[1024, 65536, MIB / 2], "cannot tell a bandwidth"),
+        (&[1024, MIB, 4 * MIB], "cannot tell a bandwidth"),
+        (&[2 * MIB], "cannot tell start-up from bandwidth"),
+        (&[1024, MIB, 64 * MIB], "may not fill the links"),
     ] {
         let sandbox = with_log(&measured_on(Kind::AllGather, &devices, sizes, 25.0, 240.0));
-        let report = sandbox.run("calibrate a100-1x8 a.log --effort quick --format json").fails(0, &[note]).json();
-        let class = &report["link_classes"][0];
-        assert!(class["bandwidth_fitted"] == bandwidth && report["startup_fitted"] == startup, "{report}");
-        assert_near(&class["bandwidth_gb_per_s"], if bandwidth { 240.0 } else { 300.0 }, 0.02);
-        assert!(startup || (report["startup_us"] == 0.0 && class["latency_fitted"] == false), "{report}");
+        sandbox.run("calibrate a100-1x8 a.log").fails(0, &[note]);
     }
     let sandbox = with_log(&measured_on(Kind::AllGather, &devices, &[1024 * MIB], 25.0, 240.0));
     assert!(!sandbox.run("calibrate a100-1x8 a.log --effort quick").ok().contains("within"));
@@ -170,7 +176,8 @@ fn hosts_and_devices_give_the_ranks() {
     assert_eq!(table("ring-8", &[("a", 0), ("a", 4)], "")["ranks"], 2);
 
     let report = with_log(&measured(Kind::AllGather, 4, 30.0, 210.0)).run("calibrate a100-1x8 a.log --format json");
-    assert_near(&report.fails(0, &["taking NPUs 0-3"]).json()["link_classes"][0]["bandwidth_gb_per_s"], 210.0, 0.01);
+    let largest = report.fails(0, &["taking NPUs 0-3"]).json()["rows"][2].take();
+    assert_near(&largest["predicted_us"], largest["measured_us"].as_f64().unwrap(), 0.02);
 }
 
 #[test]
@@ -187,7 +194,8 @@ fn pcie_switches_do_not_reduce() {
 #[test]
 fn flags_that_change_nothing_draw_a_note() {
     let sandbox = with_log(&measured(Kind::AllGather, 8, 30.0, 200.0));
-    let notes = ["--format changes nothing", "--effort changes nothing", "--collective changes nothing"];
-    sandbox.run("calibrate a100-1x8 a.log -o - --format json --effort quick --collective all-gather").fails(0, &notes);
+    let notes = ["--format changes nothing", "--collective changes nothing"];
+    sandbox.run("calibrate a100-1x8 a.log -o - --format json --collective all-gather").fails(0, &notes);
+    sandbox.run("calibrate a100-1x8 a.log --no-fit --effort quick").fails(0, &["--effort changes nothing"]);
     assert_eq!(sandbox.run("calibrate a100-1x8 a.log -o -").stderr, "");
 }

@@ -36,6 +36,7 @@ mod place_mesh;
 mod place_tpu;
 mod place_vnpu;
 mod predict;
+mod predict_links;
 mod readme;
 mod reducing;
 mod rounds;

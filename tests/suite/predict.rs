@@ -22,7 +22,7 @@ fn a_ring_is_held_to_its_nic_and_a_tree_wins_on_two_slow_nodes() {
         .write("slow.toml", format!("{SERVER}nic = '50 Gbps'"));
     let ring = row(&sandbox, "one.toml all-reduce --size 8GiB --algorithm Ring");
     assert!((24.9..=25.0).contains(&ring["busbw_gb_per_s"].as_f64().unwrap()), "{ring}");
-    assert_eq!(ring["limit"], "a node's NICs: 1 of 25 GB/s");
+    assert_eq!(ring["limit"], "NIC 0 of node0 at 25 GB/s, and others alike");
     assert_eq!(row(&sandbox, "slow.toml all-reduce --size 1GiB")["algorithm"], "tree");
     sandbox.run("predict slow.toml").fails(0, &["plain model"]);
 }
@@ -55,9 +55,19 @@ fn what_cannot_run_says_why() {
         ("dgx-a100 all-reduce --algorithm nvls", "no reducing switch"),
         ("dgx-h100 all-gather --algorithm tree", "only all-reduce"),
         ("dgx-h100 all-to-all --algorithm ring", "sends and receives"),
-        ("dgx-h100 gather", "no model of gather"),
-        ("dgx1 two-groups", "one communicator"),
-        ("ring-8 --ranks 0,4", "do not reach each other"),
+        ("dgx-a100 all-reduce --algorithm nvls --reducing-switches all", "from Hopper on"),
+        ("dgx-h100 all-gather --nodes 2 --algorithm pat", "one rank in each node"),
+        ("dgx-h100 all-reduce --nodes 2 --algorithm CollnetChain", "needs SHARP"),
+        ("dgx-h100 all-reduce --nodes 64 --algorithm collnet --reducing-switches leaf", "needs SHARP"),
+        ("aws-p5 all-reduce --nodes 2 --algorithm collnet --reducing-switches all", "only InfiniBand"),
+        ("dgx-h100 custom-shift", "one source and one destination"),
+        ("dgx-h100 send-recv --ranks 3", "two ranks or more"),
+        ("dgx-h100 --interconnect myrinet", "infiniband, roce, efa"),
+        ("ring-8 --ranks 0,4", "NPUs 0 and 4 do not reach each other"),
+        ("h800 --nodes 2 --ranks 0,9", "NPUs 0 and 9 do not reach each other"),
+        ("h800 send-recv --nodes 2 --ranks 0,9", "NPUs 0 and 9 do not reach each other"),
+        ("dgx-h100 all-to-all --nodes 2 --fail-nic 8-15", "do not reach each other"),
+        ("dgx-h100 --nodes 4 --fabric leaf-spine --spines 1 --fail-switch spine0", "do not reach each other"),
     ] {
         tacos(&format!("predict {line}")).fails(2, &[reason]);
     }
@@ -124,11 +134,22 @@ fn compare_gives_the_schedule_the_costs_of_the_library() {
             .unwrap()
     };
     let derated = report["library"][0]["synthesized_at_library_costs_us"].as_f64().unwrap();
+    assert_eq!(time("synthesized-at-library-costs"), derated);
     assert!(time("in-switch") < 0.6 * time("ring") && derated > 1.3 * time("synthesized"));
     assert!(
         (report["library"][0]["speedup_at_library_costs"].as_f64().unwrap() - time("predicted-nccl") / derated).abs()
             < 1e-9
     );
+}
+
+/// Where the library already runs the best algorithm, a fair comparison finds no gain.
+#[test]
+fn compare_claims_no_gain_from_costs_that_only_the_library_pays() {
+    for job in ["dgx-a100 all-reduce", "dgx-h100 all-gather", "dgx-b200 all-to-all", "rtx-pro-6000 all-reduce"] {
+        let report = tacos(&format!("compare {job} --size 8GiB --effort quick --format json")).json();
+        let speedup = report["library"][0]["speedup_at_library_costs"].as_f64().unwrap();
+        assert!((0.99..1.01).contains(&speedup), "{job}: {speedup}");
+    }
 }
 
 #[test]

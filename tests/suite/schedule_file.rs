@@ -62,4 +62,9 @@ fn a_stored_step_file_and_fitted_library_keep_their_meaning() {
     assert_eq!(lines, ["\"all-reduce\" 6291456 24 false", "\"reduce-scatter\" 100663296 1 true"]);
     let predicted = sandbox.run("predict fitted.toml all-gather --nodes 2 --size 1GiB --format json").json();
     assert_eq!((&predicted["model"], &predicted["rows"][0]["time_us"]), (&"fitted".into(), &3434.67332.into()));
+
+    // Fitted links, which have no `gpu`: the start-up, seven hops of two links, and seven eighths of the bytes.
+    sandbox.write("links.toml", include_str!("../fixtures/v1/fitted-links.toml"));
+    let predicted = sandbox.run("predict links.toml all-gather --size 1GB --format json").json();
+    assert_eq!(predicted["rows"][0]["time_us"], 30.0 + 14.0 * 1.5 + 875.0 / 0.2);
 }

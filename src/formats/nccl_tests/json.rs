@@ -96,7 +96,7 @@ fn figure(value: &Value) -> Option<f64> {
 }
 
 fn collective(test: &str) -> Result<Kind, String> {
-    kind_of(test).ok_or_else(|| format!("it holds {test:?}, which tacos does not model; give a collective"))
+    kind_of(test).ok_or_else(|| format!("it holds {test:?}, which a calibration does not take; give a collective"))
 }
 
 /// The list has each process's first rank alone. Its other ranks are on the devices that follow.

@@ -224,7 +224,7 @@ impl Reader<'_> {
                 note("this table has no data rows and is left out".into());
             } else if let Some(test) = test {
                 let test = test.escape_debug().to_string();
-                note(format!("{test} is not a collective that tacos models; its table is left out"));
+                note(format!("{test} is no collective that a calibration takes; its table is left out"));
                 other = Some(test);
             } else {
                 tables.push(table);
@@ -235,7 +235,7 @@ impl Reader<'_> {
         }
         Err(match (other, source.text.find("Test NCCL failure").or(source.text.find("Test CUDA failure"))) {
             (Some(test), _) => {
-                source.error(format!("holds only {test}, which tacos does not model; give a collective"))
+                source.error(format!("holds only {test}, which a calibration does not take; give a collective"))
             }
             (_, Some(at)) => source.error_at(at..at + 17, "the log has no data rows, as the run failed; run it again"),
             _ => {

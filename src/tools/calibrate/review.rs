@@ -67,14 +67,14 @@ impl<'a> Review<'a> {
             times: sweep.rows.iter().map(|row| (row.size, row.time)).collect(),
         });
         let (series, is_known) = (Vec::from_iter(series), self.healthy.iter().any(Option::is_some));
-        let pull = if is_known { Fit::KNOWN } else { Fit::GUESSED };
         let searches = match options.effort {
             Effort::Quick => 1,
             Effort::Normal => 4,
             Effort::Thorough => 32,
         };
-        let fit = Fit { start: &[self.start()], series: &series, pull, is_free: &|_, _| true };
-        self.constants = (!series.is_empty()).then(|| fit.best_of(searches, options.seed)[0]);
+        let fit = Fit { start: &[self.start()], series: &series, pull: Fit::KNOWN, is_free: &|_, _| true };
+        let search = if is_known { Fit::best_of } else { Fit::guessing };
+        self.constants = (!series.is_empty()).then(|| search(&fit, searches, options.seed)[0]);
     }
 
     /// A time for each row of each sweep, with the fitted constants if there are any.

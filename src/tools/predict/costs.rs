@@ -15,6 +15,8 @@ pub fn charged(fabric: &Fabric<'_>, line: &Line) -> Topology {
     let mut parts = topology.to_builder();
     parts.startup = Picos::from_micros(line.startup);
     parts.link_model = if is_sends { LinkModel::AlphaBeta } else { LinkModel::Pipelined };
+    // Reduction in a switch has costs of its own, which only a line that uses it has.
+    parts.reducing_switches.retain(|switch| line.in_switch[usize::from(fabric.switches.binary_search(switch).is_ok())]);
     for (id, link) in (0..).map(LinkId).zip(&mut parts.links) {
         // A message's cost lies at its two ends, and covers the switches between.
         let npus = [link.from, link.to].into_iter().filter(|&end| topology.is_npu(end)).count();

@@ -48,13 +48,20 @@ pub struct Fit<'a> {
 type Move = Vec<(usize, usize)>;
 
 impl Fit<'_> {
-    /// The pulls for a start that comes from machines like this one, and for one that is only a guess.
+    /// The pull for a start that comes from machines like this one.
     pub const KNOWN: f64 = 0.6;
-    pub const GUESSED: f64 = 0.02;
+
+    /// As [`Self::best_of`], from a start that is only a guess. All latencies and all efficiencies are scaled first, and
+    /// each constant is then pulled to that.
+    pub fn guessing(&self, searches: u64, seed: u64) -> Vec<Constants> {
+        let start = Fit { pull: self.pull / 300.0, ..*self }.descend(self.start.to_vec(), &self.families());
+        Fit { start: &start, pull: self.pull / 10.0, ..*self }.best_of(searches, seed)
+    }
 
     /// The best of so many searches. All but the first begin at a seeded distance from the start.
     pub fn best_of(&self, searches: u64, seed: u64) -> Vec<Constants> {
-        let moves = self.moves();
+        let mut moves = self.families();
+        moves.extend(self.free().into_group_map_by(|&it| (owner(it), it.1)).into_values().sorted());
         let search = |number: u64| {
             let (mut sets, mut random) = (self.start.to_vec(), Xoshiro256PlusPlus::seed_from_u64(seed ^ number << 32));
             moves.iter().filter(|_| number > 0).for_each(|it| scale(&mut sets, it, random.random_range(-0.4..0.4)));
@@ -64,21 +71,22 @@ impl Fit<'_> {
         found.into_iter().min_by(|a, b| self.cost(a, None).total_cmp(&self.cost(b, None))).unwrap_or_default()
     }
 
-    /// Each constant alone. Where two lines tie, one alone cannot slow a job, so also all latencies or all efficiencies.
-    fn moves(&self) -> Vec<Move> {
-        let free = iproduct!(0..self.start.len(), 0..SPECS.len()).filter(|&(set, at)| (self.is_free)(set, &SPECS[at]));
-        let owner = |&(set, at): &(usize, usize)| Some(set).filter(|_| SPECS[at].scope == Scope::Generation);
-        let family = |it: &(usize, usize)| (owner(it), SPECS[it.1].is_latency(), SPECS[it.1].is_efficiency());
-        let families = free.clone().filter(|it| family(it).1 || family(it).2).into_group_map_by(family).into_values();
-        families.sorted().chain(free.into_group_map_by(|it| (owner(it), it.1)).into_values().sorted()).collect()
+    fn free(&self) -> impl Iterator<Item = (usize, usize)> {
+        iproduct!(0..self.start.len(), 0..SPECS.len()).filter(|&(set, at)| (self.is_free)(set, &SPECS[at]))
+    }
+
+    /// Where two lines tie, no constant alone can slow a job. So all latencies, or all efficiencies, also move together.
+    fn families(&self) -> Vec<Move> {
+        let members = self.free().filter(|it| SPECS[it.1].is_latency() || SPECS[it.1].is_efficiency());
+        members.into_group_map_by(|&it| (owner(it), SPECS[it.1].is_latency())).into_values().sorted().collect()
     }
 
     /// Of the series of `only` one set, if the others have not changed.
     fn cost(&self, sets: &[Constants], only: Option<usize>) -> f64 {
         let own = self.series.iter().filter(|series| only.is_none_or(|set| set == series.set));
         let errors = own.flat_map(|series| series.ratios(&sets[series.set])).map(|ratio| ratio.ln().hypot(NOISE));
-        let counted = iproduct!(0..sets.len(), 0..SPECS.len())
-            .filter(|&(set, at)| set == 0 || SPECS[at].scope == Scope::Generation);
+        let counted =
+            iproduct!(0..sets.len(), 0..SPECS.len()).filter(|&(set, at)| set == 0 || owner((set, at)).is_some());
         let moved = counted.filter(|&(set, at)| sets[set].0[at] != self.start[set].0[at]);
         errors.chain(moved.map(|(set, at)| self.pull * (sets[set].0[at] / self.start[set].0[at]).ln().powi(2))).sum()
     }
@@ -103,6 +111,11 @@ impl Fit<'_> {
         }
         sets
     }
+}
+
+/// The set whose own a constant is, unless all share it.
+fn owner((set, at): (usize, usize)) -> Option<usize> {
+    Some(set).filter(|_| SPECS[at].scope == Scope::Generation)
 }
 
 /// By a factor of e to the `power`, and to four digits, so that a file gives back the same constants.

@@ -34,6 +34,8 @@ pub enum Pace {
 pub struct Line {
     pub algorithm: Algorithm,
     pub protocol: Protocol,
+    /// Whether switches reduce for it, within the nodes and between them.
+    pub in_switch: [bool; 2],
     /// In microseconds: at the start, and in all.
     pub startup: f64,
     pub latency: f64,
@@ -41,8 +43,8 @@ pub struct Line {
     pub message: [f64; 2],
     /// The shares that it gets of the links within a node, of the NICs and of the trunks.
     pub efficiencies: [f64; 3],
-    /// The same where a link is slower than the library itself.
-    payloads: [f64; 3],
+    /// The shares of a link that are payload, within a node and in the network. They count where a link is slow or crowded.
+    payloads: [f64; 2],
     /// Microseconds for each byte: to copy a rank's own share, and at each limit that the library knows of.
     copy: f64,
     expected: [(Pace, f64); 6],
@@ -64,7 +66,7 @@ impl Line {
 
     /// The microseconds for each byte, given the seconds on the busiest link of each tier. Of near ties the first counts.
     pub fn pace(&self, [inside, nic, trunk]: [f64; 3]) -> (Pace, f64) {
-        let [inside, nic, trunk] = [inside / self.payloads[0], nic / self.payloads[1], trunk / self.payloads[2]];
+        let [inside, nic, trunk] = [inside / self.payloads[0], nic / self.payloads[1], trunk / self.payloads[1]];
         let real = [(Pace::Inside, 1e6 * inside + self.copy), (Pace::Nic, 1e6 * nic), (Pace::Trunk, 1e6 * trunk)];
         let slower = |a: (Pace, f64), b: (Pace, f64)| (if b.1 > 1.001 * a.1 { b.0 } else { a.0 }, a.1.max(b.1));
         self.expected.into_iter().chain(real).fold(self.expected[0], slower)
@@ -89,7 +91,7 @@ struct Costs {
     /// The latency of a send's path that the other constants cover.
     covered: [f64; 2],
     shares: [f64; 2],
-    payloads: [f64; 3],
+    payloads: [f64; 2],
     own_share: f64,
     /// Microseconds for each byte.
     tree_channels: f64,
@@ -101,7 +103,7 @@ impl Costs {
     fn plain(view: &View) -> Self {
         let share = if view.algorithm == Algorithm::Pat { Constants::prior()[Key::Pat] } else { 1.0 };
         let hops = view.hop_micros;
-        Self { hops, covered: hops, shares: [1.0, share], payloads: [1.0, share, share], ..Self::default() }
+        Self { hops, covered: hops, shares: [1.0, share], payloads: [1.0; 2], ..Self::default() }
     }
 
     fn of(view: &View, protocol: Protocol, constants: &Constants) -> Self {
@@ -146,12 +148,10 @@ impl Costs {
         if view.has_nvls {
             costs.shares[0] /= 1.0 + constants[NvlsWide] * (view.ranks_per_node as f64 / 8.0).log2().max(0.0);
         }
-        let payload = if protocol == Protocol::Ll && view.algorithm != Algorithm::SendRecv { LL_PAYLOAD } else { 0.0 };
-        let network = costs.shares[1].max(payload * constants[SimpleNetShare]);
-        costs.payloads = [costs.shares[0].max(payload * constants[SimpleShare]), network, network];
-        if view.algorithm == Algorithm::SendRecv {
-            costs.payloads[0] = costs.payloads[0].max(constants[SendShare]);
-        }
+        let is_sends = view.algorithm == Algorithm::SendRecv;
+        let payload = if protocol == Protocol::Ll && !is_sends { LL_PAYLOAD } else { 1.0 };
+        let inside = if view.has_nvls { 0.0 } else { constants[if is_sends { SendShare } else { SimpleShare }] };
+        costs.payloads = [0, 1].map(|tier| costs.shares[tier].max(payload * [inside, constants[SimpleNetShare]][tier]));
         if view.algorithm == Algorithm::Tree {
             costs.shares[0] *= constants[Tree];
             costs.tree_channels = if view.nodes > 2 { per_gb(2.0 / view.channels as f64, TreeChannel) } else { 0.0 };
@@ -184,13 +184,17 @@ impl Costs {
         Line {
             algorithm: view.algorithm,
             protocol,
+            in_switch: [
+                view.has_nvls,
+                view.nodes > 1 && matches!(view.algorithm, Algorithm::Nvls | Algorithm::CollNet),
+            ],
             startup,
             latency: startup + latency,
             message: [hops * self.hops[0].max(0.0), self.hops[1].max(0.0)],
             efficiencies: [
                 self.shares[0].min(inside / (at_share + copy)),
                 self.shares[1].min(nic / self.tree_channels.max(self.pair)),
-                self.payloads[2],
+                self.payloads[1],
             ],
             payloads: self.payloads,
             copy,

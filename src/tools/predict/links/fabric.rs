@@ -137,6 +137,7 @@ impl<'a> Fabric<'a> {
             switches,
             tiers,
             has_pxn,
+            has_nvls,
             has_sharp,
             designs: distinct,
             members,
