@@ -117,7 +117,18 @@ impl ImportArgs {
         Ok(self.open(arg)?.topology)
     }
 
-    pub fn note_idle_interconnect(&self, reason: &str) {
+    /// As [`Self::open`], for a command that predicts a library.
+    pub fn open_machine(&self, arg: &str) -> Result<Cluster> {
+        let cluster = self.open(arg)?;
+        if cluster.machine.constants().is_none() {
+            self.note_idle_interconnect("without a known GPU, the library has no costs of its own");
+        } else if cluster.topology.hosts().len() < 2 {
+            self.note_idle_interconnect("the fabric is one host");
+        }
+        Ok(cluster)
+    }
+
+    fn note_idle_interconnect(&self, reason: &str) {
         self.cluster.interconnect.iter().for_each(|_| output::note(Note::idle("--interconnect", reason)));
     }
 

@@ -39,6 +39,10 @@ class PredictionRow:
     algorithm: str
     protocol: str
     limit: str
+    p95_us: float | None
+    healthy_time_us: float | None
+    loss_percent: float | None
+    best_order_us: float
 
 
 @dataclass(frozen=True)

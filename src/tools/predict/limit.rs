@@ -71,9 +71,10 @@ fn name(fabric: &Fabric<'_>, link: LinkId) -> String {
 /// Whether it is one of many, or stands in for a NIC that is down.
 fn company(fabric: &Fabric<'_>, peak: Peak) -> String {
     let down = |(node, _): (usize, usize)| Some((node, fabric.nodes[node].nics.iter().position(Option::is_none)?));
-    match nic_of(fabric, peak.link).and_then(down).filter(|_| peak.ties <= 2) {
+    // A cable has two directions.
+    let all_down = fabric.nodes.iter().flat_map(|node| &node.nics).filter(|nic| nic.is_none());
+    match nic_of(fabric, peak.link).and_then(down).filter(|_| peak.ties <= 2 * all_down.count()) {
         Some((node, nic)) => format!(", while {} is down", nic_name(fabric, node, nic)),
-        // A cable has two directions.
         None if peak.ties > 2 => ", and others alike".into(),
         None => String::new(),
     }

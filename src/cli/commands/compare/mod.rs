@@ -65,7 +65,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let options = args.search.start_at(if args.each_link_failure { Effort::Quick } else { Effort::Normal })?;
-    let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
+    let Cluster { topology, machine, .. } = args.import.open_machine(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     if args.each_link_failure {

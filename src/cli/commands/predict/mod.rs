@@ -4,7 +4,7 @@ mod report;
 
 use crate::cli::CheckFailed;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs, MatrixArgs};
-use crate::cli::args::{Given, ImportArgs};
+use crate::cli::args::{Given, ImportArgs, RoutingArgs};
 use crate::cli::output::{self, Format};
 use crate::formats::schedule::Micros;
 use crate::model::collective::Chunking;
@@ -42,9 +42,8 @@ pub struct Args {
     /// all others
     #[arg(long, value_name = "NAMES")]
     algorithm: Option<Algorithms>,
-    /// How the switches spread connections over the spines
-    #[arg(long, value_name = "KIND", default_value = "adaptive", ignore_case = true)]
-    routing: RoutingKind,
+    #[command(flatten)]
+    routing: RoutingArgs,
     /// Seed of the hashes of --routing ecmp
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     seed: u64,
@@ -64,16 +63,8 @@ pub struct Args {
     faults: FaultArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum RoutingKind {
-    /// Evenly
-    Adaptive,
-    /// By a hash of each connection; gives the median and the 95th percentile over many hashes
-    Ecmp,
-}
-
 pub fn run(args: &Args) -> Result<()> {
-    let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
+    let Cluster { topology, machine, .. } = args.import.open_machine(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let (loaded, _) = args.matrix.load(&args.collective, &topology)?;
     let (sweep, collective, is_shift) = (loaded.sweep(&args.given, &args.sizes), &loaded.collective, loaded.is_shift);
@@ -90,26 +81,17 @@ pub fn run(args: &Args) -> Result<()> {
         output::note(format_args!("the collective's `chunks` changes nothing: {OWN_CHUNKS}"));
     }
 
-    let routing = match args.routing {
-        RoutingKind::Adaptive => Routing::Adaptive,
-        RoutingKind::Ecmp => Routing::Ecmp { seed: args.seed },
-    };
-    let settings = Settings { algorithms: args.algorithm.clone(), routing };
     let predictor = Predictor::new(&topology, &machine);
+    let routing = args.routing.on(&predictor, args.seed, &args.given);
+    let settings = Settings { algorithms: args.algorithm.clone(), routing };
     let forecast = predictor.forecast(&Question { collective, is_shift, sizes: sizes.as_deref(), settings })?;
     if routing == Routing::Adaptive {
         args.given.note_idle("seed", "only --routing ecmp draws hashes");
     }
-    if predictor.fabric.network.edges.is_empty() || forecast.nodes == 1 {
-        args.given.note_idle("routing", "the job crosses no link between the switches of a network");
-    }
-    if forecast.nodes == 1 {
-        args.import.note_idle_interconnect("the ranks are in one node");
-    }
     if machine.constants().is_none() {
         output::note(
             "the GPU is of no generation that tacos has constants for, so this is the plain model: nominal links, and no \
-             cost of the library's own or of its interconnect; set `gpu` in the topology, or fit it with `tacos calibrate`",
+             cost of the library's own; set `gpu` in the topology, or fit it with `tacos calibrate`",
         );
     }
     report::Report::new((&topology, &machine), &loaded, routing, &forecast).print(args.format)?;

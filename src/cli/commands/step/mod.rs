@@ -8,7 +8,7 @@ use crate::cli::args::import;
 use crate::cli::args::inputs::{self, FaultArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, line_failure};
 use crate::cli::args::thresholds::Thresholds;
-use crate::cli::args::{Given, ImportArgs};
+use crate::cli::args::{Given, ImportArgs, RoutingArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
 use crate::formats;
@@ -17,7 +17,8 @@ use crate::model::step::Step;
 use crate::support::units::Picos;
 use crate::synth::Effort;
 use crate::tools::cluster::Cluster;
-use crate::tools::step::{Clock, orders};
+use crate::tools::predict::Predictor;
+use crate::tools::step::{Clock, library, orders};
 use anyhow::{Result, bail, ensure};
 use model::ModelArgs;
 use report::Report;
@@ -61,6 +62,8 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
+    routing: RoutingArgs,
+    #[command(flatten)]
     model: ModelArgs,
     #[command(flatten)]
     import: ImportArgs,
@@ -73,7 +76,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Cluster { topology, machine, .. } = args.import.open(&args.topology)?;
+    let Cluster { topology, machine, .. } = args.import.open_machine(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let options = args.search.start_at(if topology.npus() > MANY_NPUS { Effort::Quick } else { Effort::Normal })?;
     let ranks = inputs::ranks(args.ranks.as_deref(), &topology)?;
@@ -106,7 +109,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(file) = file {
         file.write(|out| formats::step::write(&step, out))?;
         if file.is_stdout() {
-            ["format", "max_time", "min_efficiency"]
+            ["format", "routing", "max_time", "min_efficiency"]
                 .iter()
                 .for_each(|id| args.given.note_idle(id, "with `-o -` the step replaces the report"));
             return Ok(());
@@ -126,7 +129,10 @@ pub fn run(args: &Args) -> Result<()> {
         Format::Csv => Vec::new(),
         _ => with_bar("Ranking", |done| orders::rank(&mut clock, &step, &ranks, done)).map_err(line_failure)?,
     };
-    let report = Report::new((&clock, &machine), (&written, &ranks), &orders, derived)?;
+    let predictor = Predictor::new(&topology, &machine);
+    let routing = args.routing.on(&predictor, options.seed, &args.given);
+    let predicted = library::predict(&predictor, routing, &step, &ranks);
+    let report = Report::new((&clock, &machine), (&written, &ranks), predicted, &orders, derived)?;
     report.print(args.format)?;
     if !total.is_simulated {
         output::note("a line that is too large to synthesize counts with its lower bound");

@@ -8,11 +8,9 @@ use crate::formats::topology::Machine;
 use crate::model::step::{Pattern, Step, axes};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
-use crate::tools::predict::Predictor;
 use crate::tools::step::orders::Order;
 use crate::tools::step::tiers;
-use crate::tools::step::{Clock, Placed, TooLong, Total, library};
-use rayon::prelude::*;
+use crate::tools::step::{Clock, Placed, TooLong, Total};
 use serde::Serialize;
 use std::io::{self, Write};
 
@@ -89,6 +87,7 @@ impl<'a> Report<'a> {
     pub fn new(
         (clock, machine): (&Clock<'a>, &Machine),
         (placed, ranks): (&Placed, &[NodeId]),
+        predicted: Vec<Option<Picos>>,
         orders: &[Order],
         mut model: Option<Derived>,
     ) -> Result<Self, TooLong> {
@@ -100,9 +99,6 @@ impl<'a> Report<'a> {
         }
         let total = clock.total(placed);
         let timings = placed.lines.iter().map(|&key| clock.timing(key).expect("the written order was timed"));
-        let predictor = Predictor::new(topology, machine);
-        let predicted: Vec<_> =
-            step.traffic.par_iter().map(|line| library::predict(&predictor, step, line, ranks)).collect();
         let predicted: Vec<_> =
             predicted.iter().zip(timings.clone()).map(|(time, it)| time.map(|time| time.max(it.bound.time))).collect();
         let rows = step.traffic.iter().zip(timings.clone()).zip(&predicted).map(|((line, timing), predicted)| Row {

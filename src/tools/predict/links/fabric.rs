@@ -124,7 +124,7 @@ impl<'a> Fabric<'a> {
         }
         let places =
             node_of.iter().zip(own_ids).take(topology.npus() as usize).map(|(node, id)| (node.unwrap_or(0), id));
-        let (places, network) = (places.collect(), Graph::new(trunks, vec![true; switches.len()], true));
+        let (places, network) = (places.collect(), Graph::new(trunks, vec![true; switches.len()], usize::MAX));
         let (members, hosts) = Default::default();
         let has_pxn = machine.gpu.is_none_or(|gpu| gpu.vendor != "AMD");
         let has_nvls = machine.gpu.is_none_or(|gpu| gpu.reduces);

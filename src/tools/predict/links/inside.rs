@@ -9,7 +9,7 @@ use petgraph::graph::DiGraph;
 use rustc_hash::FxHashMap;
 use std::sync::OnceLock;
 
-/// Searches are kept while the nodes times the links are at most this.
+/// Kept searches take some bytes for each edge that they visit. Past this count they run anew.
 const MOST_KEPT: usize = 1 << 22;
 
 /// Bytes by link, numbered as in a [`Design`].
@@ -107,8 +107,7 @@ impl Inside {
         self.graphs[way].get_or_init(|| {
             let (allows_pcie, relays) = WAYS[way];
             let edges = self.edges.iter().filter(|(_, is_pcie)| allows_pcie || !is_pcie).map(|it| it.0).collect();
-            let keeps = self.nodes.len() * self.edges.len() <= MOST_KEPT;
-            Graph::new(edges, self.roles.iter().map(|&role| role <= relays).collect(), keeps)
+            Graph::new(edges, self.roles.iter().map(|&role| role <= relays).collect(), MOST_KEPT)
         })
     }
 

@@ -84,8 +84,8 @@ pub struct Spread {
 }
 
 impl Graph {
-    /// Paths pass only the nodes that `relays` marks. If it `keeps` its searches, each runs once.
-    pub fn new(mut edges: Vec<Edge>, relays: Vec<bool>, keeps: bool) -> Self {
+    /// Paths pass only the nodes that `relays` marks. Searches are kept if all of them visit at most `most_kept` edges.
+    pub fn new(mut edges: Vec<Edge>, relays: Vec<bool>, most_kept: usize) -> Self {
         edges.sort_unstable();
         let (mut into, mut firsts) = (vec![Vec::new(); relays.len()], FxHashMap::default());
         (0..).zip(&edges).for_each(|(index, edge)| into[edge.to.index()].push(index));
@@ -93,7 +93,8 @@ impl Graph {
             let unplaced = |&index: &u32| Edge { to: NodeId(0), link: LinkId(0), ..edges[index as usize] };
             *firsts.entry(into.iter().map(unplaced).collect_vec()).or_insert(node)
         });
-        let (twins, searches) = (twins.collect(), vec![OnceLock::new(); if keeps { relays.len() } else { 0 }]);
+        let twins = twins.collect();
+        let searches = vec![OnceLock::new(); if firsts.len() * edges.len() <= most_kept { relays.len() } else { 0 }];
         Self { edges, into, relays, twins, searches }
     }
 
