@@ -144,7 +144,7 @@ fn derive(all: &[(Interconnect, Series<'_>)], keeps_released: bool) -> BTreeMap<
     tables
 }
 
-/// Prints src/model/library.toml, and the errors of docs/reference/nccl-model.md.
+/// Prints src/model/library.toml, and the errors of docs/guide/predict.md.
 #[test]
 #[ignore = "a benchmark: cargo test --lib derive_constants -- --ignored --nocapture"]
 fn derive_constants() {

@@ -9,6 +9,7 @@ use super::workload::{Routing, Settings};
 use crate::model::collective::{Collective, Job};
 use crate::support::units::{Bytes, Picos};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 pub struct Question<'a> {
     pub collective: &'a Collective,
@@ -24,6 +25,7 @@ pub struct Forecast {
     /// Those of the job without faults, if there are faults.
     pub healthy_ranks: Option<usize>,
     pub nodes: usize,
+    pub bus_factor: f64,
     /// Within a node that has direct links, and between nodes.
     pub rings: Option<u32>,
     pub channels: Option<usize>,
@@ -61,13 +63,14 @@ impl Predictor<'_> {
             task.exchange = Exchange::Shift;
         }
         let narrowed = fabric.topology.without_fallback(&job.groups);
-        let (rows, bounds) = rayon::join(
+        let (forecast, bounds) = rayon::join(
             || self.without_bounds(&task, collective, sizes, settings),
             || bounds(narrowed.as_ref().unwrap_or(fabric.topology), &job, unit, sizes),
         );
-        let mut forecast = Forecast { ranks: job.ranks(), ..rows? };
+        let mut forecast = forecast?;
         for (row, bound) in forecast.rows.iter_mut().zip(bounds) {
-            row.bound = checked(bound.micros()).map(|_| bound)?;
+            checked(bound.micros())?;
+            row.bound = bound;
             [&mut row.time, &mut row.best_order].into_iter().chain(&mut row.p95).for_each(|it| *it = bound.max(*it));
         }
         Ok(forecast)
@@ -84,15 +87,13 @@ impl Predictor<'_> {
         let ordered = task.in_best_order(fabric);
         let best = ordered.as_ref().and_then(|task| self.run(task, settings).ok());
         // Without the faults, failed NPUs are ranks again.
-        let whole = self.healthy.as_ref().and_then(|healthy| {
-            let groups = Job::new(collective, healthy.topology).ok()?.groups;
-            let ranks = groups.iter().flatten().unique().count();
-            let task = (groups != task.groups && !collective.kind.is_custom()).then(|| Task { groups, ..task.clone() });
-            Some((ranks, task.and_then(|task| Run::on(healthy, &task, settings, self.constants.as_ref()).ok())))
+        let whole = self.healthy.as_ref().filter(|_| !collective.kind.is_custom()).and_then(|healthy| {
+            let whole = Task::of_job(&Job::new(collective, healthy.topology).ok()?).ok().filter(|it| it != task)?;
+            Some((whole.ranks().count(), Run::on(healthy, &whole, settings, self.constants.as_ref()).ok()?))
         });
         let row = |&size: &Bytes| {
             let timed = run.time(size);
-            let healthy = whole.as_ref().and_then(|it| it.1.as_ref()).map(|run| run.time(size).micros);
+            let healthy = whole.as_ref().map(|(_, run)| run.time(size).micros);
             Ok(Prediction {
                 time: checked(timed.micros)?,
                 bound: Picos::ZERO,
@@ -108,15 +109,16 @@ impl Predictor<'_> {
         let gains = rows.iter().any(|row| row.best_order.micros() < 0.999 * row.time.micros());
         let best_order = ordered.filter(|_| gains).map(|task| {
             let hosts = fabric.hosts().iter().flat_map(|host| host.npus.iter().map(|&npu| (npu, &host.name)));
-            let hosts: rustc_hash::FxHashMap<_, _> = hosts.collect();
-            task.groups.iter().flatten().filter_map(|npu| hosts.get(npu)).unique().map(|&name| name.clone()).collect()
+            let hosts: FxHashMap<_, _> = hosts.collect();
+            task.ranks().filter_map(|npu| hosts.get(&npu)).unique().map(|&name| name.clone()).collect()
         });
         let (groups, views) = (&run.workload().groups, run.workload().classes.iter().map(|layouts| &layouts[0].view));
         let members = groups.iter().flat_map(|group| &group.members);
         Ok(Forecast {
-            ranks: 0,
-            healthy_ranks: whole.map(|it| it.0),
-            nodes: task.groups.iter().flatten().map(|npu| fabric.places[npu.index()].0).unique().count(),
+            ranks: task.ranks().count(),
+            bus_factor: task.bus_factor(),
+            healthy_ranks: whole.map(|it| it.0).or(self.healthy.as_ref().map(|_| task.ranks().count())),
+            nodes: task.ranks().map(|npu| fabric.places[npu.index()].0).unique().count(),
             rings: members.filter_map(|member| member.rings().count).min(),
             channels: views.map(|view| view.channels).filter(|&channels| channels > 0).min(),
             best_order,

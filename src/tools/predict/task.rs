@@ -25,9 +25,12 @@ pub enum Exchange {
     Collective(Kind),
     /// Each rank sends the whole size to the next.
     Shift,
-    /// By group: the positions of a sender and a receiver, and their share of the size.
-    Sends(Vec<Vec<(usize, usize, f64)>>),
+    /// By group.
+    Sends(Vec<Vec<Message>>),
 }
+
+/// The positions in their group of a sender and a receiver, and the share of the size that it sends.
+pub type Message = (usize, usize, f64);
 
 impl Exchange {
     pub fn kind(&self) -> Kind {
@@ -53,6 +56,22 @@ impl Task {
             }
         };
         Self { exchange, groups, root: 0, relay: false }
+    }
+
+    /// The distinct NPUs.
+    pub fn ranks(&self) -> impl Iterator<Item = NodeId> {
+        self.groups.iter().flatten().copied().unique()
+    }
+
+    /// Bus bandwidth over algorithm bandwidth. For a list of sends, the most that one rank sends or receives.
+    pub fn bus_factor(&self) -> f64 {
+        let Exchange::Sends(by_group) = &self.exchange else {
+            return self.exchange.kind().bus_factor(self.groups.iter().map(Vec::len).max().unwrap_or(1));
+        };
+        let ends = by_group.iter().zip(&self.groups).flat_map(|(sends, ranks)| {
+            sends.iter().flat_map(|&(from, to, share)| [((ranks[from], true), share), ((ranks[to], false), share)])
+        });
+        ends.into_grouping_map().sum().into_values().fold(0.0, f64::max)
     }
 
     /// The same ranks leaf by leaf and pod by pod, so that a ring leaves each only once. `None` if they are so already,
@@ -81,7 +100,7 @@ impl Task {
 }
 
 /// Chunks between the same two ranks are one message.
-fn sends(job: &Job) -> Result<Vec<Vec<(usize, usize, f64)>>, PredictError> {
+fn sends(job: &Job) -> Result<Vec<Vec<Message>>, PredictError> {
     if !job.is_point_to_point() {
         return Err(PredictError::Kind(job.kind));
     }

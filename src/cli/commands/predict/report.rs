@@ -58,8 +58,7 @@ impl<'a> Report<'a> {
         routing: Routing,
         forecast: &'a Forecast,
     ) -> Self {
-        let (&Forecast { ranks, healthy_ranks, nodes, rings, channels, .. }, job) = (forecast, &loaded.collective);
-        let bus_factor = job.kind.bus_factor(job.groups.iter().map(Vec::len).max().unwrap_or(ranks));
+        let &Forecast { ranks, healthy_ranks, nodes, bus_factor, rings, channels, .. } = forecast;
         let rows = forecast.rows.iter().map(|row| {
             let algbw = row.size.0 as f64 / row.time.max(Picos(1)).seconds() / 1e9;
             Row {
@@ -80,7 +79,7 @@ impl<'a> Report<'a> {
         });
         Self {
             topology: topology.name(),
-            collective: if loaded.is_shift { SEND_RECV } else { job.kind.name() },
+            collective: if loaded.is_shift { SEND_RECV } else { loaded.collective.kind.name() },
             library: machine.library_name(),
             model: machine.model_name(),
             interconnect: (nodes > 1).then(|| machine.interconnect.unwrap_or_default().name()),

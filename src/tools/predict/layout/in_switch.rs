@@ -73,8 +73,8 @@ fn sharp(traffic: &mut Traffic<'_>, group: &Group, kind: Kind) -> Result<(), Obs
     let reduces = fabric.switches.iter().map(|&switch| fabric.topology.reduces(switch)).collect_vec();
     let ((up, down), share) = (up_and_down(kind, group.stops.len()), 1.0 / channels[0].len() as f64);
     traffic.add_to_each(group, &to_nics(group, up, down)?);
-    for channel in 0..channels[0].len() {
-        let nics = group.stops.iter().enumerate().map(|(at, stop)| (at, channels[stop.member][channel]));
+    let nics_of = |channel: usize| group.stops.iter().map(move |stop| channels[stop.member][channel]).enumerate();
+    for nics in (0..channels[0].len()).map(nics_of) {
         let nics = nics.map(|nic| traffic.add_at_nic(group, nic, up * share, down * share)).collect_vec();
         let leaves = nics.iter().map(|nic| nic.leaf).sorted().dedup_with_count();
         let leaves: Vec<End> = leaves.map(|(count, leaf)| (leaf, count as f64)).collect();

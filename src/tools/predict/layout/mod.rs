@@ -4,10 +4,12 @@
 //!   group       a communicator: its nodes in rank order, and each channel's NIC in each
 //!   channels    rings, trees and PAT
 //!   in_switch   NVLS and SHARP
-//!   sends       send and receive
+//!   sends       send and receive, one by one
+//!   all_to_all  the same for all pairs at once
 //!   traffic     the bytes that they add up to, link by link
 //! ```
 
+mod all_to_all;
 mod channels;
 mod group;
 mod in_switch;
@@ -22,6 +24,9 @@ use super::links::Fabric;
 use super::task::{Exchange, Task};
 use crate::model::topology::NodeId;
 use traffic::Traffic;
+
+/// The most links that the searches for the paths of sends may visit within one node.
+const MOST_WORK: usize = 1_000_000_000;
 
 /// Why an algorithm cannot run.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +51,10 @@ pub fn lay(fabric: &Fabric<'_>, task: &Task, groups: &[Group], algorithm: Algori
             (Algorithm::Nvls | Algorithm::CollNet, &Exchange::Collective(kind)) => {
                 in_switch::reduce(&mut traffic, group, kind)
             }
+            _ if group.members.iter().any(|it| it.inside.searches(&it.ranks) * it.inside.links() > MOST_WORK) => {
+                Err(Obstacle::TooLarge)
+            }
+            (_, exchange) if exchange.kind().is_pairwise() => all_to_all::lay(&mut traffic, group),
             _ => sends::lay(&mut traffic, group, task),
         }?;
     }

@@ -76,33 +76,27 @@ impl Member {
 
     /// `None` if no path joins the NIC and its rank.
     pub fn legs(&self, nic: usize) -> Option<&Legs> {
-        let find = || {
-            let (port, inside) = (&self.design.nics[nic], &self.inside);
-            let rank = self.ranks[self
-                .rank_nics
-                .iter()
-                .positions(|nics| nics.contains(&nic))
-                .min_by_key(|&at| !port.npus.contains(&self.ranks[at]))?];
-            let [mut inward, mut outward, mut exit] = <[Loads; 3]>::default();
-            inside.send(port.receiver, rank, 1.0, &mut inward)?;
-            inside.send(rank, port.sender, 1.0, &mut outward)?;
-            // Over NVLink the last rank hands its bytes to the first, which sends them. Over PCIe it sends them itself.
-            let orders = &self.rings().orders;
-            if self.is_linked || orders.is_empty() {
-                exit.clone_from(&outward);
-            }
-            for (&last, _) in orders
-                .iter()
-                .flat_map(|order| order.iter().circular_tuple_windows())
-                .filter(|hop: &(_, &NodeId)| *hop.1 == rank && !self.is_linked)
-            {
-                let share = 1.0 / orders.len() as f64;
-                inside.send(last, rank, -share, &mut exit)?;
-                inside.send(last, port.sender, share, &mut exit)?;
-            }
-            Some(Legs { rank, inward, outward, exit })
-        };
-        self.legs[nic].get_or_init(find).as_ref()
+        self.legs[nic].get_or_init(|| self.find_legs(nic)).as_ref()
+    }
+
+    fn find_legs(&self, nic: usize) -> Option<Legs> {
+        let (port, inside, orders) = (&self.design.nics[nic], &self.inside, &self.rings().orders);
+        let users = self.ranks.iter().zip(&self.rank_nics).filter(|(_, nics)| nics.contains(&nic));
+        let rank = users.map(|user| *user.0).min_by_key(|rank| !port.npus.contains(rank))?;
+        let [mut inward, mut outward, mut exit] = <[Loads; 3]>::default();
+        inside.send(port.receiver, rank, 1.0, &mut inward)?;
+        inside.send(rank, port.sender, 1.0, &mut outward)?;
+        // Over NVLink the last rank hands its bytes to the first, which sends them. Over PCIe it sends them itself.
+        if self.is_linked || orders.is_empty() {
+            return Some(Legs { rank, inward, exit: outward.clone(), outward });
+        }
+        let (share, hops) =
+            (1.0 / orders.len() as f64, orders.iter().flat_map(|it| it.iter().circular_tuple_windows()));
+        for (&last, _) in hops.filter(|&(_, &next)| next == rank) {
+            inside.send(last, rank, -share, &mut exit)?;
+            inside.send(last, port.sender, share, &mut exit)?;
+        }
+        Some(Legs { rank, inward, outward, exit })
     }
 
     /// The loads when each rank sends `up` bytes to the reducing switches that all share and gets `down` back, and the
