@@ -156,16 +156,30 @@ proptest! {
         prop_assert!(whole.iter().zip(one_by_one).all(|(a, b)| (a - b).abs() <= 1e-6 * b), "{whole:?} {one_by_one:?}");
     }
 
+    /// The plain model pays nothing to fill a pipeline, which a bound with latencies can count.
     #[test]
-    fn any_graph_gets_a_time_at_or_over_its_bound(topology in fabrics::random(8, 3), kind in select(&Kind::ALL[..8])) {
+    fn any_graph_gets_a_time_that_its_bandwidths_allow(topology in fabrics::random(8, 3), kind in select(&Kind::ALL[..8])) {
         let collective = Collective::new(kind, Bytes(1 << 30));
         let time = Predictor::new(&topology, &Machine::default()).time(&collective);
         // One-way links can leave a host without a NIC.
         prop_assume!(time.is_ok() || topology.hosts().is_empty());
         let time = time.unwrap();
-        let bound = lower_bound(&topology, &Job::new(&collective, &topology).unwrap());
-        prop_assert!(time.micros() >= 0.9999 * bound.time.micros(), "{time} is under {bound:?}");
+        let mut wires = topology.to_builder();
+        wires.links.iter_mut().for_each(|link| link.latency = Default::default());
+        let bound = lower_bound(&wires.build().unwrap(), &Job::new(&collective, &topology).unwrap());
+        prop_assert!(time.micros() >= 0.999_999 * bound.time.micros(), "{time} is under {bound:?}");
     }
+}
+
+#[test]
+fn a_nic_that_receives_at_an_npu_out_of_reach_joins_nothing() {
+    let mut parts = tacos::Topology::builder(3);
+    parts.switch("s");
+    for (from, to, speed) in [(1, 3, 1.0), (3, 2, 1.0), (2, 0, 1.0), (0, 1, 1.0), (0, 1, 12.5)] {
+        parts.link(NodeId(from), NodeId(to), fabrics::gb(speed), Default::default());
+    }
+    let time = Predictor::new(&parts.build().unwrap(), &Machine::default()).time(&Collective::default());
+    assert!(matches!(time, Err(PredictError::Apart(..))), "{time:?}");
 }
 
 /// The chance that no bin gets more than `most` of the `balls`.

@@ -86,7 +86,7 @@ impl<'a> Run<'a> {
     pub fn limit(&self, size: Bytes) -> String {
         let each = self.workloads.iter().map(|(workload, lines)| (workload, workload.time(lines, size)));
         let (workload, timed) =
-            each.reduce(|a, b| if b.1.micros > a.1.micros { b } else { a }).expect("there is a workload");
+            each.reduce(|a, b| if b.1.is_slower_than(&a.1) { b } else { a }).expect("there is a workload");
         limit::words(workload, &timed)
     }
 }

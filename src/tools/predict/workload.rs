@@ -15,6 +15,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::sync::{Arc, Mutex};
 
+/// Sums of the same bytes in another order differ by less than this share.
+const ROUNDING: f64 = 1e-9;
+
 /// How switches spread connections over equal paths.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Routing {
@@ -185,7 +188,7 @@ impl Peak {
     /// Of two that differ only by rounding, the link that comes first.
     fn or_busier(self, other: Self) -> Self {
         let seconds = self.seconds.max(other.seconds);
-        if (self.seconds - other.seconds).abs() <= 1e-9 * seconds {
+        if (self.seconds - other.seconds).abs() <= ROUNDING * seconds {
             Self { seconds, link: self.link.min(other.link), ties: self.ties + 1, ..self }
         } else if self.seconds > other.seconds {
             self
@@ -196,9 +199,14 @@ impl Peak {
 }
 
 impl Timed {
+    /// By more than rounding.
+    pub fn is_slower_than(&self, other: &Self) -> bool {
+        self.micros > other.micros * (1.0 + ROUNDING)
+    }
+
     pub fn or_slower(self, other: Self) -> Self {
-        let p95_micros = self.p95_micros.max(other.p95_micros);
-        Self { p95_micros, ..if other.micros > self.micros { other } else { self } }
+        let (micros, p95_micros) = (self.micros.max(other.micros), self.p95_micros.max(other.p95_micros));
+        Self { micros, p95_micros, ..if other.is_slower_than(&self) { other } else { self } }
     }
 }
 

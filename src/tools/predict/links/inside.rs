@@ -99,6 +99,7 @@ impl Inside {
         Self { roles: nodes.iter().map(role).collect(), edges: edges.collect(), nodes, graphs: Default::default() }
     }
 
+    /// Of a rank.
     fn position(&self, node: NodeId) -> NodeId {
         NodeId(self.nodes.partition_point(|&it| it < node) as u32)
     }
@@ -137,8 +138,10 @@ impl Inside {
     /// Adds the bytes from each of the sorted `senders` to each other node of `receivers`, and returns the longest
     /// latency. `None` if a pair has no path.
     pub fn spread(&self, senders: &[End], receivers: &[End], loads: &mut Loads) -> Option<Picos> {
-        let placed = |ends: &[End]| ends.iter().map(|&(node, weight)| (self.position(node), weight)).collect_vec();
-        self.spread_from(0, &placed(senders), &placed(receivers), loads)
+        // A NIC may receive at another NPU than it sends from, and that may be no rank.
+        let place = |&(node, weight): &End| Some((NodeId(self.nodes.binary_search(&node).ok()? as u32), weight));
+        let placed = |ends: &[End]| ends.iter().map(place).collect::<Option<Vec<_>>>();
+        self.spread_from(0, &placed(senders)?, &placed(receivers)?, loads)
     }
 
     pub fn send(&self, from: NodeId, to: NodeId, bytes: f64, loads: &mut Loads) -> Option<Picos> {

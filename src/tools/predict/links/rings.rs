@@ -45,7 +45,7 @@ impl Rings {
                 for link in to_ranks(rank) {
                     let share = link.bytes_per_second as f64 / all;
                     rings.forward.insert(link.link, share);
-                    rings.hop_micros += share * link.latency.micros() / ranks.len() as f64;
+                    rings.hop_micros = rings.hop_micros.max(link.latency.micros());
                 }
             }
             rings.backward.clone_from(&rings.forward);
