@@ -206,6 +206,21 @@ fn a_grid_of_switches_is_one_node() {
 }
 
 #[test]
+fn hosts_that_hang_on_another_hosts_switch_are_one_node() {
+    let links = [("0", "a"), ("1", "a"), ("a", "b"), ("b", "net"), ("2", "net")];
+    let links = links.map(|(from, to)| format!("{{ from = '{from}', to = '{to}' }}")).join(", ");
+    let hosts = "{ name = 'x', npus = 0, switches = ['a', 'b'] }, { name = 'y', npus = 1 }, { name = 'z', npus = 2 }";
+    let costs = "bandwidth = '10 GB/s'\nlatency = 0";
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "t.toml",
+        format!("npus = 3\nswitches = ['a', 'b', 'net']\n{costs}\nlink = [{links}]\nhosts = [{hosts}]"),
+    );
+    let report = sandbox.run("predict t.toml all-gather --size 30GB --format json").json();
+    assert_near(number(&report["rows"][0], "time_us"), 2e6, 1e-6);
+}
+
+#[test]
 fn ecmp_gives_a_median_and_a_95th_percentile() {
     let job = "plain.toml all-gather --nodes 2 --fabric leaf-spine --size 40GB";
     let (even, hashed) = (row(job), row(&format!("{job} --routing ecmp")));

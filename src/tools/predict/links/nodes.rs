@@ -10,7 +10,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// Servers that links join directly are one node. So is a whole fabric that has no network, such as a torus.
 pub fn nodes_of(topology: &Topology) -> Vec<Option<usize>> {
     let topology = topology.intact().map_or(topology, |it| it);
-    let found = topology.servers().map(|servers| merged(topology, servers));
+    // A server's switch that another server hangs on is a network too, so that its NICs cannot be told.
+    let have_own_switches = |servers: &&Servers| {
+        let mut switched = topology.links().iter().filter(|link| !topology.is_npu(link.from.max(link.to)));
+        switched.all(|link| servers.of(link.from).zip(servers.of(link.to)).is_none_or(|(a, b)| a == b))
+    };
+    let found = topology.servers().filter(have_own_switches).map(|servers| merged(topology, servers));
     found.filter(|nodes| has_network(topology, nodes)).unwrap_or_else(|| vec![Some(0); topology.nodes()])
 }
 
