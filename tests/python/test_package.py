@@ -38,7 +38,7 @@ def test_a_report_alone_says_why_it_cannot_be_saved(tmp_path):
 def test_every_field_of_every_result_is_filled():
     comparison = tacos.compare("ring-8", "all-reduce", sizes=["1KiB", "1MiB"], effort="quick")
     assert {(row.algorithm, row.size_bytes) for row in comparison.rows} >= {("ring", 1024), ("synthesized", 1 << 20)}
-    prediction = tacos.predict("dgx-h100", "all-reduce", sizes="1GiB", nodes=2)
+    prediction = tacos.predict("dgx-h100", "all-reduce", sizes="1GiB", nodes=2, fail_nic=3, routing="ecmp")
     assert prediction.ranks == 16 and prediction.rows[0].time_us > prediction.rows[0].lower_bound_us
     placement = tacos.place(topology="2x2", version="v6e", mesh="a=2,b=2", schedule=True)
     assert (placement.chips, placement.wraparound) == (4, [False, False])
