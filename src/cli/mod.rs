@@ -23,6 +23,9 @@ Exit status: 0 done, 1 a check failed, 2 bad input.";
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Print no notes and no progress; results and errors stay
+    #[arg(short, long, global = true, display_order = 1000, help_heading = "Options")]
+    quiet: bool,
 }
 
 #[derive(Subcommand)]
@@ -69,7 +72,9 @@ pub struct CheckFailed(pub String);
 pub fn main() -> ExitCode {
     let mut cli = Cli::command();
     let matches = cli.get_matches_mut();
-    let outcome = match Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut cli).exit()).command {
+    let Cli { command, quiet } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.format(&mut cli).exit());
+    output::set_quiet(quiet);
+    let outcome = match command {
         Command::Synth(args) => synth::run(&args),
         Command::Topo(args) => topo::run(&args),
         Command::Verify(args) => verify::run(&args),

@@ -20,6 +20,7 @@ use anyhow::Context;
 use serde::Serialize;
 use std::fmt::Display;
 use std::io::{self, BufWriter, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 use tabled::builder::Builder;
 use tabled::settings::object::Columns;
 use tabled::settings::{Alignment, Padding, Style as Borders};
@@ -137,8 +138,21 @@ pub fn write_table(
     lines.try_for_each(|line| writeln!(out, "{line}"))
 }
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
+
+/// Turns notes and progress off or on.
+pub fn set_quiet(is_quiet: bool) {
+    IS_QUIET.store(is_quiet, Ordering::Relaxed);
+}
+
+fn is_quiet() -> bool {
+    IS_QUIET.load(Ordering::Relaxed)
+}
+
 pub fn note(message: impl Display) {
-    tell(NOTE, "note", message);
+    if !is_quiet() {
+        tell(NOTE, "note", message);
+    }
 }
 
 /// Prints the notes that `work` collects, whether or not it succeeds.

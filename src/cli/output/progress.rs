@@ -23,7 +23,7 @@ pub fn with_bar<T>(label: &'static str, work: impl FnOnce(Done<'_>) -> T) -> T {
         // Dropping the sender stops the display, even if the work panics.
         let (_working, finished) = mpsc::channel();
         // A bar would garble the log. If no thread can be started, the work runs without a display.
-        let has_bar = io::stderr().is_terminal() && !log::log_enabled!(log::Level::Info);
+        let has_bar = io::stderr().is_terminal() && !log::log_enabled!(log::Level::Info) && !output::is_quiet();
         let _ = std::thread::Builder::new().spawn_scoped(scope, move || match has_bar {
             true => watched.draw(&finished),
             false => watched.log(&finished, FIRST_LINE, output::note),
