@@ -1,0 +1,1 @@
+//! Hosts by name in flags and files.

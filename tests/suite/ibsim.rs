@@ -1,0 +1,1 @@
+//! The listings of a fabric that ibsim simulates.

@@ -1,0 +1,1 @@
+//! The launch lines, under the real launchers.
