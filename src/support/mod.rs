@@ -3,6 +3,7 @@
 pub mod calendar;
 mod cgroup;
 pub mod divisors;
+pub mod host_list;
 pub mod lists;
 pub mod memory;
 pub mod names;

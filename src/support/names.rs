@@ -28,6 +28,22 @@ impl UnknownName {
         Self { what, name: name.chars().take(LONGEST).collect(), advice }
     }
 
+    /// For a host that is not among `hosts`, of which there is one at least: the nearest, however far, and then all.
+    pub(crate) fn among_hosts(name: &str, hosts: &[&str]) -> Self {
+        const LISTED: usize = 60;
+        let name: String = name.chars().take(LONGEST).collect();
+        let distance = |host: &str| {
+            let shared = host.chars().zip(name.chars()).take_while(|(a, b)| a == b).count();
+            (strsim::damerau_levenshtein(&name, &host.chars().take(LONGEST).collect::<String>()), LONGEST - shared)
+        };
+        let near = hosts.iter().min_by_key(|host| distance(host)).unwrap_or(&"");
+        let mut sorted = hosts.to_vec();
+        sorted.sort_by_cached_key(|host| super::host_list::name_order(host));
+        let all = super::host_list::compress(sorted);
+        let all = all.char_indices().nth(LISTED).map_or(all.clone(), |(at, _)| format!("{}...", &all[..at]));
+        Self { what: "host", name, advice: format!("did you mean {near:?}? The hosts are {all}") }
+    }
+
     /// For choices that are numbered, such as switches: the nearest, and then all of them by family.
     pub(crate) fn among_families(what: &'static str, name: &str, choices: &[&str]) -> Self {
         let near = nearest(name, choices.iter().copied()).map(|choice| format!("did you mean {choice:?}? "));

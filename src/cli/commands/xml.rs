@@ -6,8 +6,7 @@ use crate::cli::output::{self, GOOD, ReportFormat, count, field, printable};
 use crate::formats::text::Source;
 use crate::judge::msccl::{self, CheckError, Checked, Dialect, ErrorKind, Timed, TimingError};
 use crate::judge::report::Report;
-use crate::model::topology::{NodeId, Topology};
-use crate::support::ranges;
+use crate::model::topology::Topology;
 use crate::support::units::Bytes;
 use anyhow::{Context, Result, bail};
 use clap::builder::PossibleValue;
@@ -133,7 +132,7 @@ pub fn simulate(
     format: ReportFormat,
 ) -> Result<Report> {
     let npus: Vec<_> = match &args.ranks {
-        Some(ranks) => ranges::parse(ranks).context("--ranks")?.into_iter().map(NodeId).collect(),
+        Some(ranks) => topology.host_names().npus(ranks).context("--ranks")?,
         None => topology.healthy_npus().collect(),
     };
     let checked = msccl::check(&source.text, args.dialect.dialect).map_err(|error| locate(source, &error))?;

@@ -2,7 +2,8 @@
 
 use crate::formats::text::{InputError, Source, Span};
 use crate::model::topology::{HostNetwork, ListedHost, Topology};
-use crate::support::names;
+use crate::support::host_list;
+use crate::support::names::UnknownName;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A file's hosts and what joins them.
@@ -116,43 +117,8 @@ fn entries(source: &Source) -> Result<Vec<Entry>, InputError> {
     Ok(entries)
 }
 
-/// The names of a host list such as `gpu[01-04,9],login`.
 fn expand(list: &str) -> Result<Vec<String>, String> {
-    let wrong = || format!("{list:?} is no list of names; write one such as gpu[01-04,09],login");
-    let (mut names, mut depth) = (Vec::new(), 0);
-    let separates = |c: char| {
-        depth += i32::from(c == '[') - i32::from(c == ']');
-        depth == 0 && (c == ',' || c.is_whitespace())
-    };
-    for mut rest in list.split(separates).filter(|item| !item.is_empty()) {
-        let mut starts = vec![String::new()];
-        while let Some((text, after)) = rest.split_once('[') {
-            let (ranges, after) = after.split_once(']').ok_or_else(wrong)?;
-            let mut numbers = Vec::new();
-            for range in ranges.split(',').map(str::trim) {
-                let (first, last) = range.split_once('-').unwrap_or((range, range));
-                let (low, high) = first
-                    .parse::<u64>()
-                    .ok()
-                    .zip(last.parse::<u64>().ok())
-                    .filter(|(low, high)| low <= high)
-                    .ok_or_else(wrong)?;
-                let count = (high - low).saturating_add(1 + numbers.len() as u64).saturating_mul(starts.len() as u64);
-                Topology::check_size(count.saturating_add(names.len() as u64), 0).map_err(|error| error.to_string())?;
-                numbers.extend((low..=high).map(|number| format!("{number:0width$}", width = first.len().min(20))));
-            }
-            starts = starts
-                .iter()
-                .flat_map(|start| numbers.iter().map(move |number| format!("{start}{text}{number}")))
-                .collect();
-            rest = after;
-        }
-        if rest.contains(']') {
-            return Err(wrong());
-        }
-        names.extend(starts.into_iter().map(|start| start + rest));
-    }
-    if names.is_empty() { Err(wrong()) } else { Ok(names) }
+    host_list::expand(list).map_err(|error| error.to_string())
 }
 
 impl Slurm {
@@ -164,7 +130,7 @@ impl Slurm {
         let mut left: Vec<_> = self.network.hosts.into_iter().map(Some).collect();
         let take = |name: &String| match ids.get(name) {
             Some(&id) => left[id].take().ok_or_else(|| format!("host {name:?} is listed twice; list it once")),
-            None => Err(format!("the file has no host {name:?}; its hosts are {}", names::families(&names))),
+            None => Err(UnknownName::among_hosts(name, &Vec::from_iter(names.iter().map(String::as_str))).to_string()),
         };
         self.network.hosts = expand(nodelist)?.iter().map(take).collect::<Result<_, _>>()?;
         self.network.others = left.into_iter().flatten().collect();

@@ -45,6 +45,8 @@ struct HostEntry {
     name: String,
     npus: Vec<Whole<u32>>,
     switches: Option<Vec<Whole<u32>>>,
+    #[serde(default)]
+    nics: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -84,9 +86,9 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
         parts.link(NodeId(link.from.0), NodeId(link.to.0), bandwidth, link.latency_us.0);
     }
     let places: FxHashMap<_, _> = entry.hosts.iter().map(|Placed(host, place)| (host.name.clone(), *place)).collect();
-    let host = |Placed(HostEntry { name, npus, switches }, _)| {
+    let host = |Placed(HostEntry { name, npus, switches, nics }, _)| {
         let lists_switches = switches.is_some();
-        (Host { name, npus: node_ids(npus), switches: node_ids(switches.unwrap_or_default()) }, lists_switches)
+        (Host { name, npus: node_ids(npus), switches: node_ids(switches.unwrap_or_default()), nics }, lists_switches)
     };
     let hosts = entry.hosts.into_iter().map(host).collect();
     parts.build().and_then(|topology| topology.with_hosts(hosts)).map_err(|cause| match cause {

@@ -90,6 +90,9 @@ fn write_hosts(topology: &Topology, indent: &str, out: &mut (impl Write + ?Sized
         if host.switches != shown {
             write!(out, ", \"switches\": {}", id_list(&host.switches))?;
         }
+        if !host.nics.is_empty() {
+            write!(out, ", \"nics\": {}", json!(host.nics))?;
+        }
         write!(out, "}}")?;
     }
     writeln!(out, "\n{indent}  ],")

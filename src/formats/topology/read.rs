@@ -80,9 +80,11 @@ impl<'a> Reader<'a> {
             }
             let [npus, switches] = [entry.require("npus", "\"0-7\"")?.numbers()?, switches]
                 .map(|ids| ids.into_iter().map(NodeId).collect());
-            Ok((Host { name, npus, switches }, entry.get("switches").is_some()))
+            let nics = entry.get("nics").into_iter().flat_map(Value::items).map(|nic| Ok(nic.text()?.into_owned()));
+            let nics = nics.collect::<Result<_, InputError>>()?;
+            Ok((Host { name, npus, switches, nics }, entry.get("switches").is_some()))
         };
-        let entries = self.root.tables("hosts", &["name", "npus", "switches"])?;
+        let entries = self.root.tables("hosts", &["name", "npus", "switches", "nics"])?;
         let hosts = entries.iter().map(host).collect::<Result<Vec<_>, InputError>>()?;
         let names: Vec<_> = hosts.iter().map(|it| it.0.name.clone()).collect();
         topology.with_hosts(hosts).map_err(|error| {

@@ -49,6 +49,9 @@ fn write_hosts(topology: &Topology, names: &Names, out: &mut impl Write) -> io::
         if host.switches != shown {
             write!(out, ", switches = [{}]", names.items(&host.switches).join(", "))?;
         }
+        if !host.nics.is_empty() {
+            write!(out, ", nics = [{}]", Vec::from_iter(host.nics.iter().map(|nic| quoted(nic))).join(", "))?;
+        }
         writeln!(out, " }},")?;
     }
     writeln!(out, "]")

@@ -1,14 +1,17 @@
 //! Failed and slowed parts, as a mask over any fabric.
 
 use super::nodes::{NodeError, Nodes};
-use super::{LinkId, NodeId, Servers, Topology, TopologyBuilder, TopologyError};
+use super::{HostId, HostNames, LinkId, NodeId, Port, Servers, Topology, TopologyBuilder, TopologyError};
 use crate::support::units::Bandwidth;
-use crate::support::{names, ranges};
+use crate::support::{host_list, names, ranges};
+use itertools::{Itertools, iproduct};
 use rustc_hash::FxHashSet;
+use std::cell::OnceCell;
 
 /// A fault as the user writes it.
 ///
 /// A link is `0-1` for both directions or `0>1` for one, and stands for all parallel links between those ends.
+/// Hosts go by their names: `gpu01:3` is an NPU or a NIC of one, counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Fault<'a> {
@@ -20,10 +23,12 @@ pub enum Fault<'a> {
     Slow(&'a str),
     /// Failed switches by name, such as `leaf3` or `spine0,spine1`. `plane1` stands for all that begin with `plane1.`.
     Switch(&'a str),
-    /// Failed hosts of a cluster, such as `2` or `0-3`, counted in the order of their NPUs.
+    /// Failed hosts of a cluster, such as `gpu[01-04]`, or `0-3` counted in the order of their NPUs.
     Node(&'a str),
-    /// One failed network port of each of these NPUs, such as `3`. `3:1` is the second port of NPU 3.
+    /// Failed NICs, such as `gpu01:3` or `gpu01:mlx5_3`. `3` is the first network port of NPU 3, and `3:1` its second.
     Nic(&'a str),
+    /// NICs and the share of their bandwidth that remains, such as `gpu01:3=0.5`.
+    SlowNic(&'a str),
 }
 
 /// Why a fault does not apply.
@@ -37,7 +42,9 @@ pub enum FaultError {
     Ends,
     #[error("there is no link from {from} to {to}; {from} has links to {neighbours}")]
     NoLink { from: String, to: String, neighbours: String },
-    #[error("the share of the bandwidth that remains must be above 0 and at most 1; 0-1=0.5 halves a link")]
+    #[error(
+        "the share of the bandwidth that remains must be above 0 and at most 1; 0-1=0.5 halves a link, and gpu01:3=0.5 a NIC"
+    )]
     Factor,
     #[error("that leaves the link with less than 1 B/s; fail it instead")]
     TooSlow,
@@ -49,8 +56,10 @@ pub enum FaultError {
         "this fabric is no cluster: its file states no `hosts`, and its links show none; fail its NPUs or links instead"
     )]
     NoServers,
-    #[error("server {server} does not exist; the servers are 0 to {last}")]
-    UnknownServer { server: u32, last: u32 },
+    #[error("{host} has no NIC {nic:?}; its NICs are {known}")]
+    UnknownNic { host: String, nic: String, known: String },
+    #[error("{0:?} names no NIC; add its number or its device, such as {0}:0")]
+    WhichNic(String),
     #[error("NPU {npu} has no network port; {}", match others.is_empty() {
         true => "nor has any NPU of its server, so fail a link instead".to_owned(),
         false => format!("in its server, name one of {others}"),
@@ -86,6 +95,8 @@ impl Topology {
 pub struct Faults<'a> {
     before: &'a Topology,
     nodes: Nodes,
+    hosts: OnceCell<HostNames<'a>>,
+    nics: OnceCell<Vec<Vec<Port>>>,
     parts: TopologyBuilder,
     failed_links: Vec<bool>,
     failed_npus: Vec<bool>,
@@ -97,10 +108,11 @@ impl<'a> Faults<'a> {
         let parts = before.to_builder();
         let failed_npus = (0..before.npus()).map(|npu| before.is_failed(NodeId(npu))).collect();
         let (nodes, failed_links) = (Nodes::new(&parts), vec![false; parts.links.len()]);
-        Self { before, nodes, failed_links, failed_npus, parts, meanings: Vec::new() }
+        let (hosts, nics, meanings) = Default::default();
+        Self { before, nodes, hosts, nics, failed_links, failed_npus, parts, meanings }
     }
 
-    /// What the servers and the ports that have failed since the last call were taken to be.
+    /// What the hosts and the ports that were given by number since the last call were taken to be.
     pub fn take_meanings(&mut self) -> Vec<String> {
         std::mem::take(&mut self.meanings)
     }
@@ -108,28 +120,34 @@ impl<'a> Faults<'a> {
     pub fn add(&mut self, fault: Fault<'_>) -> Result<(), FaultError> {
         match fault {
             Fault::Link(text) => {
-                let (from, to, both) = self.ends(text)?;
-                self.fail_between(from, to, both)
+                self.named_links(text)?.into_iter().for_each(|id| self.fail_link(id));
+                Ok(())
             }
             Fault::Npu(text) => {
-                self.npus(text)?.into_iter().for_each(|npu| self.failed_npus[npu.index()] = true);
+                self.npus(text)?.into_iter().for_each(|npu| self.fail_npu(npu));
                 Ok(())
             }
             Fault::Switch(text) => self.fail_switches(text),
             Fault::Node(text) => self.fail_hosts(text),
-            Fault::Nic(text) => ranges::entries(text).try_for_each(|entry| self.fail_ports(entry)),
-            Fault::Slow(text) => {
-                let (link, factor) = text.rsplit_once('=').ok_or(FaultError::Factor)?;
-                let factor = factor.trim().parse().ok().filter(|&factor: &f64| factor > 0.0 && factor <= 1.0);
-                let factor = factor.ok_or(FaultError::Factor)?;
-                let (from, to, both) = self.ends(link)?;
-                for id in self.links(from, to, both)? {
-                    let speed = &mut self.parts.links[id.index()].bandwidth;
-                    *speed = Bandwidth::new(speed.bytes_per_second() * factor).ok_or(FaultError::TooSlow)?;
-                }
+            Fault::Nic(text) => {
+                self.nic_links(text)?.into_iter().for_each(|id| self.fail_link(id));
                 Ok(())
             }
+            Fault::Slow(text) | Fault::SlowNic(text) => {
+                let (part, factor) = text.rsplit_once('=').ok_or(FaultError::Factor)?;
+                let factor = factor.trim().parse().ok().filter(|&factor: &f64| factor > 0.0 && factor <= 1.0);
+                let factor = factor.ok_or(FaultError::Factor)?;
+                let links = if let Fault::Slow(_) = fault { self.named_links(part) } else { self.nic_links(part) };
+                links?.into_iter().try_for_each(|id| self.scale_link(id, factor))
+            }
         }
+    }
+
+    /// Leaves one link this share of its bandwidth.
+    pub fn scale_link(&mut self, id: LinkId, share: f64) -> Result<(), FaultError> {
+        let speed = &mut self.parts.links[id.index()].bandwidth;
+        *speed = Bandwidth::new(speed.bytes_per_second() * share).ok_or(FaultError::TooSlow)?;
+        Ok(())
     }
 
     /// The fabric without the failed links and the links of the failed NPUs. NPUs keep their numbers.
@@ -149,20 +167,28 @@ impl<'a> Faults<'a> {
         self.failed_links[id.index()] = true;
     }
 
+    pub fn fail_npu(&mut self, npu: NodeId) {
+        self.failed_npus[npu.index()] = true;
+    }
+
     /// Leaves one link this bandwidth.
     pub fn slow_link(&mut self, id: LinkId, bandwidth: Bandwidth) {
         self.parts.links[id.index()].bandwidth = bandwidth;
     }
 
     pub fn fail_between(&mut self, from: NodeId, to: NodeId, both: bool) -> Result<(), FaultError> {
-        self.links(from, to, both)?.into_iter().for_each(|id| self.fail_link(id));
+        self.links(&[from], &[to], both)?.into_iter().for_each(|id| self.fail_link(id));
         Ok(())
     }
 
+    fn hosts(&self) -> &HostNames<'a> {
+        self.hosts.get_or_init(|| self.before.host_names())
+    }
+
     fn npus(&self, text: &str) -> Result<Vec<NodeId>, NodeError> {
-        let last = self.before.npus() - 1;
-        let known = |npu| if npu <= last { Ok(NodeId(npu)) } else { Err(NodeError::UnknownNpu { npu, last }) };
-        ranges::parse(text)?.into_iter().map(known).collect()
+        let (npus, last) = (self.hosts().npus(text)?, self.before.npus() - 1);
+        npus.iter().find(|npu| npu.0 > last).map_or(Ok(()), |npu| Err(NodeError::UnknownNpu { npu: npu.0, last }))?;
+        Ok(npus)
     }
 
     fn fail_links_at(&mut self, node: NodeId) {
@@ -204,26 +230,67 @@ impl<'a> Faults<'a> {
 
     /// A switch that several hosts share stays.
     fn fail_hosts(&mut self, text: &str) -> Result<(), FaultError> {
-        let hosts = self.before.hosts();
-        let last = hosts.len().checked_sub(1).ok_or(FaultError::NoServers)? as u32;
-        let mut fails = vec![false; hosts.len()];
-        for server in ranges::parse(text).map_err(NodeError::from)? {
-            *fails.get_mut(server as usize).ok_or(FaultError::UnknownServer { server, last })? = true;
-        }
-        let those = |failed: bool| hosts.iter().zip(&fails).filter(move |it| *it.1 == failed).map(|it| it.0);
+        let hosts = self.hosts();
+        hosts.all().first().ok_or(FaultError::NoServers)?;
+        let failed = FxHashSet::from_iter(hosts.list(text)?);
+        let those = |is_failed: bool| {
+            let failed = &failed;
+            hosts.ids().filter(move |id| failed.contains(id) == is_failed).map(|id| &hosts[id])
+        };
         let needed: FxHashSet<_> = those(false).flat_map(|host| &host.switches).collect();
-        let npus: Vec<_> = those(true).flat_map(|host| &host.npus).collect();
+        let npus: Vec<_> = those(true).flat_map(|host| host.npus.iter().copied()).collect();
         let switches = those(true).flat_map(|host| &host.switches).filter(|switch| !needed.contains(switch));
-        npus.iter().for_each(|npu| self.failed_npus[npu.index()] = true);
-        switches.for_each(|&switch| self.fail_links_at(switch));
-        self.meanings.push(format!("NPUs {}", ranges::runs(npus.iter().map(|npu| npu.0)).join(",")));
+        let switches: Vec<_> = switches.copied().collect();
+        if !hosts.has_names(text) {
+            let names = host_list::compress(those(true).map(|host| &host.name));
+            self.meanings.push(format!("NPUs {} of {names}", ranges::runs(npus.iter().map(|npu| npu.0)).join(",")));
+        }
+        npus.into_iter().for_each(|npu| self.fail_npu(npu));
+        switches.into_iter().for_each(|switch| self.fail_links_at(switch));
         Ok(())
     }
 
-    fn fail_ports(&mut self, entry: &str) -> Result<(), FaultError> {
-        let (npus, number) = entry.split_once(':').unwrap_or((entry, "0"));
+    /// The links that remain of the NICs in `text`, each once.
+    fn nic_links(&mut self, text: &str) -> Result<Vec<LinkId>, FaultError> {
+        let mut ports = Vec::new();
+        if self.hosts().has_names(text) {
+            for (hosts, nics) in self.hosts().parts(text) {
+                let hosts_named = self.hosts().list(hosts)?;
+                let nics = nics.ok_or_else(|| FaultError::WhichNic(hosts.into()))?;
+                for (host, nic) in iproduct!(hosts_named, ranges::entries(nics).collect_vec()) {
+                    ports.extend(self.host_ports(host, nic)?);
+                }
+            }
+        } else {
+            ranges::entries(text).try_for_each(|entry| self.npu_ports(entry).map(|more| ports.extend(more)))?;
+        }
+        Ok(ports.iter().flat_map(Port::links).unique().filter_map(|id| self.before.remaining_link(id)).collect())
+    }
+
+    /// `nic` is a number, a range or a device.
+    fn host_ports(&mut self, id: HostId, nic: &str) -> Result<Vec<Port>, FaultError> {
+        let (host, ports) = (&self.hosts()[id], &self.nics.get_or_init(|| self.hosts().nics())[id.index()]);
+        if let Some(at) = host.nics.iter().position(|device| device.eq_ignore_ascii_case(nic)) {
+            return Ok(ports.get(at).into_iter().copied().collect());
+        }
+        let numbered = nic.strip_prefix("mlx5_").filter(|_| host.nics.is_empty());
+        let numbers = ranges::parse(numbered.unwrap_or(nic)).ok();
+        let named = numbers.and_then(|it| it.iter().map(|&at| ports.get(at as usize).copied()).collect());
+        let known = match (ports.len(), host.nics.is_empty()) {
+            (0, _) => "none".to_owned(),
+            (count, true) => format!("0 to {}", count - 1),
+            (count, false) => format!("0 to {}, or {}", count - 1, host.nics.join(", ")),
+        };
+        let named = named.ok_or_else(|| FaultError::UnknownNic { host: host.name.clone(), nic: nic.into(), known })?;
+        let meaning = numbered.map(|at| format!("NIC {at} of {}, since the fabric names no devices", host.name));
+        self.meanings.extend(meaning);
+        Ok(named)
+    }
+
+    fn npu_ports(&mut self, entry: &str) -> Result<Vec<Port>, FaultError> {
+        let (intact, servers) = self.servers()?;
+        let ((npus, number), mut named) = (entry.split_once(':').unwrap_or((entry, "0")), Vec::new());
         for npu in self.npus(npus)? {
-            let (intact, servers) = self.servers()?;
             let all = servers.ports(intact, servers.of(npu).expect("every NPU is in a server"));
             let Some((_, ports)) = all.iter().find(|(owner, ports)| *owner == npu && !ports.is_empty()) else {
                 let others = all.iter().filter(|(_, ports)| !ports.is_empty()).map(|(npu, _)| npu.0);
@@ -232,44 +299,70 @@ impl<'a> Faults<'a> {
             let port = number.trim().parse().ok().and_then(|number: usize| ports.get(number));
             let port =
                 port.ok_or_else(|| FaultError::UnknownPort { npu, port: number.into(), last: ports.len() - 1 })?;
-            let before = self.before;
-            let links = [port.out].into_iter().chain(port.back).filter_map(|id| before.remaining_link(id));
-            links.for_each(|id| self.fail_link(id));
             let (from, to) = (intact.link(port.out).from, intact.link(port.out).to);
             self.meanings.push(format!("the cable {}-{}", intact.label(from), intact.label(to)));
+            named.push(*port);
         }
-        Ok(())
+        Ok(named)
     }
 
-    /// The two ends in `text`, and whether it means both directions.
-    fn ends(&self, text: &str) -> Result<(NodeId, NodeId, bool), FaultError> {
-        /// A switch's name may hold hyphens, but not more than this.
+    /// The links between the two ends in `text`.
+    fn named_links(&self, text: &str) -> Result<Vec<LinkId>, FaultError> {
+        /// A name may hold hyphens, but not more than this.
         const MOST_CUTS: usize = 32;
         let one_way = text.split_once("->").or_else(|| text.split_once('>'));
         let cuts = text.match_indices(['-', ',', '\u{2013}']).take(MOST_CUTS);
         let cuts = cuts.map(|(at, mark)| (&text[..at], &text[at + mark.len()..]));
-        let known =
-            |&(from, to): &(&str, &str)| u8::from(self.nodes.could_be(from)) + u8::from(self.nodes.could_be(to));
-        let ends = one_way.or_else(|| cuts.max_by_key(known));
+        let is_known = |end: &str| self.nodes.could_be(end) || self.host_at(end).is_some();
+        let ends = one_way.or_else(|| cuts.max_by_key(|&(from, to)| u8::from(is_known(from)) + u8::from(is_known(to))));
         let (from, to) = ends.filter(|(from, to)| !from.is_empty() && !to.is_empty()).ok_or(FaultError::Ends)?;
-        Ok((self.nodes.one(from)?, self.nodes.one(to)?, one_way.is_none()))
+        self.links(&self.end(from)?, &self.end(to)?, one_way.is_none())
     }
 
-    fn links(&self, from: NodeId, to: NodeId, both: bool) -> Result<Vec<LinkId>, FaultError> {
+    fn host_at(&self, end: &str) -> Option<HostId> {
+        self.hosts().get(end.rsplit_once(':').map_or(end, |(host, _)| host).trim())
+    }
+
+    /// An NPU, a switch, or all of a host.
+    fn end(&self, text: &str) -> Result<Vec<NodeId>, NodeError> {
+        let error = match self.nodes.one(text) {
+            Ok(node) => return Ok(vec![node]),
+            Err(error) => error,
+        };
+        let hosts = self.hosts();
+        let names = hosts.all().iter().map(|host| &host.name).chain(self.before.switches()).map(String::as_str);
+        match self.host_at(text) {
+            Some(_) if text.contains(':') => hosts.npus(text),
+            Some(host) => Ok([&hosts[host].npus[..], &hosts[host].switches].concat()),
+            None if text.contains(':') || names::nearest(text, names).is_some_and(|it| hosts.get(it).is_some()) => {
+                hosts.npus(text)
+            }
+            None => Err(error),
+        }
+    }
+
+    fn links(&self, from: &[NodeId], to: &[NodeId], both: bool) -> Result<Vec<LinkId>, FaultError> {
         const LISTED: usize = 8;
         let before = self.before;
-        let between = |from, to| before.outgoing(from).iter().copied().filter(move |&id| before.link(id).to == to);
-        let links: Vec<_> = between(from, to).chain(between(to, from).filter(|_| both)).collect();
+        let leaving = |nodes: &[NodeId]| nodes.iter().flat_map(|&node| before.outgoing(node)).copied().collect_vec();
+        let between = |from, to: &[NodeId]| {
+            leaving(from).into_iter().filter(|&id| to.contains(&before.link(id).to)).collect_vec()
+        };
+        let back = if both { between(to, from) } else { Vec::new() };
+        let links: Vec<_> = between(from, to).into_iter().chain(back).unique().collect();
         if !links.is_empty() {
             return Ok(links);
         }
-        let mut ends: Vec<_> = before.outgoing(from).iter().map(|&id| before.link(id).to).collect();
-        ends.sort_unstable();
-        ends.dedup();
+        let ends = leaving(from).into_iter().map(|id| before.link(id).to).filter(|end| !from.contains(end));
+        let ends = ends.sorted_unstable().dedup().collect_vec();
         let mut labels: Vec<_> = ends.iter().take(LISTED).map(|&end| before.label(end)).collect();
         labels.extend((ends.len() > LISTED).then(|| "...".to_owned()));
         let neighbours = if ends.is_empty() { "nothing".to_owned() } else { labels.join(", ") };
-        Err(FaultError::NoLink { from: before.label(from), to: before.label(to), neighbours })
+        let label = |nodes: &[NodeId]| match self.hosts().of(nodes[0]).filter(|_| nodes.len() > 1) {
+            Some(host) => self.hosts()[host].name.clone(),
+            None => before.label(nodes[0]),
+        };
+        Err(FaultError::NoLink { from: label(from), to: label(to), neighbours })
     }
 }
 

@@ -24,19 +24,21 @@ pub struct Host {
     pub npus: Vec<NodeId>,
     /// Its switches, as against the network's. The trays of a rack all list its NVSwitch.
     pub switches: Vec<NodeId>,
+    /// The device names of its NICs, such as `mlx5_3`, in the order of their NPUs. Empty if they are not known.
+    pub nics: Vec<String>,
 }
 
 impl Host {
     /// The host that a cluster calls by its position.
     pub(crate) fn numbered(number: usize, npus: Vec<NodeId>, switches: Vec<NodeId>) -> Self {
-        Self { name: format!("node{number}"), npus, switches }
+        Self { name: format!("node{number}"), npus, switches, nics: Vec::new() }
     }
 }
 
 impl TopologyBuilder {
     /// States a host. Once one is stated, all must be.
     pub fn host(&mut self, name: impl Into<String>, npus: Vec<NodeId>, switches: Vec<NodeId>) {
-        self.hosts.push(Host { name: name.into(), npus, switches });
+        self.hosts.push(Host { name: name.into(), npus, switches, nics: Vec::new() });
     }
 
     /// States that all NPUs and switches are one host.
@@ -57,7 +59,7 @@ impl TopologyBuilder {
         }
         let (npus, nodes) = (self.npus as usize, self.npus as usize + self.switches.len());
         let (mut is_taken, mut names) = (vec![false; npus], FxHashSet::default());
-        for Host { name, npus: own, switches } in &mut self.hosts {
+        for Host { name, npus: own, switches, nics } in &mut self.hosts {
             let name = &*name;
             let refuse = |cause: String| Err(TopologyError::Host { name: name.clone(), cause });
             own.sort_unstable();
@@ -65,6 +67,9 @@ impl TopologyBuilder {
             switches.dedup();
             if name.trim().is_empty() || !names.insert(name) {
                 return refuse("has no name of its own; give it one".into());
+            }
+            if let Some(nic) = nics.iter().duplicates().next() {
+                return refuse(format!("lists NIC {nic:?} twice; give each its own name"));
             }
             if let Some(node) = switches.iter().find(|node| !(npus..nodes).contains(&node.index())) {
                 return refuse(format!("lists node {node} among its switches, which is none; remove it"));
@@ -119,7 +124,19 @@ impl Topology {
         let found = self.own_switches(&parts.hosts);
         let silent = parts.hosts.iter_mut().zip(found).filter(|(host, _)| !listing.contains(&host.name));
         silent.for_each(|(host, switches)| host.switches = switches);
-        parts.build()
+        let topology = parts.build()?;
+        topology.check_nic_names().map(|()| topology)
+    }
+
+    fn check_nic_names(&self) -> Result<(), TopologyError> {
+        if self.stated_hosts().iter().all(|host| host.nics.is_empty()) {
+            return Ok(());
+        }
+        let mut hosts = self.stated_hosts().iter().zip(self.host_names().nics());
+        hosts.find(|(host, ports)| ![0, ports.len()].contains(&host.nics.len())).map_or(Ok(()), |(host, ports)| {
+            let cause = format!("names {} NICs and has {}; name each once, or none", host.nics.len(), ports.len());
+            Err(TopologyError::Host { name: host.name.clone(), cause })
+        })
     }
 
     /// For each of `hosts`, the switches that its links show to be its own: those that reach no other host, and those

@@ -2,6 +2,7 @@
 
 mod builder;
 mod cluster;
+mod damage;
 mod describe;
 mod diameter;
 mod fallback;
@@ -10,6 +11,7 @@ pub mod generate;
 mod graph;
 mod hierarchy;
 mod hops;
+mod host_names;
 mod host_network;
 mod hosts;
 mod link;
@@ -22,16 +24,18 @@ mod symmetry;
 
 pub use builder::{TopologyBuilder, TopologyError};
 pub use cluster::{ClusterSpec, Nic};
+pub use damage::{Damage, Part};
 pub use describe::Description;
 pub use diameter::Diameter;
 pub use faults::{Fault, FaultError, Faults};
 pub use graph::Topology;
 pub use hierarchy::{Level, Planes, Tier};
 pub use hops::{Direction, Hops};
+pub use host_names::{HostId, HostNames, short_name};
 pub use host_network::{HostNetwork, ListedHost};
 pub use hosts::Host;
 pub use link::{Hop, Link, LinkId, LinkModel, NodeId};
 pub use network::{ClusterError, FabricKind, Tiers};
 pub use nic_paths::{NicPaths, PlacedNic};
-pub use servers::Servers;
+pub use servers::{Port, Servers};
 pub use symmetry::{Shift, Symmetry};

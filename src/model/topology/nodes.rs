@@ -1,6 +1,7 @@
 //! Nodes as users name them: by number, by range, or by a switch's name.
 
 use super::{NodeId, TopologyBuilder};
+use crate::support::host_list::HostListError;
 use crate::support::names::UnknownName;
 use crate::support::ranges::{self, RangeError};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -11,7 +12,15 @@ pub enum NodeError {
     #[error(transparent)]
     Range(#[from] RangeError),
     #[error(transparent)]
-    UnknownSwitch(#[from] UnknownName),
+    HostList(#[from] HostListError),
+    #[error(transparent)]
+    UnknownName(#[from] UnknownName),
+    #[error("there is no host {0:?}: the fabric's file states no `hosts`, and its links show none")]
+    NoHosts(String),
+    #[error("server {server} does not exist; the servers are 0 to {last}")]
+    UnknownServer { server: u32, last: u32 },
+    #[error("{host} has no NPU {npu}; its NPUs are {host}:0 to {host}:{last}")]
+    UnknownHostNpu { host: String, npu: u32, last: usize },
     #[error("{0:?} is no NPU number, and the fabric has no switches; give a number, or declare it under `switches`")]
     NoSwitches(String),
     #[error("NPU {npu} does not exist; the NPUs are 0 to {last}")]

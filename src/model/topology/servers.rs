@@ -22,6 +22,12 @@ pub struct Port {
     pub back: Option<LinkId>,
 }
 
+impl Port {
+    pub fn links(&self) -> impl Iterator<Item = LinkId> + use<> {
+        [self.out].into_iter().chain(self.back)
+    }
+}
+
 impl Servers {
     /// They are numbered in the order of their NPUs. `None` if the fabric has no hosts.
     pub(super) fn find(topology: &Topology) -> Option<Self> {

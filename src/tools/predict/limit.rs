@@ -51,7 +51,7 @@ fn nic_of(fabric: &Fabric<'_>, link: LinkId) -> Option<(usize, usize)> {
 fn nic_name(fabric: &Fabric<'_>, node: usize, nic: usize) -> String {
     let npus = fabric.design(node).nics.iter().map(|port| fabric.nodes[node].parts[port.npus[0].index()]).collect_vec();
     let host = fabric.host(npus[nic]).expect("a fabric with NICs has hosts");
-    format!("NIC {} of {}", npus[..nic].iter().filter(|npu| host.npus.contains(npu)).count(), host.name)
+    host.nic_name(npus[..nic].iter().filter(|npu| host.npus.contains(npu)).count())
 }
 
 fn name(fabric: &Fabric<'_>, link: LinkId) -> String {

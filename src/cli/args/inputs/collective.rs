@@ -7,9 +7,8 @@ use crate::formats::collective::{CollectiveFile, PRESETS};
 use crate::formats::text::Preset;
 use crate::model::collective::{Chunking, Collective, Job, JobError, Kind};
 use crate::model::step::Pattern;
-use crate::model::topology::{NodeId, Topology};
+use crate::model::topology::Topology;
 use crate::support::names::{self, UnknownName};
-use crate::support::ranges;
 use crate::support::units::Bytes;
 use crate::tools::compare::Sizes;
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -33,7 +32,7 @@ pub struct CollectiveArgs {
     /// The root of a broadcast, reduce, gather or scatter, as a position among the ranks
     #[arg(long, value_name = "RANK", allow_negative_numbers = true, value_parser = rank, help_heading = "Collective")]
     root: Option<u32>,
-    /// The NPUs that take part, in rank order, such as 0-3,8 [default: all healthy NPUs]
+    /// The NPUs that take part, in rank order, such as 0-3,8, or by host: 'gpu[01-04]' or gpu01:0-3 [default: all healthy NPUs]
     #[arg(long, value_name = "NPUS", allow_hyphen_values = true, help_heading = "Collective")]
     ranks: Option<String>,
     /// Keep NPUs outside a group from forwarding its data
@@ -105,7 +104,7 @@ impl CollectiveArgs {
             Some(_) => Kind::AllToAll,
             None => collective.kind,
         };
-        self.override_in(if is_shift { SEND_RECV } else { collective.kind.name() }, &mut collective)?;
+        self.override_in(if is_shift { SEND_RECV } else { collective.kind.name() }, &mut collective, topology)?;
         let size = match &file {
             _ if collective.kind.is_custom() || self.size.is_some() => SizeFrom::User,
             Some(file) if file.has_size => SizeFrom::User,
@@ -155,7 +154,7 @@ impl CollectiveArgs {
         }
     }
 
-    fn override_in(&self, name: &str, collective: &mut Collective) -> Result<()> {
+    fn override_in(&self, name: &str, collective: &mut Collective, topology: &Topology) -> Result<()> {
         let kind = collective.kind;
         let rooted = "choose broadcast, reduce, gather or scatter with --collective";
         ensure!(kind.has_root() || self.root.is_none(), "--root: {name} has no root; remove it, or {rooted}");
@@ -168,7 +167,7 @@ impl CollectiveArgs {
         collective.root = if kind.has_root() { self.root.unwrap_or(collective.root) } else { 0 };
         collective.relay &= !self.no_relay;
         if let Some(ranks) = &self.ranks {
-            collective.groups = vec![ranges::parse(ranks).context("--ranks")?.into_iter().map(NodeId).collect()];
+            collective.groups = vec![topology.host_names().npus(ranks).context("--ranks")?];
         }
         Ok(())
     }

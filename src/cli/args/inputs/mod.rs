@@ -13,7 +13,6 @@ use crate::formats::step;
 use crate::formats::text::{Preset, Source};
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::{NodeId, Topology};
-use crate::support::ranges;
 use anyhow::{Context, Result, ensure};
 use std::io::{self, IsTerminal};
 use std::path::Path;
@@ -30,8 +29,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Source> {
 
 /// The NPUs that `--ranks` lists, checked against `topology`, or else all healthy ones.
 pub fn ranks(text: Option<&str>, topology: &Topology) -> Result<Vec<NodeId>> {
-    let listed = text.map(ranges::parse).transpose().context("--ranks")?;
-    let groups = Vec::from_iter(listed.map(|npus| npus.into_iter().map(NodeId).collect()));
+    let groups = Vec::from_iter(text.map(|text| topology.host_names().npus(text)).transpose().context("--ranks")?);
     Ok(Job::new(&Collective { groups, ..Collective::default() }, topology).context("--ranks")?.groups.remove(0))
 }
 
