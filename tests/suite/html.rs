@@ -39,7 +39,7 @@ fn a_broadcast_over_one_cable_holds_one_direction_throughout() {
     parts.duplex(NodeId(0), NodeId(1), Bandwidth::new(1e9).unwrap(), Picos::ZERO);
     let page = page(parts, Kind::Broadcast);
     for part in [
-        "<dd>1048.576 us</dd>",
+        "<dd>1.049 ms</dd>",
         "<title>0 → 1: 100.0%</title>",
         "<title>1 → 0: 0.0%</title>",
         "<path stroke='#440154' d='M0 0h270'/>",

@@ -20,6 +20,7 @@ Examples:
   tacos topo
   tacos topo dgx1
   tacos topo torus-8x8 --fail-npu 5 -o broken.toml
+  tacos topo dgx-h100 --nodes 16 --fabric rail --fail-nic node3:2 -o fabric.html
   tacos topo a100-2x8 --format dot | dot -Tsvg > fabric.svg";
 
 /// The most rows of link classes, and the most failed NPUs, that a description lists.
@@ -37,6 +38,8 @@ enum Format {
     Toml,
     /// A Graphviz graph
     Dot,
+    /// A page that draws the fabric and its faults
+    Html,
 }
 
 #[derive(clap::Args)]
@@ -63,7 +66,7 @@ pub fn run(args: &Args) -> Result<()> {
     let format = args.format.or_else(by_extension).unwrap_or(Format::Table);
     let Some(name) = &args.topology else {
         ensure!(
-            args.faults.is_empty() && !matches!(format, Format::Toml | Format::Dot),
+            args.faults.is_empty() && !matches!(format, Format::Toml | Format::Dot | Format::Html),
             "there is no topology to change or convert; name a file or a preset, such as `tacos topo mesh-4x3`"
         );
         for flag in args.given.flags::<ImportArgs>() {
@@ -85,6 +88,7 @@ pub fn run(args: &Args) -> Result<()> {
         Format::Csv => write_links(&topology, out),
         Format::Toml => crate::formats::topology::write_machine(&topology, &machine, &mut out),
         Format::Dot => crate::formats::topology::write_dot(&topology, &mut out),
+        Format::Html => crate::formats::html::write_topology(&topology, out),
     })
 }
 

@@ -1,10 +1,10 @@
 //! The paths of single chunks, of which radio buttons show one at a time.
 
-use super::fabric::{Drawing, Ends};
 use super::markup::{SHADES, label, shade, write_scale};
+use super::picture::{Picture, Stroke, open};
 use crate::model::collective::ChunkId;
 use crate::model::schedule::{Schedule, Transfer};
-use crate::model::topology::{NodeId, Topology};
+use crate::model::topology::{HostNames, NodeId};
 use crate::support::units::Picos;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -18,7 +18,7 @@ const BUDGET: usize = 1_000_000;
 #[derive(Default)]
 struct Journey {
     /// When the chunk first enters each wire.
-    wires: BTreeMap<Ends, Picos>,
+    wires: BTreeMap<Stroke, Picos>,
     transfers: usize,
     /// Table rows for the first transfers.
     rows: String,
@@ -26,18 +26,19 @@ struct Journey {
 
 pub fn write(
     schedule: &Schedule,
-    drawing: &Drawing<'_>,
+    hosts: &HostNames<'_>,
+    picture: &dyn Picture,
     chosen: Option<ChunkId>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let count = schedule.layout.chunks.len();
     let Some(chosen) = chosen.or(schedule.layout.ids().next()) else { return Ok(()) };
     let spread = schedule.layout.ids().step_by(count.div_ceil(MAX_CHUNKS));
-    let mut journeys = follow(schedule, drawing, spread.chain([chosen]));
+    let mut journeys = follow(schedule, hosts, picture, spread.chain([chosen]));
     let first = journeys.remove_entry(&chosen);
     let (mut shown, mut bytes) = (BTreeMap::new(), 0);
     for (chunk, journey) in first.into_iter().chain(journeys) {
-        let parts = (overlay(drawing, &journey, schedule.time), account(schedule, chunk, &journey));
+        let parts = (overlay(picture, &journey, schedule.time), account(schedule, hosts, chunk, &journey));
         bytes += parts.0.len() + parts.1.len();
         if bytes > BUDGET && chunk != chosen {
             break;
@@ -45,7 +46,11 @@ pub fn write(
         shown.insert(chunk, parts);
     }
 
-    writeln!(out, "<h2>A chunk's path</h2><p>Choose a chunk. A link's colour is when the chunk first enters it.")?;
+    writeln!(
+        out,
+        "<h2>A chunk's path</h2><p>Choose a chunk. {}'s colour is when the chunk first enters it.",
+        picture.subject()
+    )?;
     if shown.len() < count {
         writeln!(out, "These are {} of {count} chunks; <code>--chunk N</code> exports any other.", shown.len())?;
     }
@@ -55,10 +60,10 @@ pub fn write(
         write!(out, "<input type='radio' name='chunk' id='c{chunk}'{checked}><label for='c{chunk}'>{chunk}</label>")?;
     }
     write_scale("unused", "entered at the end", out)?;
-    writeln!(out, "{}", drawing.open_picture("The links that the chosen chunk crosses"))?;
-    writeln!(out, "<path class='wires rule' d='{}'/>", drawing.outline())?;
+    writeln!(out, "{}", open(picture, "The links that the chosen chunk crosses"))?;
+    writeln!(out, "<path class='wires rule' d='{}'/>", picture.outline())?;
     for (chunk, (overlay, _)) in &shown {
-        writeln!(out, "<g class='wires chunk c{chunk}' {}>{overlay}</g>", drawing.pen())?;
+        writeln!(out, "<g class='wires chunk c{chunk}' {}>{overlay}</g>", picture.pen())?;
     }
     writeln!(out, "<use href='#nodes'/></svg><div>")?;
     for (chunk, (_, account)) in &shown {
@@ -70,7 +75,8 @@ pub fn write(
 
 fn follow(
     schedule: &Schedule,
-    drawing: &Drawing<'_>,
+    hosts: &HostNames<'_>,
+    picture: &dyn Picture,
     chunks: impl Iterator<Item = ChunkId>,
 ) -> BTreeMap<ChunkId, Journey> {
     let mut journeys: BTreeMap<_, _> = chunks.map(|chunk| (chunk, Journey::default())).collect();
@@ -78,14 +84,14 @@ fn follow(
         for chunk in transfer.chunks {
             let Some(journey) = journeys.get_mut(chunk) else { continue };
             for hop in transfer.hops {
-                if let Some(ends) = drawing.ends(hop.link) {
-                    let entered = journey.wires.entry(ends).or_insert(hop.start);
+                if let Some(stroke) = picture.stroke(hop.link) {
+                    let entered = journey.wires.entry(stroke).or_insert(hop.start);
                     *entered = hop.start.min(*entered);
                 }
             }
             journey.transfers += 1;
             if journey.transfers <= MAX_ROWS {
-                journey.rows += &row(schedule, transfer);
+                journey.rows += &row(schedule, hosts, transfer);
             }
         }
         ControlFlow::Continue(())
@@ -93,37 +99,42 @@ fn follow(
     journeys
 }
 
-fn row(schedule: &Schedule, transfer: Transfer<'_>) -> String {
+fn row(schedule: &Schedule, hosts: &HostNames<'_>, transfer: Transfer<'_>) -> String {
     let topology = schedule.topology();
     let (sender, receiver) = transfer.ends(topology);
     let via: Vec<_> = transfer.hops[1..].iter().map(|hop| topology.link(hop.link).from).collect();
     let arrival = transfer.arrival(topology, schedule.layout.bytes(transfer.chunks));
-    let (start, arrival, op, via) =
-        (transfer.start().micros(), arrival.micros(), transfer.op.name(), list(topology, &via));
-    format!("<tr><td>{start:.3}<td>{arrival:.3}<td>{sender}<td>{receiver}<td>{op}<td>{via}\n")
+    let (start, op, via) = (transfer.start(), transfer.op.name(), list(hosts, &via));
+    let (sender, receiver) = (label(hosts, sender), label(hosts, receiver));
+    format!("<tr><td>{start}<td>{arrival}<td>{sender}<td>{receiver}<td>{op}<td>{via}\n")
 }
 
-fn list(topology: &Topology, nodes: &[NodeId]) -> String {
+fn list(hosts: &HostNames<'_>, nodes: &[NodeId]) -> String {
     const NAMED: usize = 5;
-    let names = nodes.iter().take(NAMED).map(|&node| label(topology, node)).collect::<Vec<_>>().join(", ");
+    let names = nodes.iter().take(NAMED).map(|&node| label(hosts, node)).collect::<Vec<_>>().join(", ");
     if nodes.len() > NAMED { format!("{names} and {} more", nodes.len() - NAMED) } else { names }
 }
 
-fn overlay(drawing: &Drawing<'_>, journey: &Journey, time: Picos) -> String {
-    let wire = |(&ends, entered): (&Ends, &Picos)| {
+fn overlay(picture: &dyn Picture, journey: &Journey, time: Picos) -> String {
+    let wire = |(&stroke, entered): (&Stroke, &Picos)| {
         let colour = SHADES[shade(entered.0 as f64 / time.0.max(1) as f64).max(1)];
-        format!("<path stroke='{colour}' d='{}'/>", drawing.curve(ends))
+        format!("<path stroke='{colour}' d='{}'/>", picture.curve(stroke))
     };
     journey.wires.iter().map(wire).collect()
 }
 
-fn account(schedule: &Schedule, chunk: ChunkId, Journey { transfers, rows, .. }: &Journey) -> String {
-    let (topology, layout) = (schedule.topology(), &schedule.layout);
-    let (from, to) = (list(topology, layout.sources(chunk)), list(topology, layout.destinations(chunk)));
+fn account(
+    schedule: &Schedule,
+    hosts: &HostNames<'_>,
+    chunk: ChunkId,
+    Journey { transfers, rows, .. }: &Journey,
+) -> String {
+    let layout = &schedule.layout;
+    let (from, to) = (list(hosts, layout.sources(chunk)), list(hosts, layout.destinations(chunk)));
     let cut = if *transfers > MAX_ROWS { format!(", of which the first {MAX_ROWS} follow") } else { String::new() };
     format!(
         "<p>Chunk {chunk} holds {}. Sources: {from}. Destinations: {to}. Transfers: {transfers}{cut}.</p>\n\
-         <table><tr><th>Start (us)<th>Arrival (us)<th>From<th>To<th>Operation<th>Through\n{rows}</table>",
+         <table><tr><th>Start<th>Arrival<th>From<th>To<th>Operation<th>Through\n{rows}</table>",
         layout.chunk(chunk).bytes
     )
 }

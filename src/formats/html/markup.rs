@@ -1,6 +1,6 @@
 //! What the pages share: the frame, users' text and the colour scale.
 
-use crate::model::topology::{NodeId, Topology};
+use crate::model::topology::{HostNames, NodeId, Topology};
 use std::io::{self, Write};
 
 pub const GIGA: f64 = 1e9;
@@ -35,8 +35,34 @@ pub fn text(raw: &str, limit: usize) -> String {
     markup
 }
 
-pub fn label(topology: &Topology, node: NodeId) -> String {
-    text(&topology.label(node), 20)
+/// The most characters of a name in a picture.
+pub const NAME_LENGTH: usize = 20;
+
+/// A name for a picture, as markup. A long one loses its middle, since names of a kind differ at an end.
+pub fn name(raw: &str) -> String {
+    let (length, kept) = (raw.chars().count(), NAME_LENGTH / 2);
+    if length <= NAME_LENGTH {
+        return text(raw, NAME_LENGTH);
+    }
+    text(raw, kept - 1) + &text(&raw.chars().skip(length - kept).collect::<String>(), kept)
+}
+
+pub fn label(hosts: &HostNames<'_>, node: NodeId) -> String {
+    name(&hosts.label(node))
+}
+
+pub fn fabric_name(topology: &Topology) -> String {
+    match topology.name() {
+        "" => format!("{} NPUs", topology.npus()),
+        name => text(name, 100),
+    }
+}
+
+/// Figures side by side, each under its name. Both are markup.
+pub fn write_figures<'a>(figures: impl IntoIterator<Item = (&'a str, String)>, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "<dl>")?;
+    figures.into_iter().try_for_each(|(name, value)| writeln!(out, "<div><dt>{name}</dt><dd>{value}</dd></div>"))?;
+    writeln!(out, "</dl>")
 }
 
 /// Writes a page around `body`. `title` is markup.
@@ -50,5 +76,5 @@ pub fn page(title: &str, out: &mut dyn Write, body: impl FnOnce(&mut dyn Write) 
         include_str!("page.css")
     )?;
     body(out)?;
-    writeln!(out, "<footer>Written by tacos. Every time is simulated.</footer></body></html>")
+    writeln!(out, "<footer>Written by tacos.</footer></body></html>")
 }

@@ -3,7 +3,7 @@
 use super::markup::{SHADES, label, shade};
 use crate::judge::report::Report;
 use crate::model::schedule::Schedule;
-use crate::model::topology::LinkId;
+use crate::model::topology::{HostNames, LinkId};
 use crate::support::units::Picos;
 use rustc_hash::FxHashSet;
 use std::io::{self, Write};
@@ -15,6 +15,8 @@ const SLICES: usize = 270;
 const SLICE_WIDTH: usize = 3;
 const ROW_HEIGHT: usize = 14;
 const LEFT: usize = 180;
+/// The characters that fit to the left of a row. Longer names are squeezed.
+const LETTERS: usize = 26;
 const TOP: usize = 20;
 
 /// For each row of links and each slice of the time, the share for which they are held.
@@ -40,7 +42,7 @@ fn shares(schedule: &Schedule, rows: &[&[LinkId]]) -> Vec<[f64; SLICES]> {
     held
 }
 
-pub fn write(schedule: &Schedule, report: &Report, out: &mut dyn Write) -> io::Result<()> {
+pub fn write(schedule: &Schedule, report: &Report, hosts: &HostNames<'_>, out: &mut dyn Write) -> io::Result<()> {
     let topology = schedule.topology();
     let per_row = topology.working_links().len().div_ceil(MAX_ROWS).max(1);
     let rows: Vec<_> = topology.working_links().chunks(per_row).collect();
@@ -61,8 +63,11 @@ pub fn write(schedule: &Schedule, report: &Report, out: &mut dyn Write) -> io::R
         let (first, y) = (topology.link(links[0]), TOP + row * ROW_HEIGHT + ROW_HEIGHT / 2);
         let class = if links.iter().any(|link| bottleneck.contains(link)) { "end limiting" } else { "end" };
         let more = if links.len() > 1 { format!(" +{}", links.len() - 1) } else { String::new() };
-        let (from, to) = (label(topology, first.from), label(topology, first.to));
-        writeln!(out, "<text class='{class}' x='{}' y='{y}'>{from} → {to}{more}</text>", LEFT - 6)?;
+        let (from, to) = (label(hosts, first.from), label(hosts, first.to));
+        let (name, x) = (format!("{from} → {to}{more}"), LEFT - 6);
+        let is_long = name.chars().count() > LETTERS;
+        let fit = if is_long { format!(" textLength='{x}' lengthAdjust='spacingAndGlyphs'") } else { String::new() };
+        writeln!(out, "<text class='{class}' x='{x}' y='{y}'{fit}>{name}</text>")?;
         write!(out, "<g transform='translate({LEFT} {y}) scale({SLICE_WIDTH} {})'>", ROW_HEIGHT - 2)?;
         write_row(&shares.map(shade), out)?;
         writeln!(out, "</g>")?;

@@ -1,8 +1,7 @@
 //! Bus bandwidth against size, for each algorithm and the bound.
 
 use super::Point;
-use crate::formats::html::fabric_name;
-use crate::formats::html::markup::{self, GIGA};
+use crate::formats::html::markup::{self, GIGA, fabric_name};
 use crate::model::collective::Kind;
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
