@@ -48,7 +48,7 @@ impl Mark {
     pub fn faults(topology: &Topology) -> Vec<Self> {
         let mut marks = topology.damage().into_iter().map(Self::of).collect_vec();
         // A file may state failed NPUs and nothing of what was before.
-        let stated = super::picture::intact(topology).failed_npus();
+        let stated = topology.intact().map_or(topology, |intact| intact).failed_npus();
         if !stated.is_empty() {
             let words = format!("NPUs {}, down", text(&topology.host_names().runs(stated.to_vec()).join(","), 200));
             marks.push(Self { state: State::Dead, words, nodes: stated.to_vec(), links: Vec::new() });
