@@ -2,7 +2,7 @@
 
 use super::row::{Row, number};
 use super::tags::{self, Line};
-use super::{Table, ending, kind_of};
+use super::{Failure, Table, ending, kind_of};
 use crate::formats::text::{InputError, Note, Source};
 
 pub fn recognises(text: &str) -> bool {
@@ -23,7 +23,11 @@ pub fn read(source: &Source, tables: &mut Vec<Table>, failures: &mut Vec<Note>) 
         } else if ending::crash(&lower).is_some() || lower.contains("hccl interface return err") {
             failures.push(source.note_at(span, "the run crashed"));
             // A command line since the last table began another run.
-            tables.last_mut().filter(|_| kind.is_none()).into_iter().for_each(|table| table.has_failed = true);
+            tables
+                .last_mut()
+                .filter(|_| kind.is_none())
+                .into_iter()
+                .for_each(|table| table.failure = Some(Failure::Crashed));
         } else if let (Some(table), Some(Ok(size))) =
             (tables.last_mut(), cells.get(columns[0]).map(|cell| cell.parse::<u64>()))
         {

@@ -2,9 +2,8 @@
 
 use super::ending::UNDER_MINIMUM;
 use super::row::{REDUCTIONS, Row, check_algbw, counts_wrong_values};
-use super::{Device, SPLIT_RUN, Table, kind_of, test_name};
+use super::{Device, Failure, SPLIT_RUN, Table, test_name};
 use crate::formats::text::{InputError, Note, Source};
-use crate::model::collective::Kind;
 use serde_json::Value;
 
 /// More GPUs than one process drives.
@@ -33,9 +32,9 @@ pub fn read(source: &Source, tables: &mut Vec<Table>, failures: &mut Vec<Note>) 
         let table = Table { span: start..start + 1, ..Table::default() };
         for object in value.as_array().map_or(std::slice::from_ref(&value), Vec::as_slice) {
             if object.get("results").or(object.get("args")).is_some() {
-                let failure = failure(object).map(|what| source.note_at(table.span.clone(), what));
-                let table = Table { has_failed: failure.is_some(), ..table.clone() };
-                failures.extend(failure);
+                let failure = failure(object);
+                failures.extend(failure.map(|(_, what)| source.note_at(table.span.clone(), what)));
+                let table = Table { failure: failure.map(|it| it.0), ..table.clone() };
                 tables.push(nccl_table(object, table).map_err(refuse)?);
             } else {
                 add_rccl_result(object, &table, tables).map_err(refuse)?;
@@ -46,31 +45,38 @@ pub fn read(source: &Source, tables: &mut Vec<Table>, failures: &mut Vec<Note>) 
 
 /// nccl-tests closes the JSON of a failed run too, but only one that finishes gets `out_of_bounds`. Its `errors` hold
 /// the library's last warning, which fails no test.
-fn failure(run: &Value) -> Option<&'static str> {
+fn failure(run: &Value) -> Option<(Failure, &'static str)> {
     let is_false = |okay: &Value| okay == "false" || okay == false;
     match &run["out_of_bounds"] {
-        check if check["count"].is_null() => Some("the run failed before its end: its JSON has no `out_of_bounds`"),
-        check if is_wrong(&check["count"]) || is_false(&check["okay"]) => Some("the test found wrong values"),
-        _ => is_false(&run["average_bus_bandwidth"]["okay"]).then_some(UNDER_MINIMUM),
+        check if check["count"].is_null() => {
+            Some((Failure::Crashed, "the run failed before its end: its JSON has no `out_of_bounds`"))
+        }
+        check if is_wrong(&check["count"]) || is_false(&check["okay"]) => {
+            Some((Failure::WrongValues, "the test found wrong values"))
+        }
+        _ => is_false(&run["average_bus_bandwidth"]["okay"]).then_some((Failure::UnderMinimum, UNDER_MINIMUM)),
     }
 }
 
 fn nccl_table(run: &Value, table: Table) -> Result<Table, String> {
     let words: Vec<_> = items(&run["args"]).filter_map(Value::as_str).collect();
-    let kind = test_name(&words).map(collective).transpose()?;
+    let table = table.of_test(test_name(&words));
     let devices = devices(&run["config"])?;
     // A failed run may leave its last result without a time.
-    let is_timed = |result: &&Value| !table.has_failed || PLACEMENTS.iter().any(|key| result[key].is_object());
+    let is_timed = |result: &&Value| table.failure.is_none() || PLACEMENTS.iter().any(|key| result[key].is_object());
     let rows = items(&run["results"]).filter(is_timed).map(nccl_row).collect::<Result<_, _>>()?;
-    Ok(Table { kind, ranks: Some(devices.len() as u32).filter(|&count| count > 0), devices, rows, ..table })
+    Ok(Table { ranks: Some(devices.len() as u32).filter(|&count| count > 0), devices, rows, ..table })
 }
 
 /// `empty` is the table to start if the result belongs to none.
 fn add_rccl_result(result: &Value, empty: &Table, tables: &mut Vec<Table>) -> Result<(), String> {
-    let kind = result["name"].as_str().map(collective).transpose()?;
     let ranks = figure(&result["ranks"]).or(figure(&result["gpus"])).map(|count| count as u32);
-    if !tables.last().is_some_and(|last| (last.kind, last.ranks) == (kind, ranks)) {
-        tables.push(Table { kind, ranks, ..empty.clone() });
+    let table = Table { ranks, ..empty.clone() }.of_test(result["name"].as_str());
+    if !tables
+        .last()
+        .is_some_and(|last| (last.kind, &last.other_test, last.ranks) == (table.kind, &table.other_test, ranks))
+    {
+        tables.push(table);
     }
     let rows = tables.last_mut().map(|last| &mut last.rows).expect("a table was added");
     // The in-place result follows that of the same size, and stands in only if there is none.
@@ -95,10 +101,6 @@ fn figure(value: &Value) -> Option<f64> {
     value.as_f64().or_else(|| super::row::number(value.as_str()?.trim()))
 }
 
-fn collective(test: &str) -> Result<Kind, String> {
-    kind_of(test).ok_or_else(|| format!("it holds {test:?}, which a calibration does not take; give a collective"))
-}
-
 /// The list has each process's first rank alone. Its other ranks are on the devices that follow.
 fn devices(config: &Value) -> Result<Vec<Device>, String> {
     let list = &config["devices"];
@@ -112,7 +114,12 @@ fn devices(config: &Value) -> Result<Vec<Device>, String> {
     let of_process = |it: &Value| {
         let (host, first) = (it["hostname"].as_str()?.to_owned(), figure(&it["device"])? as u16);
         let gpu = it["device_info"].as_str().and_then(|name| name.parse().ok());
-        Some((0..each as u32).map(move |next| Device { host: host.clone(), index: u32::from(first) + next, gpu }))
+        Some((0..each as u32).map(move |next| Device {
+            host: host.clone(),
+            index: u32::from(first) + next,
+            bus: None,
+            gpu,
+        }))
     };
     let firsts = items(list).filter(|it| figure(&it["rank"]).is_none_or(|rank| rank % each == 0.0));
     Ok(firsts.filter_map(of_process).flatten().collect())

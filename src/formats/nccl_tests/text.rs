@@ -3,7 +3,7 @@
 use super::ending::{self, SizeRange};
 use super::row::{self, Columns, ParsedRow, Row};
 use super::tags::{self, Line};
-use super::{Device, Log, SPLIT_RUN, Table, kind_of, test_name};
+use super::{Device, Failure, Log, SPLIT_RUN, Table, test_name};
 use crate::formats::text::{InputError, Note, Source, Span};
 use std::collections::BTreeMap;
 
@@ -21,7 +21,12 @@ pub fn read(source: &Source) -> Log {
     // The lines after one that cannot be read may still tell of a failure.
     let outcome = tags::lines(&source.text).into_iter().map(|line| reader.line(line)).fold(Ok(()), Result::and);
     reader.end_run();
-    Log { tables: outcome.and_then(|()| reader.finish()), notes: reader.notes, failures: reader.failures }
+    Log {
+        tables: outcome.and_then(|()| reader.collective_tables()),
+        runs: reader.tables,
+        notes: reader.notes,
+        failures: reader.failures,
+    }
 }
 
 /// What the log says above a table's header.
@@ -30,6 +35,14 @@ struct Preamble {
     test: Option<String>,
     has_banner: bool,
     ranks: BTreeMap<u32, Option<Device>>,
+}
+
+impl Preamble {
+    fn table(&self) -> Table {
+        let ranks = self.ranks.keys().last().map(|last| last.saturating_add(1));
+        let devices = self.ranks.values().flatten().cloned().collect();
+        Table { ranks, devices, ..Table::default() }.of_test(self.test.as_deref())
+    }
 }
 
 /// How far the current run has come.
@@ -43,7 +56,7 @@ struct RunState {
     sizes: Option<SizeRange>,
     /// With whether it has its in-place result too.
     last_row: Option<(Span, Row, bool)>,
-    has_failed: bool,
+    failure: Option<Failure>,
 }
 
 /// The start of a row whose rest is yet to come.
@@ -55,8 +68,7 @@ struct PartialRow {
 
 struct Reader<'a> {
     source: &'a Source,
-    /// Each with the name of its test, if that is no collective.
-    tables: Vec<(Table, Option<String>)>,
+    tables: Vec<Table>,
     notes: Vec<Note>,
     run: Preamble,
     columns: Option<Columns>,
@@ -72,7 +84,7 @@ impl Reader<'_> {
         let own = words.join(" ");
         if let Some(at) = ending::crash(&own) {
             let said = original.split_whitespace().collect::<Vec<_>>().join(" ").replace(char::is_control, "");
-            self.fail(span.clone(), format!("the run crashed: {said:.200}"));
+            self.fail(Failure::Crashed, span.clone(), format!("the run crashed: {said:.200}"));
             // The report may follow the start of a row, with its host's name glued to the last cell.
             words.truncate(own[..at].split_whitespace().count());
             words.truncate(words.iter().rposition(|word| row::number(word).is_some()).map_or(0, |last| last + 1));
@@ -89,14 +101,16 @@ impl Reader<'_> {
             if number_after("group").is_some_and(|group| group > 0) {
                 return Err(self.source.error_at(span, SPLIT_RUN));
             }
-            let host = after("on").and_then(|at| words.get(at));
-            let model =
-                words.iter().position(|word| word.starts_with('[') && word.ends_with(']')).map(|at| &words[at + 1..]);
+            let as_written = |host| original.split_whitespace().find(|word| word.eq_ignore_ascii_case(host));
+            let host = after("on").and_then(|at| words.get(at)).map(|&host| as_written(host).unwrap_or(host));
+            let bus = words.iter().position(|word| word.starts_with('[') && word.ends_with(']'));
             // A serial number may follow the name.
-            let gpu =
-                model.and_then(|model| (1..=model.len()).rev().find_map(|count| model[..count].join(" ").parse().ok()));
+            let gpu = bus.and_then(|at| {
+                (at + 1..words.len()).rev().find_map(|last| words[at + 1..=last].join(" ").parse().ok())
+            });
+            let bus = bus.map(|at| words[at].to_owned());
             let device =
-                host.zip(number_after("device")).map(|(&host, index)| Device { host: host.into(), index, gpu });
+                host.zip(number_after("device")).map(|(host, index)| Device { host: host.into(), index, bus, gpu });
             self.run.ranks.insert(rank, device);
         } else if after("nthread").or(after("nthreads")).is_some() {
             if self.progress.has_banner || self.progress.has_table {
@@ -119,10 +133,10 @@ impl Reader<'_> {
             (self.progress.start, self.progress.last_row) = (None, None);
             let count = verdict.split([' ', ':']).find_map(row::number);
             if count.is_some_and(|count| count > 0.0) || verdict.contains("failed") {
-                self.fail(span, "the test found wrong values".into());
+                self.fail(Failure::WrongValues, span, "the test found wrong values".into());
             }
         } else if own.contains("avg bus bandwidth") && own.ends_with("failed") {
-            self.fail(span, ending::UNDER_MINIMUM.into());
+            self.fail(Failure::UnderMinimum, span, ending::UNDER_MINIMUM.into());
         } else if let Some(test) = test_name(&words) {
             if own.contains("test starting") {
                 self.end_run();
@@ -149,8 +163,9 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn fail(&mut self, span: Span, what: String) {
-        if !std::mem::replace(&mut self.progress.has_failed, true) {
+    fn fail(&mut self, failure: Failure, span: Span, what: String) {
+        if self.progress.failure.is_none() {
+            self.progress.failure = Some(failure);
             self.failures.push(self.source.note_at(span, what));
         }
     }
@@ -158,21 +173,27 @@ impl Reader<'_> {
     /// A run that hangs or is killed says nothing, but leaves half a row or fewer sizes than it promised.
     fn end_run(&mut self) {
         if let Some(torn) = &self.torn {
-            self.fail(torn.span.clone(), "the run breaks off in this row".into());
+            self.fail(Failure::BrokeOff, torn.span.clone(), "the run breaks off in this row".into());
         }
         self.drop_torn();
         let is_cut = |row: &Row| self.progress.sizes.is_some_and(|sizes| sizes.goes_past(row.size.0 as f64));
         match (self.progress.start.clone(), self.progress.last_row.clone()) {
-            (Some(span), None) => self.fail(span, "the run ends before its first result".into()),
-            (_, Some((span, _, false))) => self.fail(span, "the run breaks off in this row".into()),
+            (Some(span), None) => self.fail(Failure::BrokeOff, span, "the run ends before its first result".into()),
+            (_, Some((span, _, false))) => self.fail(Failure::BrokeOff, span, "the run breaks off in this row".into()),
             (_, Some((span, row, _))) if is_cut(&row) => {
-                self.fail(span, format!("the run breaks off after {}, short of its maxBytes", row.size));
+                self.fail(
+                    Failure::BrokeOff,
+                    span,
+                    format!("the run breaks off after {}, short of its maxBytes", row.size),
+                );
             }
             _ => {}
         }
-        let RunState { has_table, has_failed, .. } = std::mem::take(&mut self.progress);
-        if let Some((table, _)) = self.tables.last_mut().filter(|_| has_table) {
-            table.has_failed = has_failed;
+        let RunState { has_table, failure, .. } = std::mem::take(&mut self.progress);
+        if let Some(table) = self.tables.last_mut().filter(|_| has_table) {
+            table.failure = failure;
+        } else if failure.is_some() {
+            self.tables.push(Table { failure, ..self.run.table() });
         }
     }
 
@@ -182,17 +203,12 @@ impl Reader<'_> {
         }
         self.progress.start.get_or_insert(span.clone());
         self.progress.has_table = true;
-        let Preamble { test, ranks, .. } = std::mem::take(&mut self.run);
-        let kind = test.as_deref().and_then(kind_of);
-        let count = ranks.keys().last().map(|last| last.saturating_add(1));
-        let devices = ranks.into_values().flatten().collect();
-        let table = Table { span, kind, ranks: count, devices, ..Table::default() };
-        self.tables.push((table, test.filter(|_| kind.is_none())));
+        self.tables.push(Table { span, ..std::mem::take(&mut self.run).table() });
         self.columns = Some(columns);
     }
 
     fn row(&mut self, row: PartialRow) -> Result<(), InputError> {
-        let (Some(columns), Some((table, _))) = (&self.columns, self.tables.last_mut()) else {
+        let (Some(columns), Some(table)) = (&self.columns, self.tables.last_mut()) else {
             let cause = "this row has no header above it; keep the line `# size count type ... time algbw busbw`";
             return Err(self.source.error_at(row.span, cause));
         };
@@ -200,7 +216,11 @@ impl Reader<'_> {
             ParsedRow::Whole { row: whole, has_all_results } => {
                 table.rows.push(whole);
                 if whole.wrong {
-                    self.fail(row.span.clone(), format!("the test found wrong values at {}", whole.size));
+                    self.fail(
+                        Failure::WrongValues,
+                        row.span.clone(),
+                        format!("the test found wrong values at {}", whole.size),
+                    );
                 }
                 self.progress.last_row = Some((row.span, whole, has_all_results));
             }
@@ -216,18 +236,19 @@ impl Reader<'_> {
         }
     }
 
-    fn finish(&mut self) -> Result<Vec<Table>, InputError> {
+    fn collective_tables(&mut self) -> Result<Vec<Table>, InputError> {
         let (source, mut tables, mut other) = (self.source, Vec::new(), None);
-        for (table, test) in self.tables.drain(..) {
+        // A run that failed before its header has no span.
+        for table in self.tables.iter().filter(|table| !table.span.is_empty()) {
             let mut note = |text: String| self.notes.push(source.note_at(table.span.clone(), text));
             if table.rows.is_empty() {
                 note("this table has no data rows and is left out".into());
-            } else if let Some(test) = test {
+            } else if let Some(test) = &table.other_test {
                 let test = test.escape_debug().to_string();
                 note(format!("{test} is no collective that a calibration takes; its table is left out"));
                 other = Some(test);
             } else {
-                tables.push(table);
+                tables.push(table.clone());
             }
         }
         if !tables.is_empty() {

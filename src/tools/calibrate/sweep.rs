@@ -89,7 +89,7 @@ impl Sweep {
             npus,
             hosts: table.devices.into_iter().map(|device| device.host).collect(),
             gpu,
-            has_failed: table.has_failed,
+            has_failed: table.failure.is_some(),
             relay,
             rows: table.rows,
             bounds: vec![],
