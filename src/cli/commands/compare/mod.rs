@@ -1,6 +1,7 @@
 //! `tacos compare`.
 
 mod failures;
+mod repairs;
 mod sweep;
 
 use crate::cli::args::import;
@@ -9,11 +10,12 @@ use crate::cli::args::search::{SearchArgs, with_exit_status};
 use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{self, Format, OutputFile};
+use crate::formats::text::Note;
 use crate::model::collective::Collective;
 use crate::model::topology::Topology;
 use crate::synth::Effort;
 use crate::tools::cluster::Cluster;
-use crate::tools::compare::{self, Sizes};
+use crate::tools::compare::{self, Runner, Sizes};
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
 
@@ -21,7 +23,8 @@ const EXAMPLES: &str = "\
 Examples:
   tacos compare dgx1
   tacos compare a100-2x8 all-reduce --sizes 1MiB..1GiB --factor 2 --format csv
-  tacos compare mesh-4x3 --size 64MiB --each-link-failure";
+  tacos compare mesh-4x3 --size 64MiB --each-link-failure
+  tacos compare dgx-h100 all-reduce --nodes 8 --slow-nic node2:0=0.5 --fail-nic node5:3 --each-repair";
 
 const USUAL_SIZES: &str = "1KiB..1GiB";
 
@@ -42,9 +45,15 @@ pub struct Args {
     /// Rank the cables by what losing each costs, at one size and by default at quick effort
     #[arg(long, conflicts_with_all = ["sizes", "factor"])]
     each_link_failure: bool,
-    /// Fail only the cables at these NPUs or switches, such as 0-7,leaf0
+    /// Fail only the cables at these NPUs or switches, such as 0-7,leaf0, or at these hosts
     #[arg(long, value_name = "NODES", requires = "each_link_failure")]
     cables_at: Option<String>,
+    /// Rank the present faults by what mending each gains, at one size: for NCCL if the GPU is known
+    #[arg(long, conflicts_with_all = ["sizes", "factor", "each_link_failure", "html"])]
+    each_repair: bool,
+    /// Rank the repairs for a synthesized schedule, even if the GPU is known
+    #[arg(long, requires = "each_repair")]
+    synthesized: bool,
     /// How to print the results
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
@@ -64,12 +73,27 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let options = args.search.start_at(if args.each_link_failure { Effort::Quick } else { Effort::Normal })?;
+    let options = args.search.start_at(if args.each_link_failure || args.each_repair {
+        Effort::Quick
+    } else {
+        Effort::Normal
+    })?;
     let Cluster { topology, machine, .. } = args.import.open_machine(&args.topology)?;
     let topology = args.faults.apply(topology)?;
     let (loaded, hot_rank) = args.matrix.load(&args.collective, &topology)?;
     if args.each_link_failure {
         return failures::run(&topology, &loaded.at_one_size(), args.cables_at.as_deref(), &options, args.format);
+    }
+    if args.each_repair {
+        let is_predicted = machine.constants().is_some() && !args.synthesized;
+        if is_predicted {
+            let reason = "the library's time needs no search; add --synthesized";
+            let flags = args.given.flags::<SearchArgs>().into_iter().filter(|flag| flag != "--threads");
+            flags.for_each(|flag| output::note(Note::idle(&flag, reason)));
+            args.given.note_idle("chunks", "the library cuts its buffers itself");
+        }
+        let runner = if is_predicted { Runner::Library(&machine) } else { Runner::Synthesized(&options) };
+        return repairs::run(&topology, &loaded.at_one_size(), runner, args.format);
     }
     let (sweep, collective) = (loaded.sweep(&args.given, &args.sizes), loaded.collective);
     let topology = import::narrow(topology, &collective);
