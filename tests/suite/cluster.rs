@@ -39,7 +39,7 @@ fn the_table_the_flags_and_the_written_file_give_one_fabric() {
     );
     let flags = "s.toml --nodes 8 --nic 400Gbps --fabric leaf-spine --oversubscription 2";
     let by_flags = sandbox.run(&format!("topo {flags} --format json"));
-    assert_eq!(by_flags.stderr.matches("assuming 1.3 us").count(), 1, "{}", by_flags.stderr);
+    assert!(!by_flags.stderr.contains("1.3 us"), "{}", by_flags.stderr);
     let by_flags = by_flags.json();
     assert_eq!(by_flags["npus"], 64);
     assert_eq!(sandbox.run("topo c.toml --format json").json(), by_flags);

@@ -134,7 +134,7 @@ fn slurm_gives_the_network_above_any_server() {
     assert_eq!((&fabric["npus"], &fabric["switches"]), (&json!(24), &json!(["tor1", "tor2", "top"])));
     assert_eq!(speeds(&fabric, 26), [600.0, 400.0]);
     assert_eq!(read(tree, "").json()["npus"], 5);
-    read(tree, "--nodelist n12").fails(2, &["--nodelist", "no host \"n12\""]);
+    read(tree, "--nodelist n12").fails(2, &["--nodelist", "unknown host \"n12\""]);
     read(tree, "--nodes 2").fails(2, &["--nodelist"]);
     read("SwitchName=a Nodes=n1 Switches=b\nSwitchName=b Switches=a", "").fails(2, &["below itself"]);
     read("SwitchName=a Nodes=n[1-99999999999]", "").fails(2, &["in:1", "limit"]);

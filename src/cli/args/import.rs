@@ -43,19 +43,19 @@ struct ClusterArgs {
     /// Take the topology as one server, and join this many copies of it
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
     nodes: Option<u32>,
-    /// NICs in each server [default: the preset's or the imported server's, or else one for each NPU]
+    /// NICs in each server; unless its file places them, they sit on its NPUs, evenly spread [default: the preset's or the imported server's, or else one for each NPU]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..), allow_negative_numbers = true)]
     nics: Option<u32>,
     /// The speed of one NIC, such as 400Gbps [default: the preset's, or that in an NCCL XML]
     #[arg(long, value_name = "BANDWIDTH", value_parser = speed, allow_hyphen_values = true)]
     nic: Option<Bandwidth>,
-    /// The latency of each network link [default: 1.3us]
+    /// The latency of each network link [default: the preset's, or else 1.3us]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     nic_latency: Option<Picos>,
     /// How the NICs are joined: switch, rail or leaf-spine [default: the preset's with its tiers, or else switch]
     #[arg(long, value_name = "KIND")]
     fabric: Option<FabricKind>,
-    /// A leaf's or a rail's bandwidth to the servers over that to the spines, such as 2 or 2:1
+    /// A leaf's or a rail's bandwidth to the servers over that to the spines, such as 2 or 2:1 [default: the preset's with --nodes, or else 1]
     #[arg(long, value_name = "RATIO", value_parser = ClusterSpec::ratio, allow_hyphen_values = true)]
     oversubscription: Option<f64>,
     /// Servers on one leaf; with rails, in one unit of a SuperPOD [default: all on a rail; on a leaf, as many as 32
@@ -77,12 +77,15 @@ struct ClusterArgs {
     /// The kind of network: infiniband, roce, efa, slingshot or tcp [default: the preset's, or else infiniband]
     #[arg(long, value_name = "KIND")]
     interconnect: Option<Interconnect>,
-    /// The server that each host of a Slurm topology.conf is: a preset or a file [default: one NPU]
+    /// What each host is in a file from Slurm, Kubernetes or InfiniBand's tools: a preset or a file [default: one NPU]
     #[arg(long, value_name = "TOPOLOGY")]
     server: Option<String>,
-    /// The hosts of a job in a topology.conf, in rank order, such as 'gpu[01-04,09]' [default: all]
+    /// The hosts of a job in such a file, in rank order, such as 'gpu[01-04,09]' [default: all]
     #[arg(long, value_name = "HOSTS")]
     nodelist: Option<String>,
+    /// The topology to take of Slurm's topology.yaml [default: its cluster_default]
+    #[arg(long, value_name = "NAME")]
+    topology_name: Option<String>,
 }
 
 /// `--nic 400` would be GiB/s, where anyone who types it means Gb/s.
@@ -150,6 +153,7 @@ impl ImportArgs {
             interconnect: cluster.interconnect,
             server: cluster.server.clone(),
             nodelist: cluster.nodelist.clone(),
+            topology_name: cluster.topology_name.clone(),
             reducing_switches: reducing_switches.clone(),
             hints: ServerHints { gpu, pcie, nvlink, nvlink_only },
             default_nodes,

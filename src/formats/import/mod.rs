@@ -1,17 +1,24 @@
 //! Topologies in the files that users already have. The format is told by the content, so that a pipe works too.
 
+mod amd_smi;
 mod astra;
 mod csv;
 mod fields;
 pub mod gpu;
 mod json;
+mod kubernetes;
 mod nccl_xml;
+mod network;
 mod npu_smi;
 mod ns3;
 mod nvidia_smi;
+mod pasted;
 mod rocm_smi;
 mod slurm;
 mod square;
+mod yaml;
+
+pub use network::{Networks, brief_list};
 
 use crate::formats::text::toml::Document;
 use crate::formats::text::{InputError, Note, Source};
@@ -29,14 +36,14 @@ pub enum Imported {
     /// Its fabric depends on whether it stands alone.
     Server(gpu::Server),
     /// What joins servers that it does not describe.
-    Network(slurm::Slurm),
+    Network(Networks),
 }
 
 enum Reader {
     Fabric(fn(&Source) -> Reading),
     Machine(fn(&Source) -> Result<(Topology, Machine), InputError>),
     Server(fn(&Source, &ServerHints) -> Result<gpu::Server, InputError>),
-    Network(fn(&Source) -> Result<slurm::Slurm, InputError>),
+    Network(fn(&Source) -> Result<Networks, InputError>),
 }
 
 struct Format {
@@ -48,10 +55,21 @@ struct Format {
 
 /// The formats besides TOML. The first that recognises a text reads it.
 const FORMATS: &[Format] = &[
+    Format { name: "Kubernetes nodes", recognises: kubernetes::recognises, read: Reader::Network(kubernetes::read) },
+    Format {
+        name: "Slurm's topology.conf, scontrol show topology",
+        recognises: slurm::conf::recognises,
+        read: Reader::Network(slurm::conf::read),
+    },
+    Format {
+        name: "Slurm's topology.yaml",
+        recognises: slurm::yaml::recognises,
+        read: Reader::Network(slurm::yaml::read),
+    },
+    Format { name: "amd-smi topology", recognises: amd_smi::recognises, read: Reader::Server(amd_smi::read) },
     Format { name: "NCCL topology XML", recognises: nccl_xml::recognises, read: Reader::Server(nccl_xml::read) },
     Format { name: "rocm-smi --showtopo", recognises: rocm_smi::recognises, read: Reader::Server(rocm_smi::read) },
     Format { name: "npu-smi info -t topo", recognises: npu_smi::recognises, read: Reader::Server(npu_smi::read) },
-    Format { name: "Slurm's topology.conf", recognises: slurm::recognises, read: Reader::Network(slurm::read) },
     Format { name: "nvidia-smi topo -m", recognises: nvidia_smi::recognises, read: Reader::Server(nvidia_smi::read) },
     Format { name: "tacos JSON", recognises: json::recognises, read: Reader::Machine(json::read) },
     Format { name: "ASTRA-sim network YAML", recognises: astra::recognises, read: Reader::Fabric(astra::read) },
@@ -90,6 +108,9 @@ pub fn open(source: &Source, hints: &ServerHints) -> Result<Imported, InputError
         },
         _ if text.contains("NCCL INFO") && (!toml || Document::parse(source).is_err()) => Err(source.error(
             "is NCCL's debug log, which does not hold the whole topology; run the job with NCCL_TOPO_DUMP_FILE=topo.xml and give that file",
+        )),
+        _ if !toml && slurm::is_sinfo(&text) => Err(source.error(
+            "looks like the output of sinfo, which has the hosts' states and no network; give the output of `scontrol show topology` as the topology, and this file to `tacos place hosts --sinfo`",
         )),
         _ if toml => crate::formats::topology::read_machine(source).map(|(topology, machine, notes)| Imported::Fabric(topology, Box::new(machine), notes)),
         _ => {

@@ -7,7 +7,6 @@ use super::square::{self, Line, Pair, Square};
 use crate::formats::text::{InputError, Source};
 use itertools::Itertools;
 
-const AGAIN: &str = "rocm-smi --showtopo";
 const DEVICES: &[&str] = &["GPU"];
 
 /// Of an MI250: the links between its two dies.
@@ -35,34 +34,40 @@ fn headers(lines: &[Line], word: &str) -> impl Iterator<Item = usize> {
 }
 
 pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> {
-    let lines = square::lines(&source.text);
-    let table = |title: &str| Square::find(source, &lines, headers(&lines, title), (DEVICES, AGAIN));
+    server(source, &square::lines(&source.text), hints, "rocm-smi --showtopo")
+}
+
+/// The server of the tables in `lines`, which the command `again` prints.
+pub fn server(source: &Source, lines: &[Line], hints: &ServerHints, again: &str) -> Result<Server, InputError> {
+    let table = |title: &str| Square::find(source, lines, headers(lines, title), (DEVICES, again));
     let types = table("TYPE")?
-        .ok_or_else(|| source.error(format!("has no table of link types; save the whole output of `{AGAIN}`")))?;
+        .ok_or_else(|| source.error(format!("has no table of link types; save the whole output of `{again}`")))?;
     let refuse = |cause: String| source.error_at(types.header.clone(), cause);
     let gpu = square::model(hints, "AMD", None).map_err(refuse)?;
     let numbers = |title, read: fn(&str) -> Option<u32>| match table(title)? {
         Some(table) if table.size() != types.size() => {
-            Err(source.error_at(table.header, format!("the tables differ in size; run `{AGAIN}` again")))
+            Err(source.error_at(table.header, format!("the tables differ in size; run `{again}` again")))
         }
         table => table.map(|table| table.pairs(source, "a number", read)).transpose(),
     };
     let stated = types.pairs(source, "XGMI or PCIE", |cell| match cell {
         "XGMI" => Some(Some(true)),
         "PCIE" => Some(Some(false)),
-        "XXXX" => Some(None),
+        "XXXX" | "N/A" => Some(None),
         _ => None,
     })?;
     let whole = |cell: &str| cell.parse().ok();
     let (weights, mut notes) = (numbers("WEIGHT", whole), Vec::new());
     let is_xgmi = settle(&stated, weights.as_ref().ok().and_then(Option::as_deref), &mut notes).map_err(|pair| {
-        let cause = "rocm-smi could not read this link (XXXX), and no weight tells its type; write XGMI or PCIE in \
+        let cause = "the tool could not read this link (XXXX or N/A), and no weight tells its type; write XGMI or PCIE in \
                      both of its cells, or give RCCL's topology XML";
         types.error(source, pair, cause)
     })?;
     let (weights, hops) = (weights?, numbers("HOPS", whole)?);
     // `--shownodesbw` adds the least and the most MB/s of each pair.
-    let speeds = numbers("BANDWIDTH", |cell| cell.rsplit('-').next()?.parse().ok())?;
+    let speeds = numbers("BANDWIDTH", |cell| cell.replace("N/A", "0").rsplit('-').next()?.parse().ok())?;
+    // Some drivers report 0 for every pair.
+    let speeds = speeds.filter(|pairs| pairs.iter().any(|pair| pair.2 > 0));
 
     let figure = |table: &Option<Vec<Pair<u32>>>, pair: usize| table.as_ref().map(|table| table[pair].2);
     let linked =
@@ -86,9 +91,6 @@ pub fn read(source: &Source, hints: &ServerHints) -> Result<Server, InputError> 
         let cause = format!("GPU{over} would have {used} xGMI links, but --gpu {} has {}", gpu.name, gpu.links);
         return Err(refuse(format!("{cause}; check --gpu, and keep the weights, which tell the direct links")));
     }
-    notes.extend(
-        (!links.is_empty()).then(|| format!("xGMI is taken as direct links, {} GB/s per link", gpu.speed() / 1e9)),
-    );
     if has_dies && speeds.is_none() {
         notes.push(format!("assuming {WITHIN_PACKAGE} links within a package and one elsewhere; add the output of `rocm-smi --shownodesbw` to count them"));
     }
@@ -119,7 +121,7 @@ fn settle(
         Ok((a, b, is_xgmi.or(alike).ok_or((a, b))?))
     };
     notes.extend(stated.iter().find(|pair| pair.2.is_none()).map(|(a, b, _)| {
-        format!("rocm-smi could not read some links (XXXX), as from GPU{a} to GPU{b}; each gets the type of its weight")
+        format!("the tool could not read some links (XXXX or N/A), as from GPU{a} to GPU{b}; each gets the type of its weight")
     }));
     stated.iter().enumerate().map(settle).collect()
 }

@@ -1,7 +1,7 @@
 //! Copies of one server, joined by a network.
 
 use super::nodes::distinct_names;
-use super::{ClusterError, FabricKind, Host, HostNetwork, Link, NodeId, Tiers, Topology, TopologyBuilder};
+use super::{ClusterError, FabricKind, HostNetwork, Link, NodeId, Tiers, Topology, TopologyBuilder};
 use crate::support::units::{Bandwidth, Picos};
 
 /// Where a network port sits in its server.
@@ -39,7 +39,8 @@ impl ClusterSpec {
         Ok(number(down)? / number(up)?)
     }
 
-    /// The cluster of a server that says nothing of its NICs, and what was assumed. By default each NPU has one.
+    /// The cluster of a server that says nothing of its NICs, and what was assumed. They sit directly on its NPUs,
+    /// evenly spread, and by default each NPU has one.
     pub fn build(
         &self,
         server: &TopologyBuilder,
@@ -50,10 +51,7 @@ impl ClusterSpec {
         Topology::check_size(0, (2 * count).saturating_mul(self.nodes.into()))?;
         let npus = (0..count).map(|nic| NodeId((nic * u64::from(server.npus) / count) as u32));
         let nics: Vec<_> = npus.map(|npu| Nic { sender: npu, receiver: npu, speed, usable: speed }).collect();
-        let (parts, mut notes) = self.join(server, &nics)?;
-        let spread = if count == u64::from(server.npus) { "one on each NPU" } else { "spread evenly over the NPUs" };
-        notes.insert(0, format!("assuming NICs that sit directly on NPUs, {count} to a server, {spread}"));
-        Ok((parts, notes))
+        self.join(server, &nics)
     }
 
     /// The cluster of a server with at least one NIC, and what was assumed. NPUs are numbered server by server.
@@ -68,7 +66,9 @@ impl ClusterSpec {
         let nodes = times_nodes(u64::from(server.npus) + server.switches.len() as u64);
         Topology::check_size(nodes, times_nodes(server.links.len() as u64 + 2 * u64::from(nics)))?;
 
-        let (mut parts, mut notes) = (self.servers(server), Vec::new());
+        let name =
+            |node: usize| self.hosts.as_ref().map_or_else(|| format!("node{node}"), |it| it.hosts[node].name.clone());
+        let (mut parts, mut notes) = (self.servers(server, name), Vec::new());
         if let Some(hosts) = &self.hosts {
             self.join_hosts(hosts, (server, ports, latency), &mut parts)?;
         }
@@ -88,11 +88,6 @@ impl ClusterSpec {
             plane.add_uplinks(&mut parts, &prefix, &leaves, (&speeds, latency))?;
         }
 
-        if self.latency.is_none() {
-            notes.push(format!(
-                "assuming {latency} for each network link; set --nic-latency, or `latency` in [cluster]"
-            ));
-        }
         if self.hosts.is_none() && self.tiers.fabric == FabricKind::LeafSpine && self.tiers.leaf_nodes.is_none() {
             let leaf_nodes = plane.leaf_nodes;
             notes.push(format!(
@@ -116,7 +111,6 @@ impl ClusterSpec {
             parts.link(self.moved(server, node, port.sender), leaf, port.usable, latency);
             parts.link(leaf, self.moved(server, node, port.receiver), port.usable, latency);
         }
-        parts.hosts.iter_mut().zip(&hosts.hosts).for_each(|(host, listed)| host.name.clone_from(&listed.name));
         if hosts.has_blocks() {
             let links = server.links.iter().filter(|link| link.from.0 < server.npus && link.to.0 >= server.npus);
             let links = links.filter(|link| !server.fallback_switches.contains(&link.to));
@@ -134,15 +128,16 @@ impl ClusterSpec {
         NodeId(end.0.checked_sub(server.npus).map_or(node * server.npus + end.0, |switch| first_switch + switch))
     }
 
-    fn servers(&self, server: &TopologyBuilder) -> TopologyBuilder {
+    /// The copies of `server`, with no network yet. A host's own switches carry its name.
+    fn servers(&self, server: &TopologyBuilder, name: impl Fn(usize) -> String) -> TopologyBuilder {
         let mut parts = Topology::builder(server.npus * self.nodes);
         (parts.link_model, parts.startup) = (server.link_model, server.startup);
         if !server.name.is_empty() {
             parts.name = format!("{} x {}", self.nodes, server.name);
         }
         for node in 0..self.nodes {
-            let moved = |end| self.moved(server, node, end);
-            parts.switches.extend(server.switches.iter().map(|name| format!("node{node}.{name}")));
+            let (moved, name) = (|end| self.moved(server, node, end), name(node as usize));
+            parts.switches.extend(server.switches.iter().map(|own| format!("{name}.{own}")));
             parts.links.extend(server.links.iter().map(|link| Link {
                 from: moved(link.from),
                 to: moved(link.to),
@@ -152,7 +147,7 @@ impl ClusterSpec {
             parts.fallback_switches.extend(server.fallback_switches.iter().map(|&switch| moved(switch)));
             let own = |ids: std::ops::Range<u32>| ids.map(|id| moved(NodeId(id))).collect();
             let switches = own(server.npus..server.npus + server.switches.len() as u32);
-            parts.hosts.push(Host::numbered(node as usize, own(0..server.npus), switches));
+            parts.host(name, own(0..server.npus), switches);
             parts.failed_npus.extend(server.failed_npus.iter().map(|&npu| moved(npu)));
         }
         parts

@@ -1,6 +1,6 @@
 //! A network that is given switch by switch, above hosts that are all alike.
 
-use super::{ClusterError, NodeId, TopologyBuilder};
+use super::{ClusterError, Faults, NodeId, Topology, TopologyBuilder, TopologyError};
 use crate::support::units::{Bandwidth, Picos};
 use petgraph::algo::toposort;
 use petgraph::graph::DiGraph;
@@ -23,11 +23,25 @@ pub struct ListedHost {
     pub leaves: Vec<usize>,
     /// The trays of a block share their NVSwitch.
     pub block: Option<String>,
+    /// How many it offers, if the file says.
+    pub gpus: Option<u32>,
+    pub is_down: bool,
 }
 
 impl HostNetwork {
     pub fn has_blocks(&self) -> bool {
         self.hosts.iter().any(|host| host.block.is_some())
+    }
+
+    /// `intact`, which was built of this network, without the hosts that are down.
+    pub fn fail_down_hosts(&self, intact: Topology) -> Result<Topology, TopologyError> {
+        if !self.hosts.iter().any(|host| host.is_down) {
+            return Ok(intact);
+        }
+        let (mut faults, hosts) = (Faults::new(&intact), intact.hosts());
+        let down = hosts.iter().zip(&self.hosts).filter(|(_, listed)| listed.is_down);
+        down.flat_map(|(host, _)| &host.npus).for_each(|&npu| faults.fail_npu(npu));
+        faults.finish()
     }
 
     /// The switches, each before those above it, or else one that lies below itself.

@@ -10,6 +10,7 @@ use crate::formats::import::{self, Imported};
 use crate::formats::text::{InputError, Note, Preset, Source};
 use crate::formats::topology::{DefaultNetwork, Machine, PRESETS};
 use crate::model::topology::{HostNetwork, Topology, reducing};
+use itertools::Itertools;
 
 /// A topology, with what its file says about the GPUs and their collective library.
 #[derive(Clone, Debug)]
@@ -57,10 +58,14 @@ impl Opener<'_> {
         Ok(source)
     }
 
-    /// With `hosts`, which is the network of a topology.conf, `source` describes each of its servers.
+    /// With `hosts`, which is the network of a scheduler's file, `source` describes each of its servers.
     fn open(&mut self, source: &Source, hosts: Option<HostNetwork>) -> Result<Cluster, OpenError> {
-        let ClusterOptions { hints, server, nodelist, .. } = self.options;
-        match import::open(source, hints)? {
+        let ClusterOptions { hints, server, nodelist, topology_name, .. } = self.options;
+        let imported = import::open(source, hints)?;
+        if topology_name.is_some() && hosts.is_none() && !matches!(&imported, Imported::Network(it) if it.has_names()) {
+            return Err(OpenError::Conflict("--topology-name is for Slurm's topology.yaml; remove it".into()));
+        }
+        match imported {
             Imported::Fabric(topology, mut machine, notes) => {
                 self.notes.extend(notes);
                 let flags = [
@@ -99,8 +104,7 @@ impl Opener<'_> {
                 source.name
             ))),
             Imported::Network(file) => {
-                let hosts = file.network(nodelist.as_deref());
-                let hosts = hosts.map_err(|cause| source.error(format_args!("--nodelist: {cause}")))?;
+                let hosts = file.choose(source, (topology_name.as_deref(), nodelist.as_deref()), self.notes)?;
                 let server = match server {
                     Some(name) => self.read(name).map_err(|error| OpenError::Value("--server", error.into()))?,
                     None => {
@@ -131,7 +135,11 @@ impl Opener<'_> {
                 "only trays share their block's NVSwitch, and this server names no GPU; add one, such as gpu = \"gb200\"",
             ));
         }
-        self.note("the hosts are no trays, so no NVLink joins those of a block; for racks, give --server gb200-tray");
+        if !hosts.hosts.iter().filter_map(|host| host.block.as_ref()).all_unique() {
+            self.note(
+                "the hosts are no trays, so no NVLink joins those of a block; for racks, give --server gb200-tray",
+            );
+        }
         hosts.hosts.iter_mut().for_each(|host| host.block = None);
         Ok(hosts)
     }

@@ -2,19 +2,22 @@
 
 use super::OpenError::{self, Conflict};
 use super::{ClusterOptions, Opener};
+use crate::formats::import::brief_list;
 use crate::formats::import::gpu::Server;
 use crate::formats::text::Source;
 use crate::formats::topology::{DefaultNetwork, Machine};
 use crate::model::topology::{
     ClusterError, ClusterSpec, FabricKind, HostNetwork, Nic, NodeId, Tiers, Topology, TopologyBuilder,
 };
+use crate::support::names::count;
+use itertools::Itertools;
 
 fn first_set(flags: impl IntoIterator<Item = (&'static str, bool)>) -> Option<&'static str> {
     flags.into_iter().find_map(|(flag, is_set)| is_set.then_some(flag))
 }
 
 impl Opener<'_> {
-    /// The cluster that the options ask for, if any. `hosts` is the network of a topology.conf.
+    /// The cluster that the options ask for, if any. `hosts` is the network of a scheduler's file.
     pub(super) fn spec(
         &mut self,
         default: DefaultNetwork,
@@ -34,7 +37,7 @@ impl Opener<'_> {
         if let Some(hosts) = hosts {
             if let Some(flag) = nodes.and(Some("--nodes")).or(first_set(options.switch_flags())) {
                 return Err(Conflict(format!(
-                    "{flag} shapes a network, and topology.conf gives one; remove it, and choose hosts with --nodelist"
+                    "{flag} shapes a network, and the file gives one; remove it, and choose hosts with --nodelist"
                 )));
             }
             let is_flat = hosts.switches.iter().all(|switch| switch.1.is_empty());
@@ -49,7 +52,8 @@ impl Opener<'_> {
             first_set([("--server", options.server.is_some()), ("--nodelist", options.nodelist.is_some())])
         {
             return Err(Conflict(format!(
-                "{flag} is for Slurm's topology.conf; give that file as the topology, or remove {flag}"
+                "{flag} is for a file that lists a cluster's hosts, such as Slurm's topology.conf, Kubernetes nodes or \
+                 ibnetdiscover's output; give that file as the topology, or remove {flag}"
             )));
         }
         let Some(nodes) = nodes.or(options.default_nodes.filter(|_| default.nic.is_some())) else {
@@ -82,12 +86,12 @@ impl Opener<'_> {
         machine: &Machine,
     ) -> Result<Topology, OpenError> {
         let DefaultNetwork { nics, nic, .. } = machine.network;
-        let who = if spec.hosts.is_some() { "topology.conf gives no speeds, and" } else { "--nodes" };
+        let who = if spec.hosts.is_some() { "the file gives no speeds, and the server" } else { "--nodes" };
         let no_speed = || Conflict(format!("{who} needs the speed of a NIC; add it, such as --nic 400Gbps"));
         let Some(paths) = &machine.pcie else {
             return self.finish(spec, spec.build(&server.to_builder(), nics, nic.ok_or_else(no_speed)?));
         };
-        if spec.nodes == 1 {
+        if spec.nodes == 1 && spec.hosts.is_none() {
             self.note_one_server();
             return Ok(server.clone());
         }
@@ -109,7 +113,7 @@ impl Opener<'_> {
         source: &Source,
     ) -> Result<Topology, OpenError> {
         let located = |note| source.note_at(server.span.clone(), note);
-        let Some(spec) = spec.filter(|spec| spec.nodes > 1) else {
+        let Some(spec) = spec.filter(|spec| spec.nodes > 1 || spec.hosts.is_some()) else {
             let (topology, notes) = server.alone().map_err(|message| source.error(message))?;
             self.notes.extend(notes.into_iter().map(located));
             self.note_one_server();
@@ -148,14 +152,27 @@ impl Opener<'_> {
     ) -> Result<Topology, OpenError> {
         let (parts, notes) = built.map_err(|error| OpenError::Network(error.into()))?;
         notes.iter().for_each(|note| self.note(note));
-        if spec.hosts.is_none() {
+        let Some(network) = &spec.hosts else {
             self.note_idle_tiers(spec, &parts);
-        } else if self.options.oversubscription.is_none() {
-            self.note(
-                "topology.conf gives no speeds; assuming that no tier is oversubscribed, which --oversubscription changes",
-            );
+            return parts.build().map_err(|error| OpenError::Network(error.into()));
+        };
+        self.note_other_gpu_counts(network, parts.npus / spec.nodes);
+        parts
+            .build()
+            .and_then(|intact| network.fail_down_hosts(intact))
+            .map_err(|error| OpenError::Network(error.into()))
+    }
+
+    fn note_other_gpu_counts(&mut self, network: &HostNetwork, npus: u32) {
+        let counted = network.hosts.iter().filter(|host| !host.is_down && self.options.server.is_some());
+        let counted = counted.filter_map(|host| Some((host.gpus.filter(|&gpus| gpus != npus)?, &host.name)));
+        for (gpus, hosts) in counted.into_group_map().into_iter().sorted() {
+            self.note(&format!(
+                "--server has {}, but these hosts offer {gpus}: {}",
+                count(npus, "NPU"),
+                brief_list(hosts)
+            ));
         }
-        parts.build().map_err(|error| OpenError::Network(error.into()))
     }
 
     fn note_idle_tiers(&mut self, spec: &ClusterSpec, parts: &TopologyBuilder) {

@@ -35,10 +35,12 @@ pub struct ClusterOptions {
     pub planes: Option<u32>,
     /// The kind of network, in place of the file's.
     pub interconnect: Option<Interconnect>,
-    /// The preset or file that describes each host of a Slurm topology.conf.
+    /// The preset or file that describes each host of a cluster's own file, such as a topology.conf.
     pub server: Option<String>,
-    /// The job's hosts in a topology.conf, in rank order.
+    /// The job's hosts in such a file, in rank order.
     pub nodelist: Option<String>,
+    /// The topology to take of a topology.yaml, in place of its default.
+    pub topology_name: Option<String>,
     /// The names of the switches that reduce, in place of the file's.
     pub reducing_switches: Option<Vec<String>>,
     pub(crate) hints: ServerHints,
@@ -76,7 +78,7 @@ impl ClusterOptions {
         links.into_iter().chain(self.switch_flags())
     }
 
-    /// Those that lay out the switches, which a topology.conf does by itself.
+    /// Those that lay out the switches, which a cluster's own file does by itself.
     pub(super) fn switch_flags(&self) -> [(&'static str, bool); 6] {
         [
             ("--fabric", self.fabric.is_some()),
