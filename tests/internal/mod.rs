@@ -14,6 +14,7 @@ mod interpreter;
 mod judges;
 mod laws;
 mod one_graph;
+mod place_hosts;
 mod place_mesh;
 mod place_tpu;
 mod place_vnpu;

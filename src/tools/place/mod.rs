@@ -1,6 +1,7 @@
 //! Places jobs on accelerators.
 
 pub mod estimate;
+pub mod hosts;
 pub mod kubernetes;
 pub mod mesh;
 pub mod ranking;

@@ -2,6 +2,7 @@
 
 use super::layout::{Flow, Layout};
 use super::links::{Fabric, Split};
+use super::work::Work;
 use itertools::{Itertools, iproduct};
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
@@ -10,9 +11,17 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 use std::ops::RangeInclusive;
 
-/// The hashes that are tried: as many as this work allows, counted in connections, within these limits.
-const WORK: usize = 1_000_000;
-const HASHES: RangeInclusive<usize> = 41..=1001;
+/// The hashes that are tried: as many as route so many connections in all, within limits.
+pub struct Sample {
+    connections: usize,
+    hashes: RangeInclusive<usize>,
+}
+
+pub const FULL: Sample = Sample { connections: 1_000_000, hashes: 41..=1001 };
+pub const SKETCH: Sample = Sample { connections: 4_000, hashes: 3..=41 };
+
+/// Fewer connections than this are not worth another thread.
+const THREAD_CONNECTIONS: usize = 20_000;
 
 /// An all-to-all of more connections than this gets a draw for each cable, and not for each connection.
 const MOST_LISTED: usize = 100_000;
@@ -28,7 +37,7 @@ pub struct Cable {
 }
 
 /// That of the median hash and that of the 95th percentile, when `layouts` run at once.
-pub fn busiest(fabric: &Fabric<'_>, layouts: &[&Layout], seed: u64) -> [Cable; 2] {
+pub fn busiest(fabric: &Fabric<'_>, layouts: &[&Layout], seed: u64, sample: &Sample) -> [Cable; 2] {
     let network = &fabric.network;
     let (flows, crowds) = connections(fabric, layouts);
     let work = flows.len() + crowds.iter().map(|crowd| network.edges[crowd.0].cables as usize).sum::<usize>();
@@ -57,7 +66,10 @@ pub fn busiest(fabric: &Fabric<'_>, layouts: &[&Layout], seed: u64) -> [Cable; 2
         }
         worst
     };
-    let mut all: Vec<_> = (0..(WORK / work).clamp(*HASHES.start(), *HASHES.end())).into_par_iter().map(hash).collect();
+    let hashes = (sample.connections / work).clamp(*sample.hashes.start(), *sample.hashes.end());
+    fabric.meter.add(Work::DRAW * work * hashes);
+    let mut all: Vec<_> =
+        (0..hashes).into_par_iter().with_min_len(THREAD_CONNECTIONS.div_ceil(work)).map(hash).collect();
     all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     [0.5, 0.95].map(|share| all[(share * all.len() as f64).ceil() as usize - 1])
 }

@@ -5,6 +5,7 @@
 //!   layout     each algorithm's bytes on each link
 //!   lines      what they cost under each protocol, by the constants
 //!   workload   the library's choice, and the busiest link; `ecmp` hashes the connections
+//!   work       what all that took, for a search to count
 //!   limit      that link in words
 //!   forecast   all that `tacos predict` reports
 //! ```
@@ -22,6 +23,7 @@ mod lines;
 mod links;
 mod predictor;
 mod task;
+mod work;
 mod workload;
 
 pub use algorithm::Algorithms;
@@ -30,9 +32,11 @@ pub use error::PredictError;
 pub use fit::{Fit, Series};
 pub use forecast::{Forecast, Prediction, Question};
 pub use lines::Line;
+pub use links::{Fabric, Tier};
 pub use predictor::{Predictor, checked};
 pub use task::Task;
-pub use workload::{Routing, Settings, Workload};
+pub use work::Work;
+pub use workload::{Peak, Routing, Settings, Workload};
 
 use super::cluster::Cluster;
 use crate::model::collective::Collective;

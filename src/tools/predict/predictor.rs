@@ -6,7 +6,8 @@ use super::limit;
 use super::lines::Line;
 use super::links::Fabric;
 use super::task::Task;
-use super::workload::{Lines, Settings, Timed, Workload};
+use super::work::Work;
+use super::workload::{Lines, Peak, Settings, Timed, Workload};
 use crate::formats::topology::Machine;
 use crate::model::collective::{Collective, Job};
 use crate::model::library::Constants;
@@ -48,6 +49,11 @@ impl<'a> Predictor<'a> {
         Ok(run)
     }
 
+    /// What all its predictions have taken so far.
+    pub(crate) fn work(&self) -> Work {
+        self.healthy.iter().fold(self.fabric.meter.read(), |sum, healthy| sum + healthy.meter.read())
+    }
+
     /// The fabric with the start-up, the link efficiencies and the cost for each message of `line`.
     pub(crate) fn charged(&self, line: &Line) -> Topology {
         costs::charged(&self.fabric, line)
@@ -75,6 +81,11 @@ impl<'a> Run<'a> {
     pub fn time(&self, size: Bytes) -> Timed {
         let each = self.workloads.iter().map(|(workload, lines)| workload.time(lines, size));
         each.reduce(Timed::or_slower).expect("there is a workload")
+    }
+
+    /// The busiest links of the fabric as it is: within nodes, at NICs and between switches.
+    pub fn peaks(&self, size: Bytes) -> [Option<Peak>; 3] {
+        self.workload().time(&self.workloads[0].1, size).peaks
     }
 
     /// The time without the faults, if there are any.

@@ -7,6 +7,7 @@ use super::layout::{self, Group, Layout, Obstacle};
 use super::lines::{self, Line, Pace};
 use super::links::{Fabric, Split, Tier};
 use super::task::Task;
+use super::work::Work;
 use crate::model::library::Constants;
 use crate::model::topology::LinkId;
 use crate::support::units::Bytes;
@@ -24,6 +25,10 @@ pub enum Routing {
     #[default]
     Adaptive,
     Ecmp {
+        seed: u64,
+    },
+    /// As `Ecmp` with far fewer hashes, for a search to tell its candidates apart.
+    EcmpSketch {
         seed: u64,
     },
 }
@@ -157,9 +162,11 @@ impl<'a> Workload<'a> {
         };
         let (own, mut all) = (layouts.iter().map(with_trunks).collect_vec(), vec![0.0; fabric.tiers.len()]);
         own.iter().flatten().for_each(|(link, bytes)| all[link.index()] += bytes);
+        fabric.meter.add(Work::FABRIC_LINK * all.len() + Work::EDGE * fabric.network.edges.len() * layouts.len());
         let hashed = match self.routing {
             Routing::Adaptive => Default::default(),
-            Routing::Ecmp { seed } => ecmp::busiest(fabric, &layouts, seed),
+            Routing::Ecmp { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::FULL),
+            Routing::EcmpSketch { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::SKETCH),
         };
         let busiest = |own: &Vec<(LinkId, f64)>| {
             let mut peaks = [None; 3];

@@ -47,11 +47,11 @@ fn rank(text: &str) -> Result<u32, &'static str> {
 /// nccl-tests' name for what a step file calls a shift.
 pub const SEND_RECV: &str = "send-recv";
 
-fn kind_names() -> Vec<&'static str> {
+pub fn kind_names() -> Vec<&'static str> {
     Kind::ALL.iter().map(|kind| kind.name()).chain([SEND_RECV]).collect()
 }
 
-fn pattern(name: &str) -> Result<Pattern, UnknownName> {
+pub fn pattern(name: &str) -> Result<Pattern, UnknownName> {
     match name.parse() {
         Ok(kind) => Ok(Pattern::Collective(kind)),
         Err(_) if names::same(name, SEND_RECV) || names::same(name, Pattern::Shift.name()) => Ok(Pattern::Shift),

@@ -4,7 +4,7 @@ mod collective;
 mod faults;
 mod matrix;
 
-pub use collective::{CollectiveArgs, Loaded, SEND_RECV};
+pub use collective::{CollectiveArgs, Loaded, SEND_RECV, kind_names, pattern};
 pub use faults::FaultArgs;
 pub use matrix::MatrixArgs;
 
@@ -42,7 +42,7 @@ pub fn protect_input(input: &str, output: Option<&Path>) -> Result<()> {
 }
 
 /// The file or else the preset that `arg` names.
-fn find(arg: &str, presets: &[Preset]) -> Result<Option<Source>> {
+pub fn find(arg: &str, presets: &[Preset]) -> Result<Option<Source>> {
     announce_stdin(arg);
     Ok(Preset::or_file(presets, arg)?.inspect(|source| source.note.iter().for_each(output::note)))
 }

@@ -1,6 +1,7 @@
 //! `tacos place`.
 
 mod emit;
+mod hosts;
 mod mesh;
 mod mesh_report;
 mod ranking;
@@ -20,6 +21,7 @@ Examples:
   tacos place --pod-type v5p-4x4x8 --emit gke --image IMAGE --command 'python train.py'
   tacos place --pod-type v6e-16 --mesh data=4,model=4
   tacos place --pod-type v6e-16 --inventory hosts.toml
+  tacos place hosts dgx-h100 --nodes 64 --count 16
   tacos place vnpu --cores 4 --level high";
 
 #[derive(clap::Args)]
@@ -33,12 +35,15 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Choose a job's hosts and their rank order, and write its launch line
+    Hosts(Box<hosts::Args>),
     /// Choose templates for Ascend virtual NPUs, and place jobs on them
     Vnpu(Box<vnpu::Args>),
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     match &args.command {
+        Some(Command::Hosts(args)) => hosts::run(args),
         Some(Command::Vnpu(args)) => vnpu::run(args),
         None => tpu::run(&args.tpu),
     }

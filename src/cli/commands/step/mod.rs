@@ -1,7 +1,7 @@
 //! `tacos step`.
 
 mod layout;
-mod model;
+pub(super) mod model;
 mod report;
 
 use crate::cli::args::import;

@@ -6,6 +6,7 @@ use super::{Group, Obstacle};
 use crate::model::topology::NodeId;
 use crate::support::units::Picos;
 use crate::tools::predict::links::{Loads, Nic};
+use crate::tools::predict::work::Work;
 use itertools::{Itertools, iproduct};
 use std::collections::BTreeMap;
 
@@ -20,6 +21,7 @@ pub fn lay(traffic: &mut Traffic<'_>, group: &Group) -> Result<(), Obstacle> {
         let latency = member.inside.spread(&ends(share), &ends(1.0), &mut loads).expect("its ranks reach each other");
         traffic.chain(0, near, latency.micros());
         for (to, senders) in legs {
+            traffic.fabric.meter.add(Work::EDGE * senders.len() + Work::SWEEP);
             let reached = member.inside.spread(&Vec::from_iter(senders), &[(to, 1.0)], &mut loads);
             reached.ok_or_else(|| group.cut_off(number))?;
         }
@@ -42,6 +44,7 @@ fn between_nodes(traffic: &mut Traffic<'_>, group: &Group, share: f64) -> Result
         let (here, there) = (&*members[from], &*members[to]);
         let [senders, receivers] = [from, to].map(|member| (stops[member].len() - usize::from(from == to)) as f64);
         let apart = group.apart(stops[from][0], stops[to][stops[to].len() - 1]);
+        traffic.fabric.meter.add(Work::PAIR * here.ranks.len() * there.ranks.len());
         // By pair of NICs and count of NICs that share a message.
         let mut connections = BTreeMap::<_, u32>::new();
         for (sender, receiver) in iproduct!(0..here.ranks.len(), 0..there.ranks.len()) {
@@ -61,6 +64,7 @@ fn between_nodes(traffic: &mut Traffic<'_>, group: &Group, share: f64) -> Result
             };
             let outs = ends(from, out, count * bytes_each * receivers, 0.0);
             let backs = ends(to, back, 0.0, count * bytes_each * senders);
+            traffic.fabric.meter.add(Work::PAIR * (outs.len() + backs.len()));
             traffic.chain(1, far, longest_latency(traffic, &outs, &backs).ok_or(apart)?.micros());
             note_pair(traffic, group, (stops[from][0], out), bytes_each);
             let [senders, receivers] = [outs, backs].map(|ends| ends.iter().map(|it| (it.0, it.1.leaf)).collect());

@@ -3,6 +3,7 @@
 use super::Obstacle;
 use crate::model::topology::NodeId;
 use crate::tools::predict::links::{Fabric, Member, Nic};
+use crate::tools::predict::work::Work;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -38,6 +39,7 @@ pub struct Rank {
 
 impl Group {
     pub fn new(fabric: &Fabric<'_>, number: usize, npus: &[NodeId], relay: bool) -> Self {
+        fabric.meter.add(Work::RANK * npus.len() + Work::GROUP);
         let mut by_node = FxHashMap::<_, Vec<_>>::default();
         npus.iter()
             .map(|npu| fabric.places[npu.index()])

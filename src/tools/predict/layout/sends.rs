@@ -7,6 +7,7 @@ use crate::model::collective::Role;
 use crate::model::topology::NodeId;
 use crate::tools::predict::links::{Loads, Member};
 use crate::tools::predict::task::{Exchange, Message, Task};
+use crate::tools::predict::work::Work;
 use smallvec::SmallVec;
 use std::collections::BTreeMap;
 
@@ -51,6 +52,7 @@ pub fn note_pair(traffic: &mut Traffic<'_>, group: &Group, (stop, nic): (usize, 
 }
 
 fn each(traffic: &mut Traffic<'_>, group: &Group, sends: &[Message]) -> Result<(), Obstacle> {
+    traffic.fabric.meter.add(Work::SEND * sends.len());
     // By stop and receiving end: the bytes from each sending end within the node.
     let mut inside = BTreeMap::<_, BTreeMap<NodeId, f64>>::new();
     let mut add = |stop: usize, from: NodeId, to: NodeId, bytes: f64| {

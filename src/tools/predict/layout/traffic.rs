@@ -4,6 +4,7 @@ use super::{Group, Obstacle};
 use crate::model::topology::{LinkId, NodeId};
 use crate::tools::predict::algorithm::Algorithm;
 use crate::tools::predict::links::{End, Fabric, Loads, Member, Nic, Split, Tier};
+use crate::tools::predict::work::Work;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
@@ -112,6 +113,7 @@ impl<'a> Traffic<'a> {
             pair: None,
             pair_seconds: 0.0,
         };
+        fabric.meter.add(Work::FABRIC_LINK * fabric.tiers.len());
         let (loads, (used, flows, blocks, borrowed)) = (vec![0.0; fabric.tiers.len()], Default::default());
         let spare = spare.iter().map(|(node, member)| (*node, member.installed as f64 / channels as f64)).collect();
         Self { fabric, view, blocks, loads, used, flows, hops: 0, borrowed, spare }
@@ -175,6 +177,7 @@ impl<'a> Traffic<'a> {
 
     pub fn finish(self) -> Layout {
         let Self { fabric, mut view, blocks, mut loads, used, flows, borrowed, spare, .. } = self;
+        fabric.meter.add(Work::USED_LINK * used.len() + Work::HOP * self.hops as usize);
         let loads = used.into_iter().map(|link| (link, std::mem::take(&mut loads[link.index()])));
         let loads = loads.filter(|&(_, bytes)| bytes > 1e-12).collect_vec();
         // All nodes take the speed of the slowest NIC that any reports.
@@ -224,7 +227,10 @@ impl Layout {
             own.for_each(|(from, to)| *pairs.entry((to.1, from.1)).or_default() -= bytes);
         }
         let mut spread = |senders: &[End], twins: &[End]| {
-            network.spread(senders, twins, split, |edge, bytes| loads[edge] += bytes);
+            let mut steps = senders.len();
+            network
+                .spread(senders, twins, split, |edge, bytes| (loads[edge], steps) = (loads[edge] + bytes, steps + 1));
+            fabric.meter.add(Work::EDGE * steps + Work::SWEEP);
         };
         for ([senders, receivers], bytes) in sweeps {
             let ends =

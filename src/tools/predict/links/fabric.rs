@@ -8,6 +8,7 @@ use crate::formats::topology::Machine;
 use crate::model::interconnect::Interconnect;
 use crate::model::topology::{Host, LinkId, NodeId, Topology};
 use crate::support::units::Picos;
+use crate::tools::predict::work::{Meter, Work};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
@@ -43,6 +44,7 @@ pub struct Fabric<'a> {
     /// Whether the library can use a reducing switch in a node, and in the network.
     pub has_nvls: bool,
     pub has_sharp: bool,
+    pub meter: Meter,
     designs: Vec<Arc<Design>>,
     members: Mutex<FxHashMap<MemberKey, Arc<[Arc<Member>]>>>,
     hosts: OnceLock<Vec<Host>>,
@@ -139,6 +141,7 @@ impl<'a> Fabric<'a> {
             has_pxn,
             has_nvls,
             has_sharp,
+            meter: Meter::default(),
             designs: distinct,
             members,
             hosts,
@@ -162,7 +165,11 @@ impl<'a> Fabric<'a> {
     pub fn members(&self, node: usize, ranks: Vec<NodeId>, relay: bool) -> Arc<[Arc<Member>]> {
         let (design, mut known) = (self.nodes[node].design, self.members.lock().expect("no holder panics"));
         let entry = known.entry((design, ranks, relay));
-        entry.or_insert_with_key(|(_, ranks, _)| Member::all(&self.designs[design], ranks, relay).into()).clone()
+        let study = |(_, ranks, _): &MemberKey| {
+            self.meter.add(Work::DESIGN_LINK * self.designs[design].links.len() * ranks.len());
+            Member::all(&self.designs[design], ranks, relay).into()
+        };
+        entry.or_insert_with_key(study).clone()
     }
 
     /// The latency from one NIC to another, if a path joins them.
