@@ -86,7 +86,7 @@ fn damaged(random: &mut Random, topology: &Topology) -> Topology {
 
 /// Case by case: each kind of collective, a shift, and three steps.
 fn job(random: &mut Random, case: u64, hosts: u32, per_host: u32) -> Job {
-    let kinds = Kind::ALL.into_iter().filter(|kind| !kind.is_custom()).map(Pattern::Collective);
+    let kinds = Kind::ALL.iter().copied().filter(|kind| !kind.is_custom()).map(Pattern::Collective);
     let (patterns, ranks) = (kinds.chain([Pattern::Shift]).collect_vec(), hosts * per_host);
     if let Some(pattern) = patterns.get(case as usize % (patterns.len() + 3)) {
         let root = if pattern.is_ordered() { random.random_range(0..ranks) } else { 0 };
