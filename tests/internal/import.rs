@@ -1,6 +1,6 @@
 //! Recognition by content, and the readers of ASTRA-sim YAML, ns-3 link lists and CSV.
 
-use super::common::import::{CSV, NS3, SIMAI, YAML};
+use super::common::import::{CSV, Fabric, NS3, SIMAI, YAML};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use tacos::Topology;
@@ -46,8 +46,8 @@ fn csv_rows_are_directed() {
     assert!(notes.contains("one direction"), "{notes}");
 }
 
-/// A mutated file is refused, or gives a fabric that survives the trip through TOML.
-fn mutate(clean: &str) {
+/// Hands mutations of `clean` to `read`, which says whether it took one.
+fn mutate_for(clean: &str, read: impl Fn(Source) -> bool) {
     const PIECES: [&str; 24] = [
         "\n",
         " ",
@@ -90,19 +90,65 @@ fn mutate(clean: &str) {
             };
             text.splice(start..end, insert);
         }
-        let source = Source::new("f", String::from_iter(text));
-        match import::read(&source, &ServerHints::default()) {
-            Ok((topology, _)) if topology.links().len() < 1000 && topology.nodes() < 1000 => {
-                let mut toml = Vec::new();
-                tacos::formats::topology::write_toml(&topology, &mut toml).unwrap();
-                assert_eq!(links(&read(str::from_utf8(&toml).unwrap()).0), links(&topology), "{}", source.text);
-                accepted += 1;
-            }
-            Ok(_) => {}
-            Err(error) => assert!(error.to_string().starts_with("f:") && !error.message().is_empty()),
-        }
+        accepted += usize::from(read(Source::new("f", String::from_iter(text))));
     }
     assert!(0 < accepted && accepted < cases);
+}
+
+fn survives_toml(topology: &Topology, source: &Source) -> bool {
+    let is_small = topology.links().len() < 1000 && topology.nodes() < 1000;
+    if is_small {
+        let mut toml = Vec::new();
+        tacos::formats::topology::write_toml(topology, &mut toml).unwrap();
+        assert_eq!(links(&read(str::from_utf8(&toml).unwrap()).0), links(topology), "{}", source.text);
+    }
+    is_small
+}
+
+/// A mutated file is refused, or gives a fabric that survives the trip through TOML.
+fn mutate(clean: &str) {
+    mutate_for(clean, |source| match import::read(&source, &ServerHints::default()) {
+        Ok((topology, _)) => survives_toml(&topology, &source),
+        Err(error) => {
+            assert!(error.to_string().starts_with("f:") && !error.message().is_empty());
+            false
+        }
+    });
+}
+
+/// The same for a file that lists hosts. `earlier` is an earlier listing.
+fn mutate_cluster(clean: &str, earlier: Option<String>) {
+    let folder = tempfile::tempdir().unwrap();
+    let [path, old] = ["f", "old"].map(|name| folder.path().join(name));
+    let earlier = earlier.map(|text| std::fs::write(&old, text).map(|()| old).unwrap());
+    let options = tacos::ClusterOptions { server: Some("gb200-tray".into()), earlier, ..Default::default() };
+    mutate_for(clean, |source| {
+        std::fs::write(&path, &source.text).unwrap();
+        let cluster = tacos::Cluster::open(path.to_str().unwrap(), &options, &mut Vec::new());
+        cluster.is_ok_and(|cluster| survives_toml(&cluster.topology, &source))
+    });
+}
+
+#[test]
+fn mutated_listings_never_panic() {
+    let earlier = Fabric::rails(3, 2, 2);
+    let present = earlier.clone().remove("n2 mlx5_0").rate("s1:1", "2xHDR").clone();
+    mutate_cluster(&present.ibnetdiscover(), Some(earlier.iblinkinfo()));
+    mutate_cluster(&present.iblinkinfo(), None);
+}
+
+#[test]
+fn mutated_files_of_schedulers_never_panic() {
+    mutate_cluster(
+        "SwitchName=a Level=0 Nodes=n[1-2]\nSwitchName=b Level=1 Nodes=n[1-2] Switches=a\nBlockName=r Nodes=n1\n",
+        None,
+    );
+    mutate_cluster(
+        "- topology: é\n  tree:\n    switches:\n    - {switch: a, nodes: 'n[1-2]'}\n    - switch: b\n      children: a\n",
+        None,
+    );
+    let labels = "{fabric.topograph.run/tier-0: a, fabric.topograph.run/tier-1: b, nvidia.com/gpu.clique: c}";
+    mutate_cluster(&format!("apiVersion: v1\nitems:\n- metadata: {{name: n, labels: {labels}}}\nkind: List\n"), None);
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The files that a running cluster's scheduler prints, and amd-smi. InfiniBand's are in `live_fabric/infiniband.rs`.
 
+mod infiniband;
+
 use crate::{Run, Sandbox};
 use serde_json::{Value, json};
 

@@ -11,6 +11,7 @@ use crate::support::units::{Bandwidth, Picos};
 use crate::tools::cluster::{Cluster, ClusterOptions};
 use anyhow::Result;
 use clap::value_parser;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 #[derive(clap::Args)]
@@ -86,6 +87,9 @@ struct ClusterArgs {
     /// The topology to take of Slurm's topology.yaml [default: its cluster_default]
     #[arg(long, value_name = "NAME")]
     topology_name: Option<String>,
+    /// An earlier output of ibnetdiscover or iblinkinfo; the cables, hosts and switches that have gone since are down
+    #[arg(long, value_name = "FILE")]
+    earlier: Option<PathBuf>,
 }
 
 /// `--nic 400` would be GiB/s, where anyone who types it means Gb/s.
@@ -154,6 +158,7 @@ impl ImportArgs {
             server: cluster.server.clone(),
             nodelist: cluster.nodelist.clone(),
             topology_name: cluster.topology_name.clone(),
+            earlier: cluster.earlier.clone(),
             reducing_switches: reducing_switches.clone(),
             hints: ServerHints { gpu, pcie, nvlink, nvlink_only },
             default_nodes,

@@ -5,6 +5,7 @@ mod astra;
 mod csv;
 mod fields;
 pub mod gpu;
+pub mod infiniband;
 mod json;
 mod kubernetes;
 mod nccl_xml;
@@ -25,6 +26,7 @@ use crate::formats::text::{InputError, Note, Source};
 use crate::formats::topology::Machine;
 use crate::model::topology::Topology;
 use gpu::ServerHints;
+use infiniband::{Listing, iblinkinfo, ibnetdiscover};
 
 /// A fabric, and what its reader assumed.
 type Reading = Result<(Topology, Vec<Note>), InputError>;
@@ -37,6 +39,8 @@ pub enum Imported {
     Server(gpu::Server),
     /// What joins servers that it does not describe.
     Network(Networks),
+    /// The same, cable by cable.
+    Listing(Listing),
 }
 
 enum Reader {
@@ -44,6 +48,7 @@ enum Reader {
     Machine(fn(&Source) -> Result<(Topology, Machine), InputError>),
     Server(fn(&Source, &ServerHints) -> Result<gpu::Server, InputError>),
     Network(fn(&Source) -> Result<Networks, InputError>),
+    Listing(fn(&Source) -> Result<Listing, InputError>),
 }
 
 struct Format {
@@ -55,6 +60,16 @@ struct Format {
 
 /// The formats besides TOML. The first that recognises a text reads it.
 const FORMATS: &[Format] = &[
+    Format {
+        name: "iblinkinfo",
+        recognises: iblinkinfo::recognises,
+        read: Reader::Listing(infiniband::read_iblinkinfo),
+    },
+    Format {
+        name: "ibnetdiscover",
+        recognises: ibnetdiscover::recognises,
+        read: Reader::Listing(infiniband::read_ibnetdiscover),
+    },
     Format { name: "Kubernetes nodes", recognises: kubernetes::recognises, read: Reader::Network(kubernetes::read) },
     Format {
         name: "Slurm's topology.conf, scontrol show topology",
@@ -81,7 +96,7 @@ const FORMATS: &[Format] = &[
 pub fn read(source: &Source, hints: &ServerHints) -> Result<(Topology, Vec<Note>), InputError> {
     match open(source, hints)? {
         Imported::Fabric(topology, _, notes) => Ok((topology, notes)),
-        Imported::Network(_) => Err(source
+        Imported::Network(_) | Imported::Listing(_) => Err(source
             .error("describes a network and no server; give a server, or this file as the topology with --server")),
         Imported::Server(server) => {
             let (topology, notes) = server.alone().map_err(|message| source.error(message))?;
@@ -105,6 +120,7 @@ pub fn open(source: &Source, hints: &ServerHints) -> Result<Imported, InputError
             }
             Reader::Server(read) => read(source, hints).map(Imported::Server),
             Reader::Network(read) => read(source).map(Imported::Network),
+            Reader::Listing(read) => read(source).map(Imported::Listing),
         },
         _ if text.contains("NCCL INFO") && (!toml || Document::parse(source).is_err()) => Err(source.error(
             "is NCCL's debug log, which does not hold the whole topology; run the job with NCCL_TOPO_DUMP_FILE=topo.xml and give that file",

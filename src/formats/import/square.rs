@@ -161,12 +161,13 @@ impl<'a> Square<'a> {
             gpu: Some(gpu),
             names: self.names.to_vec(),
             tree,
+            devices: BTreeMap::new(),
             links,
             link_speed: gpu.speed(),
             peer_to_peer: gpu.p2p,
             nvlink_only: hints.nvlink_only,
             notes,
-            pcie_notes: vec![format!("assuming PCIe {} x16 for each device; --pcie sets the generation", pcie.0)],
+            pcie_notes: Vec::new(),
         }
     }
 }

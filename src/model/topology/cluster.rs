@@ -1,8 +1,9 @@
 //! Copies of one server, joined by a network.
 
 use super::nodes::distinct_names;
-use super::{ClusterError, FabricKind, HostNetwork, Link, NodeId, Tiers, Topology, TopologyBuilder};
+use super::{ClusterError, FabricKind, HostNetwork, Link, LinkId, NodeId, Tiers, Topology, TopologyBuilder};
 use crate::support::units::{Bandwidth, Picos};
+use itertools::{Itertools, iproduct};
 
 /// Where a network port sits in its server.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,66 +52,69 @@ impl ClusterSpec {
         Topology::check_size(0, (2 * count).saturating_mul(self.nodes.into()))?;
         let npus = (0..count).map(|nic| NodeId((nic * u64::from(server.npus) / count) as u32));
         let nics: Vec<_> = npus.map(|npu| Nic { sender: npu, receiver: npu, speed, usable: speed }).collect();
-        self.join(server, &nics)
+        self.join(server, &nics, &[])
     }
 
     /// The cluster of a server with at least one NIC, and what was assumed. NPUs are numbered server by server.
+    /// `devices` names the `ports`, or is empty.
     pub fn join(
         &self,
         server: &TopologyBuilder,
         ports: &[Nic],
+        devices: &[String],
     ) -> Result<(TopologyBuilder, Vec<String>), ClusterError> {
-        let (nics, latency) = (ports.len() as u32, self.latency.unwrap_or(Self::LATENCY));
+        let (nics, latency) = (ports.len() as u32, self.link_latency());
         let (plane, planes) = (self.tiers.plane(self.nodes, nics)?, self.tiers.planes.unwrap_or(1) as usize);
-        let times_nodes = |each: u64| each.saturating_mul(self.nodes.into());
-        let nodes = times_nodes(u64::from(server.npus) + server.switches.len() as u64);
-        Topology::check_size(nodes, times_nodes(server.links.len() as u64 + 2 * u64::from(nics)))?;
-
+        Topology::check_size(0, (server.links.len() as u64 + 2 * u64::from(nics)).saturating_mul(self.nodes.into()))?;
         let name =
             |node: usize| self.hosts.as_ref().map_or_else(|| format!("node{node}"), |it| it.hosts[node].name.clone());
-        let (mut parts, mut notes) = (self.servers(server, name), Vec::new());
+        let (mut parts, mut named) = (self.servers(server, name)?, Vec::new());
+        let mut plug = |parts: &mut TopologyBuilder, node, nic: usize, leaf| {
+            let Nic { sender, receiver, usable, .. } = ports[nic];
+            named.extend(devices.get(nic).map(|device| (LinkId(parts.links.len() as u32), device.as_str())));
+            parts.link(self.moved(server, node, sender), leaf, usable, latency);
+            parts.link(leaf, self.moved(server, node, receiver), usable, latency);
+        };
+        let speeds: Vec<_> = ports.iter().map(|port| port.speed.bytes_per_second()).collect();
         if let Some(hosts) = &self.hosts {
-            self.join_hosts(hosts, (server, ports, latency), &mut parts)?;
+            let leaves =
+                hosts.add_switches(&mut parts, (&speeds, latency), self.tiers.oversubscription.unwrap_or(1.0))?;
+            for ((node, nic), leaf) in iproduct!(0..self.nodes, 0..ports.len()).zip(leaves) {
+                plug(&mut parts, node, nic, leaf);
+            }
+            Self::finish_hosts(hosts, server, &mut parts)?;
         }
         for index in (0..planes).filter(|_| self.hosts.is_none()) {
             let prefix = if planes == 1 { String::new() } else { format!("plane{index}.") };
-            let ports: Vec<_> = ports.iter().skip(index).step_by(planes).collect();
             let leaves = plane.add_leaves(&mut parts, &prefix);
-            let of_node = |node| (0..).zip(&ports).map(move |(nic, port)| (node, nic, port));
-            let mut cables: Vec<_> = (0..self.nodes).flat_map(of_node).collect();
-            cables.sort_by_key(|&(node, nic, _)| plane.leaf_of(node, nic));
-            for (node, nic, port) in cables {
-                let leaf = leaves[plane.leaf_of(node, nic)];
-                parts.link(self.moved(server, node, port.sender), leaf, port.usable, latency);
-                parts.link(leaf, self.moved(server, node, port.receiver), port.usable, latency);
+            let cables = iproduct!(0..self.nodes, 0..nics / planes as u32);
+            for (node, nic) in cables.sorted_by_key(|&(node, nic)| plane.leaf_of(node, nic)) {
+                plug(&mut parts, node, nic as usize * planes + index, leaves[plane.leaf_of(node, nic)]);
             }
-            let speeds: Vec<_> = ports.iter().map(|port| port.speed.bytes_per_second()).collect();
+            let speeds: Vec<_> = speeds.iter().copied().skip(index).step_by(planes).collect();
             plane.add_uplinks(&mut parts, &prefix, &leaves, (&speeds, latency))?;
         }
+        parts.name_nics(named)?;
 
-        if self.hosts.is_none() && self.tiers.fabric == FabricKind::LeafSpine && self.tiers.leaf_nodes.is_none() {
-            let leaf_nodes = plane.leaf_nodes;
-            notes.push(format!(
-                "assuming {leaf_nodes} of the servers on each leaf; set --leaf-nodes, or `leaf_nodes` in [cluster]"
-            ));
-        }
-        Ok((parts, notes))
+        let is_guessed =
+            self.hosts.is_none() && self.tiers.fabric == FabricKind::LeafSpine && self.tiers.leaf_nodes.is_none();
+        let leaf_nodes = plane.leaf_nodes;
+        let note = || {
+            format!("assuming {leaf_nodes} of the servers on each leaf; set --leaf-nodes, or `leaf_nodes` in [cluster]")
+        };
+        Ok((parts, Vec::from_iter(is_guessed.then(note))))
     }
 
-    fn join_hosts(
-        &self,
+    pub(super) fn link_latency(&self) -> Picos {
+        self.latency.unwrap_or(Self::LATENCY)
+    }
+
+    /// Joins the trays of each block, and keeps the file's names for switches apart from all others.
+    fn finish_hosts(
         hosts: &HostNetwork,
-        (server, ports, latency): (&TopologyBuilder, &[Nic], Picos),
+        server: &TopologyBuilder,
         parts: &mut TopologyBuilder,
     ) -> Result<(), ClusterError> {
-        let speeds: Vec<_> = ports.iter().map(|port| port.speed.bytes_per_second()).collect();
-        let leaves = hosts.add_switches(parts, (&speeds, latency), self.tiers.oversubscription.unwrap_or(1.0))?;
-        for ((node, port), leaf) in
-            (0..self.nodes).flat_map(|node| ports.iter().map(move |port| (node, port))).zip(leaves)
-        {
-            parts.link(self.moved(server, node, port.sender), leaf, port.usable, latency);
-            parts.link(leaf, self.moved(server, node, port.receiver), port.usable, latency);
-        }
         if hosts.has_blocks() {
             let links = server.links.iter().filter(|link| link.from.0 < server.npus && link.to.0 >= server.npus);
             let links = links.filter(|link| !server.fallback_switches.contains(&link.to));
@@ -123,13 +127,22 @@ impl ClusterSpec {
     }
 
     /// The cluster's id for `end` of the server numbered `node`.
-    fn moved(&self, server: &TopologyBuilder, node: u32, end: NodeId) -> NodeId {
+    pub(super) fn moved(&self, server: &TopologyBuilder, node: u32, end: NodeId) -> NodeId {
         let first_switch = server.npus * self.nodes + node * server.switches.len() as u32;
         NodeId(end.0.checked_sub(server.npus).map_or(node * server.npus + end.0, |switch| first_switch + switch))
     }
 
     /// The copies of `server`, with no network yet. A host's own switches carry its name.
-    fn servers(&self, server: &TopologyBuilder, name: impl Fn(usize) -> String) -> TopologyBuilder {
+    pub(super) fn servers(
+        &self,
+        server: &TopologyBuilder,
+        name: impl Fn(usize) -> String,
+    ) -> Result<TopologyBuilder, ClusterError> {
+        let times_nodes = |each: usize| (each as u64).saturating_mul(self.nodes.into());
+        Topology::check_size(
+            times_nodes(server.npus as usize + server.switches.len()),
+            times_nodes(server.links.len()),
+        )?;
         let mut parts = Topology::builder(server.npus * self.nodes);
         (parts.link_model, parts.startup) = (server.link_model, server.startup);
         if !server.name.is_empty() {
@@ -150,6 +163,6 @@ impl ClusterSpec {
             parts.host(name, own(0..server.npus), switches);
             parts.failed_npus.extend(server.failed_npus.iter().map(|&npu| moved(npu)));
         }
-        parts
+        Ok(parts)
     }
 }

@@ -1,6 +1,7 @@
 //! The fabric: NPUs, switches and directed links; its generators, faults and description.
 
 mod builder;
+mod cabled;
 mod cluster;
 mod damage;
 mod describe;
@@ -16,6 +17,7 @@ mod host_network;
 mod hosts;
 mod link;
 mod network;
+mod nic_names;
 mod nic_paths;
 pub mod nodes;
 pub mod reducing;
@@ -23,6 +25,7 @@ mod servers;
 mod symmetry;
 
 pub use builder::{TopologyBuilder, TopologyError};
+pub use cabled::{Cable, CabledHost, CabledNetwork, CabledNic};
 pub use cluster::{ClusterSpec, Nic};
 pub use damage::{Damage, Part};
 pub use describe::Description;

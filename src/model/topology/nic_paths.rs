@@ -40,6 +40,16 @@ impl NicPaths {
 
     /// `server` as one of a cluster, and its NICs. `None` if a NIC has no speed of its own and none is given.
     pub fn attach(&self, server: &TopologyBuilder, speed: Option<Bandwidth>) -> Option<(TopologyBuilder, Vec<Nic>)> {
+        let (parts, places) = self.places(server);
+        let nic = |PlacedNic { sender, receiver, pcie, speed: own }| {
+            let speed = speed.or(own)?;
+            Some(Nic { sender, receiver, speed, usable: if pcie < speed { pcie } else { speed } })
+        };
+        Some((parts, places.into_iter().map(nic).collect::<Option<_>>()?))
+    }
+
+    /// `server` as one of a cluster, and where its NICs sit in that.
+    pub(super) fn places(&self, server: &TopologyBuilder) -> (TopologyBuilder, Vec<PlacedNic>) {
         let mut parts = server.clone();
         let stays = |node: &NodeId| !server.fallback_switches.contains(node);
         let kept: Vec<_> = (0..server.npus + server.switches.len() as u32).map(NodeId).filter(stays).collect();
@@ -54,11 +64,7 @@ impl NicPaths {
         let id = |node: NodeId| if node.0 < server.npus { node } else { NodeId(node.0 + first) };
         parts.fallback_switches = self.switches.iter().map(|name| parts.switch(name)).collect();
         parts.links.extend(self.links.iter().map(|link| Link { from: id(link.from), to: id(link.to), ..*link }));
-        let nic = |nic: &PlacedNic| {
-            let speed = speed.or(nic.speed)?;
-            let usable = if nic.pcie < speed { nic.pcie } else { speed };
-            Some(Nic { sender: id(nic.sender), receiver: id(nic.receiver), speed, usable })
-        };
-        Some((parts, self.nics.iter().map(nic).collect::<Option<_>>()?))
+        let place = |nic: &PlacedNic| PlacedNic { sender: id(nic.sender), receiver: id(nic.receiver), ..*nic };
+        (parts, self.nics.iter().map(place).collect())
     }
 }

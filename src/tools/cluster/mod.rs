@@ -1,5 +1,6 @@
 //! Opens a preset or a topology file of any format, and builds a cluster from it if the options ask for one.
 
+mod listing;
 mod network;
 mod options;
 
@@ -60,24 +61,15 @@ impl Opener<'_> {
 
     /// With `hosts`, which is the network of a scheduler's file, `source` describes each of its servers.
     fn open(&mut self, source: &Source, hosts: Option<HostNetwork>) -> Result<Cluster, OpenError> {
-        let ClusterOptions { hints, server, nodelist, topology_name, .. } = self.options;
+        let ClusterOptions { hints, nodelist, topology_name, .. } = self.options;
         let imported = import::open(source, hints)?;
-        if topology_name.is_some() && hosts.is_none() && !matches!(&imported, Imported::Network(it) if it.has_names()) {
-            return Err(OpenError::Conflict("--topology-name is for Slurm's topology.yaml; remove it".into()));
+        if hosts.is_none() {
+            self.check_format(&imported)?;
         }
         match imported {
             Imported::Fabric(topology, mut machine, notes) => {
                 self.notes.extend(notes);
-                let flags = [
-                    ("--gpu", hints.gpu.is_some()),
-                    ("--pcie", hints.pcie.is_some()),
-                    ("--nvlink", hints.nvlink.is_some()),
-                    ("--nvlink-only", hints.nvlink_only),
-                ];
-                self.note_idle(
-                    flags,
-                    "it is for an imported server, such as an nvidia-smi matrix or NCCL XML, and this topology is none",
-                );
+                self.note_hints_without_import();
                 let hosts = hosts.map(|hosts| self.check_blocks(hosts, &topology, machine.gpu, source)).transpose()?;
                 let spec = self.spec(machine.network, hosts)?;
                 machine.network = self.network(spec.as_ref(), machine.network);
@@ -99,24 +91,51 @@ impl Opener<'_> {
                     Machine { gpu: server.gpu, network, pcie: server.nic_paths(network.nics), ..Machine::default() };
                 Ok(Cluster { topology, machine, server: spec.and_then(|_| alone().ok()) })
             }
-            Imported::Network(_) if hosts.is_some() => Err(OpenError::Conflict(format!(
-                "--server {} is a network itself; name a server, such as dgx-h100",
-                source.name
-            ))),
+            Imported::Network(_) | Imported::Listing(_) if hosts.is_some() => Err(no_server(source)),
             Imported::Network(file) => {
                 let hosts = file.choose(source, (topology_name.as_deref(), nodelist.as_deref()), self.notes)?;
-                let server = match server {
-                    Some(name) => self.read(name).map_err(|error| OpenError::Value("--server", error.into()))?,
-                    None => {
-                        self.note(
-                            "taking each host as one NPU, with a NIC of 400 Gb/s unless --nic is given; --server names the real one, such as dgx-h100",
-                        );
-                        Source::new(&source.name, "npus = 1\nnetwork.nic = '400 Gbps'")
-                    }
-                };
+                let server = self.server_source(source, ", with a NIC of 400 Gb/s unless --nic is given")?;
                 self.open(&server, Some(hosts))
             }
+            Imported::Listing(listing) => self.open_listing(source, listing),
         }
+    }
+
+    /// Refuses the options that are for another kind of file.
+    fn check_format(&self, imported: &Imported) -> Result<(), OpenError> {
+        let refuse = |flag, files| {
+            Err(OpenError::Conflict(format!("{flag} is for {files}; give that as the topology, or remove {flag}")))
+        };
+        if self.options.topology_name.is_some() && !matches!(imported, Imported::Network(file) if file.has_names()) {
+            return refuse("--topology-name", "Slurm's topology.yaml");
+        }
+        if self.options.earlier.is_some() && !matches!(imported, Imported::Listing(_)) {
+            return refuse("--earlier", "the output of ibnetdiscover or iblinkinfo");
+        }
+        Ok(())
+    }
+
+    /// The description of each host of `network`. `nics` tells of the NICs of the one that stands in for `--server`.
+    fn server_source(&mut self, network: &Source, nics: &str) -> Result<Source, OpenError> {
+        let Some(name) = &self.options.server else {
+            self.note(&format!("taking each host as one NPU{nics}; --server names the real one, such as dgx-h100"));
+            return Ok(Source::new(&network.name, "npus = 1\nnetwork.nic = '400 Gbps'"));
+        };
+        self.read(name).map_err(|error| OpenError::Value("--server", error.into()))
+    }
+
+    fn note_hints_without_import(&mut self) {
+        let hints = self.options.hints;
+        let flags = [
+            ("--gpu", hints.gpu.is_some()),
+            ("--pcie", hints.pcie.is_some()),
+            ("--nvlink", hints.nvlink.is_some()),
+            ("--nvlink-only", hints.nvlink_only),
+        ];
+        self.note_idle(
+            flags,
+            "it is for an imported server, such as an nvidia-smi matrix or NCCL XML, and this topology is none",
+        );
     }
 
     /// Drops Slurm's blocks unless `server` is a tray, because only the trays of a block share an NVSwitch.
@@ -168,4 +187,8 @@ impl Opener<'_> {
     fn note_idle<'a>(&mut self, flags: impl IntoIterator<Item = (&'a str, bool)>, reason: &str) {
         self.notes.extend(flags.into_iter().filter(|it| it.1).map(|(flag, _)| Note::idle(flag, reason)));
     }
+}
+
+fn no_server(source: &Source) -> OpenError {
+    OpenError::Conflict(format!("--server {} is a network itself; name a server, such as dgx-h100", source.name))
 }

@@ -102,7 +102,7 @@ impl Opener<'_> {
             )));
         }
         let (parts, nics) = paths.attach(&server.to_builder(), nic).ok_or_else(no_speed)?;
-        self.join_over_pcie(spec, &parts, &nics)
+        self.join_over_pcie(spec, &parts, &nics, &[])
     }
 
     /// Joins an imported server by the NICs that its file lists.
@@ -122,7 +122,7 @@ impl Opener<'_> {
         let (parts, nics, notes) =
             server.in_cluster(self.options.nics, self.options.nic).map_err(|message| source.error(message))?;
         self.notes.extend(notes.into_iter().map(located));
-        self.join_over_pcie(spec, &parts, &nics)
+        self.join_over_pcie(spec, &parts, &nics, &server.nic_devices(self.options.nics))
     }
 
     /// The network lies behind PCIe, so its switches are fallbacks too: a job that needs no PCIe avoids them.
@@ -131,8 +131,9 @@ impl Opener<'_> {
         spec: &ClusterSpec,
         server: &TopologyBuilder,
         nics: &[Nic],
+        devices: &[String],
     ) -> Result<Topology, OpenError> {
-        let mut built = spec.join(server, nics);
+        let mut built = spec.join(server, nics, devices);
         if let Ok((parts, _)) = &mut built {
             let first = parts.hosts.iter().flat_map(|host| &host.switches).max().map_or(parts.npus, |last| last.0 + 1);
             parts.fallback_switches.extend((first..parts.npus + parts.switches.len() as u32).map(NodeId));

@@ -6,6 +6,7 @@ use crate::model::interconnect::Interconnect;
 use crate::model::topology::FabricKind;
 use crate::support::units::{Bandwidth, Picos};
 use std::error::Error;
+use std::path::PathBuf;
 
 /// The cluster flags of the command line, by whose names errors and notes call these fields. A field that is `None`
 /// takes the value in the server's file, or else the flag's default.
@@ -41,6 +42,8 @@ pub struct ClusterOptions {
     pub nodelist: Option<String>,
     /// The topology to take of a topology.yaml, in place of its default.
     pub topology_name: Option<String>,
+    /// An earlier listing of an InfiniBand fabric. What has gone since is down.
+    pub earlier: Option<PathBuf>,
     /// The names of the switches that reduce, in place of the file's.
     pub reducing_switches: Option<Vec<String>>,
     pub(crate) hints: ServerHints,

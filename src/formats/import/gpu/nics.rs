@@ -106,7 +106,7 @@ pub fn choose(
              management, and --nics takes more",
             nics.len()
         )),
-        None => notes.push(format!("using the file's NICs ({known}), where it puts them; --nics takes fewer")),
+        None => {}
     }
     nics.extend(parts.len()..parts.len() + added.len());
     parts.append(&mut added);

@@ -4,8 +4,10 @@ use super::pcie::{Part, PcieTree};
 use super::{Gpu, Links, join, nics};
 use crate::formats::text::Span;
 use crate::model::topology::{Nic, NicPaths, NodeId, PlacedNic, Topology, TopologyBuilder};
+use crate::support::names::count;
 use crate::support::units::Bandwidth;
 use itertools::Itertools;
+use std::collections::BTreeMap;
 
 const NVSWITCH: &str = "nvswitch";
 const HCCS_SWITCH: &str = "hccs";
@@ -17,6 +19,8 @@ pub struct Server {
     /// What the file calls each GPU.
     pub(in crate::formats::import) names: Vec<String>,
     pub(in crate::formats::import) tree: Vec<Part>,
+    /// The device name of each NIC that has one, by its position in the tree.
+    pub(in crate::formats::import) devices: BTreeMap<usize, String>,
     pub(in crate::formats::import) links: Links,
     /// Of one NVLink or xGMI link, in bytes per second.
     pub(in crate::formats::import) link_speed: f64,
@@ -47,14 +51,26 @@ impl Server {
 
     /// The server by itself, and what was assumed.
     pub fn alone(&self) -> Result<(Topology, Vec<String>), String> {
-        let (fabric, _, mut notes) = self.build(&self.tree, &[])?;
-        match nics::listed(&self.tree).len() {
-            0 => {}
-            1 => notes.push("the server has 1 NIC, which one server does not use; --nodes makes a cluster".into()),
-            nics => notes
-                .push(format!("the server has {nics} NICs, which one server does not use; --nodes makes a cluster")),
-        }
+        let (topology, mut notes) = self.without_nics()?;
+        let nics = nics::listed(&self.tree).len();
+        let unused =
+            || format!("the server has {}, which one server does not use; --nodes makes a cluster", count(nics, "NIC"));
+        notes.extend((nics > 0).then(unused));
+        Ok((topology, notes))
+    }
+
+    /// The server before a network is attached, and what was assumed.
+    pub fn without_nics(&self) -> Result<(Topology, Vec<String>), String> {
+        let (fabric, _, notes) = self.build(&self.tree, &[])?;
         Ok((fabric.build().map_err(|error| error.to_string())?, notes))
+    }
+
+    /// The device names of the NICs of [`Self::in_cluster`], or none if one of them has none.
+    pub fn nic_devices(&self, count: Option<u32>) -> Vec<String> {
+        let any_speed = Bandwidth::new(1.0);
+        let chosen = nics::choose(&mut self.tree.clone(), self.shares_nics(), count, any_speed, &mut Vec::new());
+        let names = chosen.iter().flatten().map(|(nic, _)| self.devices.get(nic).cloned());
+        names.collect::<Option<_>>().unwrap_or_default()
     }
 
     /// The server as one of a cluster, its NICs, and what was assumed. `count` and `speed` override the file.
@@ -111,15 +127,9 @@ impl Server {
             if !self.peer_to_peer {
                 notes.push("these GPUs have no peer-to-peer over PCIe, so all of that traffic passes a CPU".into());
             }
-        } else if !self.nvlink_only && self.names.len() > 1 {
-            let pcie = if nics.is_empty() { "is left out" } else { "leads only to the NICs" };
-            notes.push(format!("the GPUs' own links join them all, so PCIe {pcie}"));
         }
         if between_gpus || !nics.is_empty() {
             notes.extend_from_slice(&self.pcie_notes);
-        }
-        if !fabric.links.is_empty() {
-            notes.push("the file gives no latency; assuming 0.7 us for a direct link and 0.35 us at a switch".into());
         }
         Ok((fabric, nics, notes))
     }

@@ -21,6 +21,8 @@ pub struct Device {
     pub bus: String,
     /// The PCI device id.
     pub model: String,
+    /// Of a `net`, the device, such as `mlx5_0`.
+    pub name: String,
     pub pcie: Option<Pcie>,
     pub lanes: u32,
     pub gpu: Option<GpuElement>,
@@ -225,6 +227,7 @@ fn add(devices: &mut Vec<Device>, element: &Element, parent: Option<usize>, span
         host,
         bus: element.get("busid").into(),
         model: element.get("device").into(),
+        name: element.get("name").into(),
         pcie: element.pcie()?,
         lanes,
         gpu: None,

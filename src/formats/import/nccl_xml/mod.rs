@@ -78,11 +78,9 @@ fn server(devices: &[Device], gpus: &[&Device], hints: &ServerHints, mut notes: 
         let gpu = gpu.filter(|gpu| gpu.links > 0);
         let gpu = gpu.ok_or("the GPUs are linked, but at no known speed; name a model with such links in --gpu")?;
         link_speed = gpu.speed();
-        notes.push(format!(
-            "assuming {} GB/s per link each way, as on the {}; --gpu sets the model",
-            gpu.speed() / 1e9,
-            gpu.name
-        ));
+        let (gigabytes, name) = (link_speed / 1e9, gpu.name);
+        let guess = || format!("assuming {gigabytes} GB/s per link each way, as on the {name}; --gpu sets the model");
+        notes.extend(hints.gpu.is_none().then(guess));
     }
     if spans_hosts(gpus) && !links.join_all(gpus.len()) {
         return Err("the file has several hosts that NVLink does not join; keep one, and give --nodes".into());
@@ -93,10 +91,14 @@ fn server(devices: &[Device], gpus: &[&Device], hints: &ServerHints, mut notes: 
         return Err("the file gives no PCIe speed; name the generation, such as --pcie 4".into());
     }
     let mut pcie_notes = Vec::new();
+    let tree = tree(devices, gpus, hints, slot.unwrap_or(Pcie::USUAL).speed(16), &mut pcie_notes);
+    // The tree ends with a part for each device.
+    let names = (0..tree.len()).rev().zip(devices.iter().rev()).map(|(part, device)| (part, device.name.clone()));
     Ok(Server {
         span: devices[0].span.clone(),
         names: gpus.iter().enumerate().map(|(npu, device)| format!("GPU {npu} ({})", device.bus)).collect(),
-        tree: tree(devices, gpus, hints, slot.unwrap_or(Pcie::USUAL).speed(16), &mut pcie_notes),
+        devices: names.filter(|(_, name)| !name.is_empty()).collect(),
+        tree,
         links,
         link_speed,
         gpu,

@@ -12,6 +12,8 @@ const AGAIN: &str = "save the whole output with `nvidia-smi topo -m > topo.txt`"
 pub struct Matrix {
     pub header: Span,
     pub names: Vec<String>,
+    /// For each of `names`, the NIC's device, such as `mlx5_0`, if the file tells it.
+    pub devices: Vec<Option<String>>,
     pub gpus: usize,
     pub cells: Vec<Vec<Cell>>,
     /// Whether it would show NVLink, as `topo -m` does and `topo -mp` does not. `None` if nothing tells.
@@ -149,5 +151,15 @@ fn read(source: &Source, table: &[Line]) -> Result<Matrix, InputError> {
     // The legend ends with PIX, and then with NV# if the command looked for NVLink. One with SOC may be older than it.
     let lacks_links = explains("PIX") && !explains("SOC");
     let shows_links = if has_links || explains("NV#") { Some(true) } else { lacks_links.then_some(false) };
-    Ok(Matrix { header: header.span.clone(), names, gpus, cells, shows_links })
+    let devices = names.iter().map(|name| device(source, name, below)).collect();
+    Ok(Matrix { header: header.span.clone(), names, devices, gpus, cells, shows_links })
+}
+
+/// The legend explains a column such as `NIC0` with `NIC0: mlx5_0`. Older drivers name the column after the device.
+fn device(source: &Source, column: &str, below: &[Line]) -> Option<String> {
+    let explains = |line: &&Line| line.words.iter().rev().skip(1).any(|word| word.strip_suffix(':') == Some(column));
+    let legend = below.iter().find(explains).and_then(|line| source.text[line.span.clone()].rsplit_once(':'));
+    let name = legend.and_then(|(_, rest)| rest.split_whitespace().next());
+    let name = name.map(|name| name.split(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)).next().unwrap_or(name));
+    name.map(str::to_owned).or_else(|| column.starts_with("MLX").then(|| column.to_ascii_lowercase()))
 }

@@ -33,9 +33,6 @@ fn server(matrix: &Matrix, hints: &ServerHints) -> Result<Server, String> {
         Some(gpu) if !islands.is_empty() => wire(matrix, &islands, gpu)?,
         _ => unseen_links(matrix, hints, &mut notes)?,
     };
-    if let Some(gpu) = gpu.filter(|_| !links.is_empty()) {
-        notes.push(format!("NVLink is taken as {}", describe(&links, gpu)));
-    }
     let pcie = hints.pcie.or(gpu.map(|gpu| Pcie(gpu.pcie)));
     if pcie.is_none() && gpus > 1 && !hints.nvlink_only {
         return Err(format!(
@@ -43,14 +40,17 @@ fn server(matrix: &Matrix, hints: &ServerHints) -> Result<Server, String> {
              --gpu rtx4090, or the generation, such as --pcie 4"
         ));
     }
-    let pcie = pcie.unwrap_or(Pcie::USUAL);
-    let speed = pcie.speed(16);
-    let mut pcie_notes =
-        vec![format!("assuming PCIe {} x16, {} GB/s each way; --pcie sets the generation", pcie.0, speed / 1e9)];
+    let speed = pcie.unwrap_or(Pcie::USUAL).speed(16);
+    let guess =
+        || format!("assuming PCIe {} x16, {} GB/s each way; --pcie sets the generation", Pcie::USUAL.0, speed / 1e9);
+    let mut pcie_notes = Vec::from_iter(pcie.is_none().then(guess));
+    let tree = tree(matrix, speed, &mut pcie_notes);
+    let first = tree.len() - matrix.names.len();
     Ok(Server {
         span: matrix.header.clone(),
         names: matrix.names[..gpus].to_vec(),
-        tree: tree(matrix, speed, &mut pcie_notes),
+        tree,
+        devices: (first..).zip(&matrix.devices).filter_map(|(part, name)| Some((part, name.clone()?))).collect(),
         links,
         link_speed: gpu.map_or(0.0, Gpu::speed),
         gpu,
@@ -170,8 +170,9 @@ fn infer(matrix: &Matrix, islands: &[Vec<usize>], notes: &mut Vec<String>) -> Re
     }
     match &readings[..] {
         [] => Err("no known GPU has as many NVLinks as the matrix shows; check it, or write the fabric as TOML".into()),
-        [_] if exact => {
-            notes.push(format!("assuming --gpu {}, which has just the links that the matrix shows", likely[0].0.name));
+        [(reading, _)] if exact => {
+            let name = likely[0].0.name;
+            notes.push(format!("assuming --gpu {name}, which has just the links that the matrix shows: {reading}"));
             Ok(likely[0].0)
         }
         _ => {
