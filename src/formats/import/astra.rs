@@ -2,12 +2,11 @@
 
 use super::Reading;
 use super::fields::{self, Field};
+use super::yaml::{self, Node};
 use crate::formats::text::{InputError, Source, Span};
 use crate::support::names;
 use crate::support::units::{Bandwidth, Picos};
 use std::fmt::Write;
-use yaml_rust2::parser::{Event, Parser};
-use yaml_rust2::scanner::Marker;
 
 const KEYS: [&str; 4] = ["topology", "npus_count", "bandwidth", "latency"];
 /// Each building block with the `[[dim]]` kind that is wired alike.
@@ -67,44 +66,22 @@ struct List {
     items: Vec<(String, Span)>,
 }
 
-/// The lists in the order of [`KEYS`]. Events keep their places, and aliases are never expanded.
+/// The lists in the order of [`KEYS`].
 fn lists(source: &Source) -> Result<[List; 4], InputError> {
-    let mut parser = Parser::new_from_str(&source.text);
-    let mut next = || match parser.next_token() {
-        Ok((event, marker)) => Ok((event, marker)),
-        Err(error) => Err(source.error_at(span(source, *error.marker(), 1), format!("invalid YAML: {}", error.info()))),
-    };
-    let expected = |marker, what: &str| source.error_at(span(source, marker, 1), format!("expected {what}"));
-    let mut found = KEYS.map(|_| None::<List>);
-    loop {
-        let (name, key) = match next()? {
-            (Event::StreamEnd, _) => break,
-            (Event::Scalar(name, ..), _) if name.is_empty() => continue,
-            (Event::Scalar(name, ..), marker) => (name.clone(), span(source, marker, name.len())),
-            (Event::SequenceStart(..) | Event::Alias(_), marker) => {
-                return Err(expected(marker, "a key, as in `topology: [ Ring ]`"));
-            }
-            _ => continue,
-        };
-        let name = names::choose("ASTRA-sim key", &name, &[0, 1, 2, 3], |index| KEYS[index]);
-        let index = name.map_err(|error| source.error_at(key.clone(), error))?;
-        let (mut items, mut open) = (Vec::new(), false);
-        loop {
-            match next()? {
-                (Event::SequenceStart(..), _) if !open => open = true,
-                (Event::SequenceEnd, _) if !items.is_empty() => open = false,
-                (Event::Scalar(text, ..), marker) if items.len() < MAX_DIMENSIONS => {
-                    let place = span(source, marker, text.len());
-                    items.push((text, place));
-                }
-                (_, marker) => return Err(expected(marker, &format!("a list of 1 to {MAX_DIMENSIONS} plain values"))),
-            }
-            if !open {
-                break;
-            }
-        }
-        if found[index].replace(List { key: key.clone(), items }).is_some() {
-            return Err(source.error_at(key, format!("`{}` is given twice; keep one of the two", KEYS[index])));
+    let expected = |node: &Node, what: &str| source.error_at(node.span.clone(), format!("expected {what}"));
+    let (documents, mut found) = (yaml::documents(source)?, KEYS.map(|_| None::<List>));
+    if let Some(other) = documents.iter().find(|document| document.entries().is_empty()) {
+        return Err(expected(other, "a key, as in `topology: [ Ring ]`"));
+    }
+    for (key, value) in documents.iter().flat_map(Node::entries) {
+        let name = names::choose("ASTRA-sim key", key.text().unwrap_or_default(), &[0, 1, 2, 3], |index| KEYS[index]);
+        let index = name.map_err(|error| source.error_at(key.span.clone(), error))?;
+        let items = value.items().iter().map(|item| Some((item.text()?.to_owned(), item.span.clone())));
+        let items = items.collect::<Option<Vec<_>>>().filter(|items| (1..=MAX_DIMENSIONS).contains(&items.len()));
+        let items = items.ok_or_else(|| expected(value, &format!("a list of 1 to {MAX_DIMENSIONS} plain values")))?;
+        if found[index].replace(List { key: key.span.clone(), items }).is_some() {
+            let cause = format!("`{}` is given twice; keep one of the two", KEYS[index]);
+            return Err(source.error_at(key.span.clone(), cause));
         }
     }
     let mut take = |index: usize| {
@@ -112,10 +89,4 @@ fn lists(source: &Source) -> Result<[List; 4], InputError> {
         found[index].take().ok_or_else(|| source.error(missing()))
     };
     Ok([take(0)?, take(1)?, take(2)?, take(3)?])
-}
-
-/// The parser counts characters, and a span counts bytes.
-fn span(source: &Source, marker: Marker, length: usize) -> Span {
-    let start = source.text.char_indices().nth(marker.index()).map_or(source.text.len(), |(offset, _)| offset);
-    start..start + length
 }
