@@ -71,14 +71,17 @@ const YAML: &str = "\
 
 #[test]
 fn slurms_three_forms_give_one_fabric_without_a_note() {
-    let run = read(CONF, "--server dgx-h100");
+    let run = read(SCONTROL, "--server dgx-h100");
     assert_eq!(run.stderr, "");
     let fabric = run.json();
     assert_eq!(speeds(&fabric, "tor2", "top"), [1200.0]);
     assert_eq!((speeds(&fabric, "n3", "tor2"), &fabric["switches"][0]), (vec![50.0; 8], &json!("n1.nvswitch")));
-    for text in [SCONTROL, YAML, &pasted(CONF), &pasted(SCONTROL), &pasted(YAML)] {
+    for text in [YAML, &pasted(SCONTROL), &pasted(YAML)] {
         assert_eq!(read(text, "--server dgx-h100").json(), fabric, "{text}");
     }
+    let conf = read(&pasted(CONF), "--server dgx-h100").json();
+    assert_eq!((&conf["links"], host_names(&conf)), (&fabric["links"], host_names(&fabric)));
+    assert_eq!(conf["switches"][0], "node0.nvswitch");
     read(&SCONTROL[..SCONTROL.len() - 19], "").fails(2, &["in:3", "cut short"]);
 }
 
@@ -231,4 +234,19 @@ fn amd_smi_gives_the_links_also_where_the_driver_reports_no_bandwidth() {
     let text = amd_smi("0-0");
     read(&text, "").fails(2, &["--gpu", "mi300x"]);
     read(&text[..text.find("SELF").unwrap() + 80], "--gpu mi300x").fails(2, &["cut short", "amd-smi topology"]);
+}
+
+#[test]
+fn the_nets_of_an_xml_name_the_nics() {
+    let switch = |at: u32, device: &str| {
+        let gpu = format!("<pci busid='0000:{at}1:00.0' class='0x030200'><gpu dev='{at}' sm='80'/></pci>");
+        let nic = format!(
+            "<pci busid='0000:{at}2:00.0' class='0x020700'><nic><net name='{device}' speed='100000'/></nic></pci>"
+        );
+        format!("<pci busid='0000:{at}0:00.0' class='0x060400' link_speed='16 GT/s' link_width='16'>{gpu}{nic}</pci>")
+    };
+    let xml =
+        format!("<system version='1'><cpu numaid='0'>{}{}</cpu></system>", switch(1, "mlx5_2"), switch(0, "mlx5_7"));
+    let fabric = read(&xml, "--gpu a100 --nodes 2 --fabric rail").json();
+    assert_eq!(fabric["hosts"][1]["nics"], json!(["mlx5_7", "mlx5_2"]));
 }

@@ -17,9 +17,8 @@ pub fn without_prompts(source: &Source) -> Source {
 
 /// Such as `$ ibnetdiscover`, `[root@head ~]# cat x` or `bash-5.1$`.
 fn is_prompt(line: &str) -> bool {
-    let Some(at) = line.find(['$', '#', '%', '>', '=', '"']).filter(|_| !line.starts_with([' ', '\t'])) else {
-        return false;
-    };
+    let is_indented = line.starts_with([' ', '\t']);
+    let Some(at) = (!is_indented).then(|| line.find(['$', '#', '%', '>', '=', '"'])).flatten() else { return false };
     let (before, mark, after) = (&line[..at], &line[at..=at], &line[at + 1..]);
     let is_place = before.contains(['@', '~']) || before.starts_with("PS ") || before.contains("sh-");
     let is_start = if before.is_empty() { "$%".contains(mark) } else { is_place && !before.contains(": ") };

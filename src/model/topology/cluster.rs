@@ -66,8 +66,8 @@ impl ClusterSpec {
         let (nics, latency) = (ports.len() as u32, self.link_latency());
         let (plane, planes) = (self.tiers.plane(self.nodes, nics)?, self.tiers.planes.unwrap_or(1) as usize);
         Topology::check_size(0, (server.links.len() as u64 + 2 * u64::from(nics)).saturating_mul(self.nodes.into()))?;
-        let name =
-            |node: usize| self.hosts.as_ref().map_or_else(|| format!("node{node}"), |it| it.hosts[node].name.clone());
+        let listed = self.hosts.as_ref().filter(|hosts| !hosts.numbers_own_switches);
+        let name = |node: usize| listed.map_or_else(|| format!("node{node}"), |it| it.hosts[node].name.clone());
         let (mut parts, mut named) = (self.servers(server, name)?, Vec::new());
         let mut plug = |parts: &mut TopologyBuilder, node, nic: usize, leaf| {
             let Nic { sender, receiver, usable, .. } = ports[nic];
@@ -109,12 +109,13 @@ impl ClusterSpec {
         self.latency.unwrap_or(Self::LATENCY)
     }
 
-    /// Joins the trays of each block, and keeps the file's names for switches apart from all others.
+    /// Names the hosts, joins the trays of each block, and keeps the file's names for switches apart from all others.
     fn finish_hosts(
         hosts: &HostNetwork,
         server: &TopologyBuilder,
         parts: &mut TopologyBuilder,
     ) -> Result<(), ClusterError> {
+        parts.hosts.iter_mut().zip(&hosts.hosts).for_each(|(host, listed)| host.name.clone_from(&listed.name));
         if hosts.has_blocks() {
             let links = server.links.iter().filter(|link| link.from.0 < server.npus && link.to.0 >= server.npus);
             let links = links.filter(|link| !server.fallback_switches.contains(&link.to));

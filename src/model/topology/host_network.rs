@@ -14,6 +14,8 @@ pub struct HostNetwork {
     pub others: Vec<ListedHost>,
     /// Each with its name and the positions of those above it. With none, one switch joins all NICs.
     pub switches: Vec<(String, Vec<usize>)>,
+    /// Whether a host's own switches go by its position, as in `node0.nvswitch`, and not by its name.
+    pub numbers_own_switches: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -16,7 +16,8 @@ pub const TOOL: &str = "ibnetdiscover";
 
 pub fn recognises(text: &str) -> bool {
     let is_start = |line: &str| line.starts_with("switchguid=0x") || line.starts_with("caguid=0x");
-    text.lines().map(str::trim).any(|line| is_start(line) || header(line).is_some() || is_row(line))
+    let mut lines = text.lines().map(str::trim).filter(|line| line.starts_with(char::is_alphabetic));
+    lines.any(|line| is_start(line) || header(line).is_some() || is_row(line))
 }
 
 pub fn ports(source: &Source) -> Result<Vec<Port<'_>>, InputError> {

@@ -39,7 +39,11 @@ pub fn read(source: &Source) -> Result<Networks, InputError> {
         )));
     }
     let path = |node: &Object| family.map_or_else(Vec::new, |family| family(node));
-    let unplaced = nodes.extract_if(.., |node| family.is_some() && path(node).is_empty()).collect_vec();
+    let is_placed = |node: &Object| match family {
+        Some(family) => !family(node).is_empty(),
+        None => node.has_gpus() || domain.and_then(|key| node.label(key)).is_some(),
+    };
+    let unplaced = nodes.extract_if(.., |node| !is_placed(node)).collect_vec();
     let unplaced = unplaced.iter().filter(|node| node.has_gpus()).map(Object::name).collect_vec();
     if !unplaced.is_empty() {
         let (how_many, names) = (count(unplaced.len(), "GPU node"), brief_list(&unplaced));
@@ -61,7 +65,7 @@ pub fn read(source: &Source) -> Result<Networks, InputError> {
         is_down: node.is_down() && down.len() < nodes.len(),
     };
     let hosts = nodes.iter().zip(leaves).map(host).collect();
-    Ok(Networks::one(HostNetwork { hosts, switches, others: Vec::new() }, notes))
+    Ok(Networks::one(HostNetwork { hosts, switches, ..HostNetwork::default() }, notes))
 }
 
 /// The first of those that label the most nodes, unless none labels any.

@@ -4,6 +4,7 @@ use super::entries::{Entries, Entry, no_switches};
 use crate::formats::import::network::Networks;
 use crate::formats::import::pasted::without_prompts;
 use crate::formats::text::{InputError, Note, Source};
+use crate::model::topology::HostNetwork;
 use crate::support::host_list;
 use rustc_hash::FxHashSet;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,14 @@ pub fn read(source: &Source) -> Result<Networks, InputError> {
     let mut reader = Reader::default();
     reader.files.extend(Path::new(&source.name).canonicalize());
     reader.read(source)?;
-    Ok(Networks::one(reader.entries.network(source)?, reader.notes))
+    // Scripts and stored schedules rely on the released names for the switches of a topology.conf.
+    let numbers_own_switches = !source.text.lines().any(is_printed);
+    Ok(Networks::one(HostNetwork { numbers_own_switches, ..reader.entries.network(source)? }, reader.notes))
+}
+
+/// Whether scontrol printed a line.
+fn is_printed(line: &str) -> bool {
+    line.split_whitespace().any(|word| word.starts_with("Level=") || word.starts_with("BlockIndex="))
 }
 
 /// The path on a line such as `Include racks.conf`.
@@ -78,7 +86,7 @@ impl Reader {
 /// The switch or block that a line defines, if any.
 fn parse(line: &str, mut entry: Entry) -> Result<Option<Entry>, InputError> {
     // scontrol leaves empty lists blank, where a person may put spaces around `=`.
-    let is_printed = [" Level=", " BlockIndex="].iter().any(|key| line.replace('\t', " ").contains(key));
+    let is_printed = is_printed(line);
     let tight = line.split('=').map(str::trim).collect::<Vec<_>>().join("=").replace(", ", ",");
     let mut is_leaf = true;
     for word in if is_printed { line } else { &tight }.split_whitespace() {

@@ -4,9 +4,10 @@ pub mod conf;
 mod entries;
 pub mod yaml;
 
-/// Whether a text has the node states that `sinfo` prints.
+/// Whether a text has the header of `sinfo`, or a node's state on most of its lines.
 pub fn is_sinfo(text: &str) -> bool {
-    const STATES: [&str; 9] = ["idle", "alloc", "allocated", "mix", "mixed", "drain", "drained", "down", "NODELIST"];
-    let mut words = text.split(|c: char| c.is_whitespace() || "|,;".contains(c));
-    words.any(|word| STATES.contains(&word.trim_end_matches(|c: char| c.is_ascii_punctuation())))
+    const STATES: [&str; 8] = ["idle", "alloc", "allocated", "mix", "mixed", "drain", "drained", "down"];
+    let has_state = |line: &&str| line.split(|c: char| !c.is_alphanumeric()).any(|word| STATES.contains(&word));
+    text.contains("NODELIST") && text.contains("STATE")
+        || 2 * text.lines().filter(has_state).count() > text.lines().count()
 }
