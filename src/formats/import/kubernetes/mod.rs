@@ -56,7 +56,7 @@ pub fn read(source: &Source) -> Result<Networks, InputError> {
         notes.push(Note(format!("cordoned or not ready, and so taken as failed: {}", brief_list(&down))));
     }
 
-    let (switches, leaves) = tree(&nodes.iter().map(path).collect_vec());
+    let (network, leaves) = tree(&nodes.iter().map(path).collect_vec());
     let host = |(node, leaf): (&Object, Option<usize>)| ListedHost {
         name: node.name().to_owned(),
         leaves: Vec::from_iter(leaf),
@@ -65,7 +65,7 @@ pub fn read(source: &Source) -> Result<Networks, InputError> {
         is_down: node.is_down() && down.len() < nodes.len(),
     };
     let hosts = nodes.iter().zip(leaves).map(host).collect();
-    Ok(Networks::one(HostNetwork { hosts, switches, ..HostNetwork::default() }, notes))
+    Ok(Networks::one(HostNetwork { hosts, ..network }, notes))
 }
 
 /// The first of those that label the most nodes, unless none labels any.
@@ -74,8 +74,8 @@ fn most_used<T: Copy>(choices: impl IntoIterator<Item = T>, nodes: impl Fn(T) ->
     counted.min_by_key(|it| std::cmp::Reverse(it.1)).map(|it| it.0)
 }
 
-/// The switches of `paths`, which lead upwards, each with the one above it; and the leaf of each path.
-fn tree(paths: &[Vec<String>]) -> (Vec<(String, Vec<usize>)>, Vec<Option<usize>>) {
+/// The switches of `paths`, which lead upwards, with no hosts yet; and the leaf of each path.
+fn tree(paths: &[Vec<String>]) -> (HostNetwork, Vec<Option<usize>>) {
     // A name tells switches apart only under one parent: every spine may have a `leaf1`.
     let (mut ids, mut switches) = (FxHashMap::default(), Vec::<(String, Vec<usize>)>::new());
     let mut step = |above: Option<usize>, name: &String| {
@@ -96,5 +96,5 @@ fn tree(paths: &[Vec<String>]) -> (Vec<(String, Vec<usize>)>, Vec<Option<usize>>
         roots.into_iter().for_each(|root| switches[root].1.push(top));
         switches.push((TOP.into(), Vec::new()));
     }
-    (switches, leaves)
+    (HostNetwork { switches, ..HostNetwork::default() }, leaves)
 }
