@@ -6,7 +6,9 @@ mod commands;
 mod output;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use commands::{calibrate, compare, export, halo, manual, place, predict, probe, run, sim, step, synth, topo, verify};
+use commands::{
+    calibrate, compare, diagnose, export, halo, manual, place, predict, probe, run, sim, step, synth, topo, verify,
+};
 use output::advice;
 use std::process::ExitCode;
 
@@ -38,7 +40,7 @@ enum Command {
     Verify(verify::Args),
     /// Replay a schedule, on its own fabric or a changed one
     Sim(sim::Args),
-    /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures
+    /// Compare synthesized schedules with textbook algorithms and the bound, or rank link failures or repairs
     Compare(compare::Args),
     /// Predict the time that NCCL or RCCL takes
     Predict(predict::Args),
@@ -52,7 +54,9 @@ enum Command {
     Probe(probe::Args),
     /// Hold the model against nccl-tests logs, and fit it to them
     Calibrate(calibrate::Args),
-    /// Plan a job on TPU slices, or on Ascend virtual NPUs
+    /// Find the bad host, NIC or uplink in nccl-tests logs, or plan those tests
+    Diagnose(Box<diagnose::Args>),
+    /// Choose hosts for a job, or plan it on TPU slices or Ascend virtual NPUs
     Place(Box<place::Args>),
     /// Partition a stencil grid and plan its halo exchange
     Halo(Box<halo::Args>),
@@ -80,6 +84,7 @@ pub fn main() -> ExitCode {
         Command::Verify(args) => verify::run(&args),
         Command::Sim(args) => sim::run(&args),
         Command::Calibrate(args) => calibrate::run(&args),
+        Command::Diagnose(args) => diagnose::run(&args),
         Command::Compare(args) => compare::run(&args),
         Command::Predict(args) => predict::run(&args),
         Command::Step(args) => step::run(&args),

@@ -4,6 +4,7 @@ pub mod calibrate;
 pub mod cluster;
 mod colouring;
 pub mod compare;
+pub mod diagnose;
 pub mod halo;
 pub mod place;
 pub mod predict;

@@ -2,6 +2,7 @@
 
 pub mod calibrate;
 pub mod compare;
+pub mod diagnose;
 pub mod export;
 pub mod export_msccl;
 pub mod halo;

@@ -1,0 +1,197 @@
+//! `tacos diagnose`.
+
+mod files;
+mod page;
+mod report;
+mod table;
+
+use crate::cli::CheckFailed;
+use crate::cli::args::inputs::{FaultArgs, protect_input};
+use crate::cli::args::{Given, ImportArgs};
+use crate::cli::output::{self, Format, OutputFile};
+use crate::formats::topology::write_machine;
+use crate::model::topology::HostId;
+use crate::support::host_list;
+use crate::tools::cluster::Cluster;
+use crate::tools::diagnose::plan::{self, Aim, Round};
+use crate::tools::diagnose::script::{self, Launcher};
+use crate::tools::diagnose::{self, Diagnosis, Fabric, Sweep};
+use anyhow::{Context, Result, bail, ensure};
+use clap::value_parser;
+use itertools::Itertools;
+use report::Report;
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "\
+Examples:
+  tacos diagnose --plan --nodelist 'gpu[01-32]' > plan.sh
+  tacos diagnose nccl-logs
+  tacos diagnose nccl-logs --topology topology.conf --server dgx-h100 -o found.toml --html found.html
+
+Exit status: 0 no suspect, 1 a suspect, 2 bad input.";
+
+const USUAL_GPUS: usize = 8;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    given: Given,
+    /// Logs of nccl-tests or rccl-tests on pairs or larger groups of hosts, or folders of them
+    #[arg(value_name = "LOG|FOLDER", required_unless_present = "plan")]
+    logs: Vec<PathBuf>,
+    /// The fabric, in any format: its switches can then be suspects, and the runs are held against the prediction
+    #[arg(long, value_name = "FABRIC")]
+    topology: Option<String>,
+    /// Write the fabric with the faults that are certain; with --plan, the script
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Also write the report, a heat map of the pairs and the fabric as one HTML page
+    #[arg(long, value_name = "FILE", conflicts_with = "plan")]
+    html: Option<PathBuf>,
+    /// How to print the results
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: Format,
+    /// Print a script of tests that cover every host and uplink; with logs, of the tests that they call for
+    #[arg(long, help_heading = "Plan")]
+    plan: bool,
+    /// What starts the tests
+    #[arg(long, value_name = "LAUNCHER", default_value = "srun", requires = "plan", help_heading = "Plan")]
+    emit: Launcher,
+    /// Also test each GPU's NIC alone; with logs, those of the hosts that are at fault
+    #[arg(long, requires = "plan", help_heading = "Plan")]
+    each_nic: bool,
+    /// The GPUs of a host [default: as in the logs or the fabric, or else 8]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..), requires = "plan", help_heading = "Plan")]
+    gpus_per_host: Option<u8>,
+    #[command(flatten)]
+    import: ImportArgs,
+    #[command(flatten)]
+    faults: FaultArgs,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let files = files::find(&args.logs)?;
+    for input in files.iter().map(|file| file.to_string_lossy().into_owned()).chain(args.topology.clone()) {
+        protect_input(&input, args.output.as_deref())?;
+        ensure!(
+            protect_input(&input, args.html.as_deref()).is_ok(),
+            "--html would overwrite the input {input}; give another file name"
+        );
+    }
+    let [file, page] = [&args.output, &args.html].map(|path| path.as_deref().map(OutputFile::open).transpose());
+    let (file, page, logs) = (file?, page?, files::read(&files)?);
+    let hosts = match args.given.0.get_one::<String>("nodelist") {
+        Some(list) if args.topology.is_none() => {
+            host_list::expand(list).context("--nodelist")?.into_iter().unique().collect()
+        }
+        _ => diagnose::hosts_of(&logs),
+    };
+    let cluster = args.open(&hosts)?;
+    let fabric = cluster.as_ref().map(Fabric::new);
+    if files.is_empty() {
+        return args.print_cover(hosts, fabric.as_ref(), file);
+    }
+    let sweep = Sweep::new(logs, fabric.as_ref().map(|fabric| &fabric.hosts))?;
+    let diagnosis = diagnose::diagnose(&sweep, fabric.as_ref())?;
+    if args.plan {
+        let gpus = sweep.runs.iter().map(|run| run.gpus_per_host()).max().filter(|&gpus| gpus > 0);
+        return args.print_plan(&plan::follow_up(&sweep, &diagnosis, args.each_nic), &sweep.hosts, gpus, file);
+    }
+
+    let report = Report::new(&sweep, fabric.as_ref(), &diagnosis);
+    if let Some(file) = &file {
+        args.write_fabric(file, &sweep, fabric.as_ref(), &diagnosis)?;
+    }
+    page.iter()
+        .try_for_each(|page| page.write(|out| page::of(&sweep, fabric.as_ref(), &diagnosis, &report).write(out)))?;
+    match args.format {
+        _ if file.iter().chain(&page).any(OutputFile::is_stdout) => {
+            args.given.note_idle("format", "a file takes standard output, so there is no report");
+        }
+        Format::Table => output::print(|out| table::write(&report, out))?,
+        Format::Json => output::print_json(&report)?,
+        Format::Csv => table::print_csv(&report.suspects)?,
+    }
+    ensure!(
+        report.suspects.is_empty(),
+        CheckFailed(format!("the logs show {}", output::count(report.suspects.len(), "suspect")))
+    );
+    Ok(())
+}
+
+impl Args {
+    fn open(&self, _hosts: &[String]) -> Result<Option<Cluster>> {
+        let Some(topology) = &self.topology else { return Ok(None) };
+        let cluster = self.import.open_machine(topology)?;
+        Ok(Some(Cluster { topology: self.faults.apply(cluster.topology)?, ..cluster }))
+    }
+
+    fn write_fabric(
+        &self,
+        file: &OutputFile,
+        sweep: &Sweep,
+        fabric: Option<&Fabric<'_>>,
+        diagnosis: &Diagnosis,
+    ) -> Result<()> {
+        let fabric = fabric.context("-o")?;
+        let (topology, left_out) = diagnose::with_faults(sweep, fabric, &diagnosis.suspects).context("-o")?;
+        if !left_out.is_empty() {
+            let names = left_out.iter().map(|suspect| suspect.part.name(sweep, Some(fabric))).take(8).join("; ");
+            let names = output::printable(&names);
+            output::note(format_args!(
+                "-o leaves out the suspects that are not certain or no part of the fabric, such as {names}"
+            ));
+        }
+        file.write(|mut out| write_machine(&topology, &fabric.cluster.machine.in_cluster(), &mut out))
+    }
+
+    /// The tests of all hosts that are not down.
+    fn print_cover(&self, listed: Vec<String>, fabric: Option<&Fabric<'_>>, file: Option<OutputFile>) -> Result<()> {
+        let names = fabric.map_or(listed, |it| it.hosts.all().iter().map(|host| host.name.clone()).collect());
+        let works = |&host: &HostId| {
+            fabric.is_none_or(|it| it.hosts[host].npus.iter().all(|&npu| !it.cluster.topology.is_failed(npu)))
+        };
+        let hosts = (0..names.len() as u32).map(HostId).filter(works).collect_vec();
+        ensure!(
+            hosts.len() > 1,
+            "--plan needs two hosts or more; list them, such as --nodelist 'gpu[01-32]', or give --topology"
+        );
+        let gpus = fabric.filter(|it| it.cluster.machine.gpu.is_some()).map(|it| it.hosts[hosts[0]].npus.len());
+        self.print_plan(&plan::cover(&hosts, fabric, self.each_nic), &names, gpus, file)
+    }
+
+    fn print_plan(
+        &self,
+        rounds: &[Round],
+        names: &[String],
+        gpus: Option<usize>,
+        file: Option<OutputFile>,
+    ) -> Result<()> {
+        let gpus = self.gpus_per_host.map(usize::from).or(gpus).unwrap_or(USUAL_GPUS);
+        if rounds.is_empty() {
+            output::note("the logs call for no more tests");
+        }
+        let tests = |round: &Round| {
+            round.tests.iter().map(|test| test.iter().map(|host| &names[host.index()]).collect_vec()).collect_vec()
+        };
+        let aim = |round: &Round| match round.aim {
+            Aim::Hosts => "hosts",
+            Aim::Nics => "nics",
+            Aim::Uplinks => "uplinks",
+        };
+        let text = match self.format {
+            Format::Table => script::write(rounds, names, gpus, self.emit)?,
+            Format::Json => {
+                self.given.note_idle("emit", "--format json lists the rounds in place of a script");
+                let rounds = rounds.iter().map(|round| serde_json::json!({ "aim": aim(round), "tests": tests(round) }));
+                format!("{:#}\n", serde_json::json!({ "gpus_per_host": gpus, "rounds": rounds.collect_vec() }))
+            }
+            Format::Csv => bail!("--plan has no CSV form; leave out --format for the script, or give --format json"),
+        };
+        match file {
+            Some(file) => file.write(|out| out.write_all(text.as_bytes())),
+            None => output::print_data(|out| out.write_all(text.as_bytes())),
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! A diagnosis as data, in the words and units of its report.
+
+use crate::model::step::Pattern;
+use crate::model::topology::HostId;
+use crate::support::host_list;
+use crate::support::names::count;
+use crate::tools::diagnose::{Comparison, Diagnosis, Fabric, Suspect, Sweep, failure_words};
+use itertools::Itertools;
+use serde::Serialize;
+
+/// The verdict names no more suspects than this.
+const NAMED: usize = 3;
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    pub verdict: String,
+    pub hosts: usize,
+    pub logs: usize,
+    pub runs: usize,
+    pub suspects: Vec<SuspectRow>,
+    pub next_tests: Vec<Vec<String>>,
+    /// No suspects, but without a healthy run.
+    pub hidden_hosts: Vec<String>,
+    /// Those of the fabric that no log names.
+    pub untested_hosts: Vec<String>,
+    pub failed: Vec<RunRow<'a>>,
+    pub unexplained: Vec<RunRow<'a>>,
+    pub tests: Vec<TestRow<'a>>,
+    pub skipped: &'a [String],
+}
+
+#[derive(Serialize)]
+pub struct SuspectRow {
+    pub kind: &'static str,
+    pub name: String,
+    pub hosts: Vec<String>,
+    /// The bandwidth that its runs lose.
+    pub slowdown_percent: f64,
+    pub certain: bool,
+    pub evidence: String,
+    /// The names of the suspects that would explain the same runs.
+    pub rivals: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct RunRow<'a> {
+    pub log: &'a str,
+    pub hosts: Vec<String>,
+    pub outcome: &'static str,
+}
+
+/// Runs that were compared with each other.
+#[derive(Serialize)]
+pub struct TestRow<'a> {
+    pub test: &'a str,
+    pub hosts: usize,
+    pub ranks: usize,
+    pub size_bytes: u64,
+    pub runs: usize,
+    pub healthy_busbw_gb_per_s: f64,
+    pub predicted_busbw_gb_per_s: Option<f64>,
+    /// `None` for a run that has neither a peer nor a prediction.
+    pub noise_percent: Option<f64>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(sweep: &'a Sweep, fabric: Option<&Fabric<'_>>, diagnosis: &Diagnosis) -> Self {
+        let suspect = |it: &Suspect| SuspectRow {
+            kind: it.part.kind(),
+            name: it.part.name(sweep, fabric),
+            hosts: sweep.names(it.part.hosts(fabric.map_or(&[], |fabric| &fabric.switches))),
+            slowdown_percent: 100.0 * (1.0 - it.share),
+            certain: it.is_certain,
+            evidence: it.evidence(sweep),
+            rivals: it.rivals.iter().map(|part| part.name(sweep, fabric)).collect(),
+        };
+        let run = |at: usize| {
+            let run = &sweep.runs[at];
+            RunRow {
+                log: &sweep.logs[run.log],
+                hosts: sweep.names(run.hosts()),
+                outcome: run.failure.map_or("slow", failure_words),
+            }
+        };
+        let failed = (0..sweep.runs.len()).filter(|&at| sweep.runs[at].failure.is_some()).map(run);
+        let (tested, suspects) = (sweep.tested(), diagnosis.suspects.iter().map(suspect).collect_vec());
+        let untested = (0..sweep.hosts.len() as u32).map(HostId).filter(|host| tested.binary_search(host).is_err());
+        Self {
+            verdict: verdict(&suspects, tested.len()),
+            hosts: tested.len(),
+            logs: sweep.logs.len(),
+            runs: sweep.runs.len(),
+            suspects,
+            next_tests: diagnosis.next_tests.iter().map(|test| sweep.names(test.iter().copied())).collect(),
+            hidden_hosts: sweep.names(diagnosis.hidden.iter().copied()),
+            untested_hosts: sweep.names(untested),
+            failed: failed.unique_by(|row| (row.log, row.hosts.clone())).collect(),
+            unexplained: diagnosis.unexplained.iter().copied().map(run).collect(),
+            tests: diagnosis.comparisons.iter().map(|comparison| test(sweep, comparison)).collect(),
+            skipped: &sweep.skipped,
+        }
+    }
+}
+
+fn test<'a>(sweep: &'a Sweep, comparison: &Comparison) -> TestRow<'a> {
+    let run = &sweep.runs[comparison.runs[0].0];
+    let factor = if let Some(Pattern::Collective(kind)) = run.pattern { kind.bus_factor(run.ranks()) } else { 1.0 };
+    let busbw = |micros: f64| factor * comparison.size.0 as f64 / micros / 1e3;
+    TestRow {
+        test: &run.test,
+        hosts: run.members.len(),
+        ranks: run.ranks(),
+        size_bytes: comparison.size.0,
+        runs: comparison.runs.len(),
+        healthy_busbw_gb_per_s: busbw(comparison.healthy_micros),
+        predicted_busbw_gb_per_s: comparison.predicted_micros.map(busbw),
+        noise_percent: comparison.is_judged.then_some(100.0 * comparison.noise),
+    }
+}
+
+fn verdict(suspects: &[SuspectRow], hosts: usize) -> String {
+    let list = |certain: bool| {
+        let (own, others): (Vec<_>, Vec<_>) =
+            suspects.iter().filter(|it| it.certain == certain).partition(|it| it.kind == "host");
+        let names =
+            own.iter().take(NAMED * NAMED).map(|it| &it.name).sorted_by_cached_key(|name| host_list::name_order(name));
+        let named = (!own.is_empty()).then(|| host_list::compress(names));
+        let more = own.len().saturating_sub(NAMED * NAMED) + others.len().saturating_sub(NAMED);
+        let others = others.iter().take(NAMED).map(|it| match it.kind {
+            "link" if it.name.starts_with("uplinks") => format!("the {}", it.name),
+            "nic" => format!("NIC {}", it.name),
+            kind => format!("the {kind} {}", it.name),
+        });
+        named.into_iter().chain(others).chain((more > 0).then(|| format!("{more} more"))).join(", ")
+    };
+    match (list(true), list(false)) {
+        (sure, unsure) if sure.is_empty() && unsure.is_empty() => format!("No suspect among {}", count(hosts, "host")),
+        (sure, unsure) if unsure.is_empty() => format!("At fault: {sure}"),
+        (sure, unsure) if sure.is_empty() => format!("In doubt: {unsure}"),
+        (sure, unsure) => format!("At fault: {sure}. In doubt: {unsure}"),
+    }
+}

@@ -1,0 +1,64 @@
+//! Finds hosts that are fast with each other and slow with the rest, as those of a leaf are that no file names.
+
+use super::peers::{CLEAR_LAG, Norm, Peers};
+use super::sweep::Sweep;
+use crate::model::topology::HostId;
+use itertools::Itertools;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+/// A larger share of the hosts is the cluster itself, and what is slow with it is the rest.
+const MOST_SHARE: f64 = 2.0 / 3.0;
+const MOST_PASSES: usize = 20;
+
+/// For each series, the groups within which fast runs outnumber slow ones.
+pub fn find(sweep: &Sweep, peers: &Peers, norms: &[Norm]) -> Vec<Vec<HostId>> {
+    let mut groups = Vec::new();
+    for timed in peers.timed.chunk_by(|a, b| peers.classes[a.class].series == peers.classes[b.class].series) {
+        let mut votes = vec![Vec::new(); sweep.hosts.len()];
+        for timed in timed {
+            let (run, is_fast) = (&sweep.runs[timed.run], timed.lag(norms[timed.class]) < CLEAR_LAG);
+            // A slow run of more hosts does not say which two are apart.
+            for (a, b) in run.hosts().tuple_windows().filter(|_| is_fast || run.members.len() == 2) {
+                let vote = if is_fast { 1 } else { -1 };
+                votes[a.index()].push((b.index(), vote));
+                votes[b.index()].push((a.index(), vote));
+            }
+        }
+        let tested = timed.iter().flat_map(|it| sweep.runs[it.run].hosts()).unique().count();
+        let members = labels(&votes).into_iter().zip((0..).map(HostId)).into_group_map().into_values();
+        groups.extend(members.filter(|hosts| hosts.len() > 1 && hosts.len() as f64 <= MOST_SHARE * tested as f64));
+    }
+    groups.into_iter().sorted().dedup().collect()
+}
+
+/// Single hosts, and then whole groups, move to the group that has most votes for them.
+fn labels(votes: &[Vec<(usize, i32)>]) -> Vec<usize> {
+    let mut labels = (0..votes.len()).collect_vec();
+    for _ in 0..MOST_PASSES {
+        let mut has_moved =
+            (0..votes.len()).fold(false, |moved, host| moved | move_to_best(&[host], votes, &mut labels));
+        let groups = labels.iter().copied().zip(0..).into_group_map();
+        for (label, hosts) in groups.into_iter().sorted() {
+            // One that has just been joined waits for the next pass.
+            let is_whole = hosts
+                .iter()
+                .flat_map(|&host| &votes[host])
+                .all(|(other, _)| labels[*other] != label || hosts.binary_search(other).is_ok());
+            has_moved |= is_whole && move_to_best(&hosts, votes, &mut labels);
+        }
+        if !has_moved {
+            break;
+        }
+    }
+    labels
+}
+
+fn move_to_best(hosts: &[usize], votes: &[Vec<(usize, i32)>], labels: &mut [usize]) -> bool {
+    let (own, mut sums) = (labels[hosts[0]], BTreeMap::<usize, i32>::new());
+    let outside = hosts.iter().flat_map(|&host| &votes[host]).filter(|(other, _)| hosts.binary_search(other).is_err());
+    outside.for_each(|&(other, vote)| *sums.entry(labels[other]).or_default() += vote);
+    let stay = sums.get(&own).copied().unwrap_or(0);
+    let best = sums.into_iter().max_by_key(|&(label, sum)| (sum, Reverse(label))).filter(|&(_, sum)| sum > stay);
+    best.inspect(|&(label, _)| hosts.iter().for_each(|&host| labels[host] = label)).is_some()
+}

@@ -1,0 +1,34 @@
+//! From the logs of many nccl-tests runs to the parts that are at fault.
+//!
+//! ```text
+//!   sweep      the runs, with their hosts and GPUs          fabric   the switches above them, and predictions
+//!   peers      how far each run lags behind its like
+//!   parts      what could be at fault; `groups` adds what no file names
+//!   fit, slow  the fewest parts that explain the slow runs
+//!   failures   and those that explain the crashes
+//!   next       the tests that settle the rest; `plan` and `script` write rounds of tests
+//!   faults     the fabric with what was found
+//! ```
+
+mod diagnosis;
+mod error;
+mod fabric;
+mod failures;
+mod faults;
+mod fit;
+mod groups;
+mod next;
+mod parts;
+mod peers;
+pub mod plan;
+pub mod script;
+mod slow;
+mod suspect;
+mod sweep;
+
+pub use diagnosis::{Comparison, Diagnosis, diagnose};
+pub use fabric::Fabric;
+pub use faults::with_faults;
+pub use parts::Part;
+pub use suspect::{Suspect, Symptom, failure_words};
+pub use sweep::{Log, Sweep, hosts_of};

@@ -1,0 +1,80 @@
+//! The tests that would settle what the logs leave open.
+
+use super::parts::{Finder, Part};
+use super::suspect::{Suspect, Symptom};
+use super::sweep::Member;
+use crate::model::topology::HostId;
+use itertools::{Itertools, iproduct};
+use rustc_hash::FxHashSet;
+
+/// So many hosts of a part are tried as one end of its test.
+const TRIED: usize = 8;
+
+/// Pairs, each of which passes through one doubtful part and no other. `is_healthy` goes by run. Returns the tests, and
+/// the hosts that are no suspects and yet have no healthy run.
+pub fn tests(
+    finder: &Finder<'_>,
+    suspects: &[Suspect],
+    unexplained: &[usize],
+    is_healthy: impl Fn(usize) -> bool,
+) -> (Vec<Vec<HostId>>, Vec<HostId>) {
+    let (sweep, switches) = (finder.sweep, finder.switches);
+    let is_hardware = |it: &&Suspect| it.symptom != Symptom::SlowerThanPredicted && !matches!(it.part, Part::All(_));
+    let blamed = suspects.iter().filter(is_hardware).map(|it| it.part.clone()).unique().collect_vec();
+    let is_blamed =
+        |host: &HostId| blamed.iter().any(|part| matches!(part, Part::Host(own) | Part::Nic(own, _) if own == host));
+    let cleared: FxHashSet<_> =
+        (0..sweep.runs.len()).filter(|&at| is_healthy(at)).flat_map(|at| sweep.runs[at].hosts()).collect();
+    let all_fail = suspects.iter().any(|it| it.symptom == Symptom::Fails && matches!(it.part, Part::All(_)));
+    let hidden = sweep
+        .tested()
+        .into_iter()
+        .filter(|host| !cleared.contains(host) && !is_blamed(host) && !all_fail)
+        .collect_vec();
+
+    // Partners that are known to be healthy come first, and then those that no log has tried.
+    let partners = (0..sweep.hosts.len() as u32).map(HostId).filter(|host| !is_blamed(host));
+    let partners = partners.sorted_by_key(|host| (!cleared.contains(host), hidden.contains(host))).collect_vec();
+    let (mut tests, mut used) = (Vec::<Vec<HostId>>::new(), FxHashSet::default());
+    let doubtful =
+        suspects.iter().filter(is_hardware).filter(|it| !it.is_certain).map(|it| (it.part.clone(), &it.bad[..]));
+    for (part, bad) in
+        doubtful.chain(hidden.iter().map(|&host| (Part::Host(host), &[][..]))).unique_by(|it| it.0.clone())
+    {
+        let own = part.hosts(switches);
+        if let Part::Together(hosts) = part {
+            tests.push(hosts);
+            continue;
+        }
+        let members = |(a, b): (HostId, HostId)| [a, b].map(|host| Member { host, gpus: Vec::new() });
+        let is_new = |&(a, b): &(HostId, HostId)| {
+            a != b && !bad.iter().any(|&at| [a, b].iter().all(|it| sweep.runs[at].hosts().contains(it)))
+        };
+        let tells = |&pair: &(HostId, HostId)| {
+            let is_same_host = |other: &Part| other.hosts(switches) == [pair.0] && own.len() == 1;
+            let mut others = blamed.iter().filter(|&other| other.carries(&members(pair), switches));
+            part.carries(&members(pair), switches) && others.all(|other| *other == part || is_same_host(other))
+        };
+        let ends =
+            own.iter().copied().sorted_by_key(|host| (is_blamed(host), used.contains(host))).take(TRIED).collect_vec();
+        let fresh_first = partners.iter().filter(|it| !used.contains(*it) && !hidden.contains(it)).chain(&partners);
+        let pairs = iproduct!(fresh_first.copied(), ends).map(|(partner, end)| (end, partner));
+        match pairs.filter(is_new).find(tells) {
+            Some((a, b)) => {
+                used.extend([a, b]);
+                tests.push(vec![a, b]);
+            }
+            None if own.len() == 1 => tests.push(own),
+            None => {}
+        }
+    }
+    tests.extend(unexplained.iter().map(|&at| sweep.runs[at].hosts().collect_vec()));
+    // A pair needs peers.
+    let has_pairs = (0..sweep.runs.len()).any(|at| is_healthy(at) && sweep.runs[at].members.len() == 2);
+    if !has_pairs && tests.iter().any(|test| test.len() == 2) {
+        let spare =
+            partners.iter().copied().filter(|host| cleared.contains(host)).sorted_by_key(|host| used.contains(host));
+        tests.extend(spare.tuples().next().map(|(a, b)| vec![a, b]));
+    }
+    (tests.into_iter().unique_by(|test| test.iter().copied().sorted().collect_vec()).collect(), hidden)
+}
