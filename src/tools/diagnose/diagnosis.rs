@@ -16,16 +16,22 @@ use rustc_hash::{FxHashMap, FxHashSet};
 /// A log that just stops counts as this much of a crash, since a time limit or a copy may have cut it.
 const BROKE_OFF: f64 = 0.5;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Measured {
+    /// In [`Sweep::runs`].
+    pub run: usize,
+    pub micros: f64,
+    /// Of the bandwidth that it should have.
+    pub share: f64,
+}
+
 /// Runs that were compared with each other.
 #[derive(Clone, Debug)]
 pub struct Comparison {
-    /// In [`Sweep::runs`], each with its share of the healthy bandwidth.
-    pub runs: Vec<(usize, f64)>,
+    pub runs: Vec<Measured>,
     pub size: Bytes,
     pub healthy_micros: f64,
     pub predicted_micros: Option<f64>,
-    /// The standard deviation of healthy runs, as a share.
-    pub noise: f64,
     /// Whether anything could have shown one of them to be slow.
     pub is_judged: bool,
 }
@@ -74,11 +80,18 @@ pub fn diagnose(sweep: &Sweep, fabric: Option<&Fabric<'_>>) -> Result<Diagnosis,
     };
     let (next_tests, hidden) = next::tests(&finder, &suspects, &left, is_healthy);
     let comparison = |(class, norm): (&Class, &Norm)| Comparison {
-        runs: class.runs.clone().map(|at| (peers.timed[at].run, (-lags[at]).exp())).collect(),
+        runs: class
+            .runs
+            .clone()
+            .map(|at| Measured {
+                run: peers.timed[at].run,
+                micros: peers.timed[at].time.exp(),
+                share: (-lags[at]).exp(),
+            })
+            .collect(),
         size: class.size,
         healthy_micros: norm.time.exp(),
         predicted_micros: class.predicted.map(f64::exp),
-        noise: norm.noise,
         is_judged: class.runs.len() > 1 || class.predicted.is_some(),
     };
     let comparisons = peers.classes.iter().zip(&norms).map(comparison).collect();

@@ -2,8 +2,9 @@
 
 use super::parts::{Candidate, Finder, Part};
 use super::suspect::{Suspect, Symptom};
+use crate::model::topology::HostId;
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// A part with some good runs is a suspect if it has so many bad ones with different hosts, and at so many times the
 /// rate of the runs without it.
@@ -13,6 +14,7 @@ const LEAST_RATIO: f64 = 2.5;
 /// The runs that one log made on the same hosts. A crash of the first often ends the others, so they count as one.
 struct Launch {
     runs: Vec<usize>,
+    hosts: Vec<HostId>,
     /// How much it counts as bad, from 0 to 1, and the share of its bandwidth that it lost.
     weight: f64,
     loss: f64,
@@ -27,84 +29,114 @@ pub fn explain(
     symptom: Symptom,
     harm: impl Fn(usize) -> (f64, f64),
 ) -> (Vec<Suspect>, Vec<usize>) {
-    let (runs, launches) = (&finder.sweep.runs, launches(finder, &harm));
+    let launches = launches(finder, &harm);
     let launch_of: FxHashMap<_, _> =
-        (0..).zip(&launches).flat_map(|(at, it)| it.runs.iter().map(move |&run| (run, at))).collect();
-    let hosts = |at: usize| runs[launches[at].runs[0]].hosts().sorted().collect_vec();
-    let bad = (0..launches.len()).filter(|&at| launches[at].weight > 0.0).collect_vec();
-    let repeated = bad.iter().map(|&at| hosts(at)).filter(|hosts| hosts.len() > 1).duplicates().map(Part::Together);
+        launches.iter().flat_map(|launch| launch.runs.iter().map(move |&run| (run, launch))).collect();
+    let bad = launches.iter().filter(|launch| launch.weight > 0.0).collect_vec();
+    let repeated =
+        bad.iter().map(|it| it.hosts.clone()).filter(|hosts| hosts.len() > 1).duplicates().map(Part::Together);
     let all = (bad.len() == launches.len() && bad.len() >= LEAST_BAD).then(|| Part::All(finder.sweep.tested()));
     let others = repeated.chain(all).map(|part| finder.candidate(part)).collect_vec();
+    let records = hardware.iter().chain(&others).filter(|it| it.runs.iter().any(|run| launch_of[run].weight > 0.0));
+    let (records, mut open) = (
+        records
+            .map(|it| Record::new(&it.part, it.runs.iter().map(|run| launch_of[run]), (&bad, launches.len())))
+            .collect_vec(),
+        FxHashSet::from_iter(bad.iter().map(|it| it.runs[0])),
+    );
+    let worst = |launch: &Launch| launch.runs.iter().copied().find(|&run| harm(run).0 == launch.weight);
 
-    let (mut is_open, total) = (vec![true; launches.len()], launches.iter().map(|it| it.weight).sum::<f64>());
-    let own = |it: &Candidate| it.runs.iter().map(|run| launch_of[run]).unique().collect_vec();
-    let candidates = hardware.iter().chain(&others).map(|it| (&it.part, own(it)));
-    let candidates =
-        candidates.filter(|(_, own)| own.iter().any(|&at: &usize| launches[at].weight > 0.0)).collect_vec();
-    let weight = |own: &[usize]| own.iter().map(|&at| launches[at].weight).sum::<f64>();
     let mut suspects = Vec::new();
     loop {
-        // The bad launches that a part would explain, and whether it has no good ones among their like.
-        let claim = |own: &[usize]| {
-            let open = own.iter().copied().filter(|&at| is_open[at] && launches[at].weight > 0.0).collect_vec();
-            let always = |at: &usize| {
-                own.iter().all(|&it| launches[it].series != launches[*at].series || launches[it].weight > 0.0)
-            };
-            let steady = open.iter().copied().filter(always).collect_vec();
-            let elsewhere = (total - weight(own)) / (launches.len() - own.len()).max(1) as f64;
-            let is_frequent = open.iter().map(|&at| hosts(at)).unique().count() >= LEAST_BAD
-                && weight(&open) / own.len() as f64 >= LEAST_RATIO * elsewhere;
-            match (
-                steady.len() == open.len() && (steady.len() > 1 || weight(own) * 2.0 >= own.len() as f64),
-                is_frequent,
-            ) {
-                (true, _) => (open, true),
-                (_, true) => (open, false),
-                _ => (Vec::new(), false),
-            }
-        };
-        let claims = candidates.iter().map(|(part, own)| (*part, own, claim(own))).filter(|it| !it.2.0.is_empty());
-        let claims = claims.max_set_by(|a, b| weight(&a.2.0).total_cmp(&weight(&b.2.0)));
-        let Some((first, _, (explained, _))) = claims.iter().min_by_key(|it| !it.2.1).cloned() else { break };
-        let is_rival = |part: &Part, is_steady: bool| match (first, part) {
+        let claims = records
+            .iter()
+            .filter_map(|record| record.claim(&open))
+            .max_set_by(|a, b| a.rank().partial_cmp(&b.rank()).expect("weights are numbers"));
+        let Some(first) = claims.first() else { break };
+        let is_rival = |other: &&Claim<'_>| match (first.part, other.part) {
+            _ if other.explained != first.explained => false,
             (Part::Host(a), Part::Nic(b, _)) => a != b,
             (Part::Host(_), Part::Together(_) | Part::All(_)) => false,
-            _ => is_steady || part == first,
+            _ => other.is_steady || other.part == first.part,
         };
-        let best = claims
-            .iter()
-            .filter(|(part, _, (open, is_steady))| *open == explained && is_rival(part, *is_steady))
-            .collect_vec();
-        for &(part, own, (_, is_steady)) in &best {
-            let alike = own
-                .iter()
-                .filter(|&&at| !is_steady || explained.iter().any(|&it| launches[it].series == launches[at].series));
-            let alike = alike.map(|&at| &launches[at]).collect_vec();
-            let worst = |launch: &&Launch| launch.runs.iter().copied().find(|&run| harm(run).0 == launch.weight);
-            let bad = alike.iter().filter(|launch| launch.weight > 0.0).filter_map(worst).collect_vec();
-            let share = 1.0
-                - alike.iter().map(|it| it.loss * if *is_steady { 1.0 } else { it.weight }).sum::<f64>()
-                    / alike.len() as f64;
-            let is_certain =
-                *is_steady && best.len() == 1 && explained.len() > 1 && !finder.have_other_host_in_common(part, &bad);
-            let rivals = best.iter().map(|it| it.0.clone()).filter(|other| other != *part).collect();
+        let best = claims.iter().filter(is_rival).collect_vec();
+        for &&Claim { part, is_steady, ref explained, ref among, .. } in &best {
+            let bad = among.iter().filter(|launch| launch.weight > 0.0).filter_map(|it| worst(it)).collect_vec();
+            let lost = among.iter().map(|it| it.loss * if is_steady { 1.0 } else { it.weight }).sum::<f64>();
+            let is_alone = best.len() == 1 && !finder.have_other_host_in_common(part, &bad);
             suspects.push(Suspect {
-                part: (*part).clone(),
+                part: part.clone(),
                 symptom,
-                share,
+                share: 1.0 - lost / among.len() as f64,
                 bad,
-                runs: alike.len(),
-                is_certain,
-                rivals,
+                runs: among.len(),
+                is_certain: is_steady && is_alone && explained.len() > 1,
+                rivals: best.iter().map(|it| it.part.clone()).filter(|other| other != part).collect(),
             });
         }
-        explained.iter().for_each(|&at| is_open[at] = false);
+        first.explained.iter().for_each(|run| _ = open.remove(run));
     }
-    let left = bad
-        .into_iter()
-        .filter(|&at| is_open[at])
-        .filter_map(|at| launches[at].runs.iter().copied().find(|&run| harm(run).0 > 0.0));
-    (suspects, left.collect())
+    (suspects, bad.into_iter().filter(|it| open.contains(&it.runs[0])).filter_map(worst).collect())
+}
+
+/// A part's launches.
+struct Record<'a> {
+    part: &'a Part,
+    launches: Vec<&'a Launch>,
+    /// The series in which it has a good one.
+    good_series: FxHashSet<usize>,
+    /// The rate of bad ones among the launches without it.
+    elsewhere: f64,
+}
+
+/// What a part would explain.
+struct Claim<'a> {
+    part: &'a Part,
+    /// Each launch by its first run.
+    explained: Vec<usize>,
+    weight: f64,
+    /// Whether all its launches of those series are bad.
+    is_steady: bool,
+    among: Vec<&'a Launch>,
+}
+
+fn weight(launches: &[&Launch]) -> f64 {
+    launches.iter().map(|launch| launch.weight).sum()
+}
+
+impl<'a> Record<'a> {
+    fn new(part: &'a Part, own: impl Iterator<Item = &'a Launch>, (bad, all): (&[&Launch], usize)) -> Self {
+        let launches = own.unique_by(|launch| launch.runs[0]).collect_vec();
+        let good_series = launches.iter().filter(|it| it.weight == 0.0).map(|it| it.series).collect();
+        // One more bad launch keeps a few good ones from proving that the rest never fails.
+        let elsewhere = (weight(bad) - weight(&launches) + 1.0) / (all - launches.len() + 1) as f64;
+        Self { part, launches, good_series, elsewhere }
+    }
+
+    fn claim(&self, open: &FxHashSet<usize>) -> Option<Claim<'a>> {
+        let own = self.launches.iter().copied().filter(|launch| open.contains(&launch.runs[0])).collect_vec();
+        let count = self.launches.len() as f64;
+        let is_steady = own.iter().all(|launch| !self.good_series.contains(&launch.series))
+            && (own.len() > 1 || !own.is_empty() && 2.0 * weight(&self.launches) >= count);
+        let is_frequent = own.iter().map(|launch| &launch.hosts).unique().count() >= LEAST_BAD
+            && weight(&own) / count >= LEAST_RATIO * self.elsewhere;
+        let among = self.launches.iter().copied().filter(|it| !is_steady || !self.good_series.contains(&it.series));
+        let explained = own.iter().map(|launch| launch.runs[0]).sorted().collect();
+        (is_steady || is_frequent).then(|| Claim {
+            part: self.part,
+            explained,
+            weight: weight(&own),
+            is_steady,
+            among: among.collect(),
+        })
+    }
+}
+
+impl Claim<'_> {
+    /// Hardware that always fails comes first, so that no switch takes the blame for a few dead hosts below it.
+    fn rank(&self) -> (bool, f64) {
+        (self.is_steady && !matches!(self.part, Part::Together(_)), self.weight)
+    }
 }
 
 fn launches(finder: &Finder<'_>, harm: impl Fn(usize) -> (f64, f64)) -> Vec<Launch> {
@@ -116,7 +148,7 @@ fn launches(finder: &Finder<'_>, harm: impl Fn(usize) -> (f64, f64)) -> Vec<Laun
         let (weight, loss) =
             own.iter().map(|&run| harm(run)).fold((0.0, 0.0), |a: (f64, f64), b| (a.0.max(b.0), a.1.max(b.1)));
         let series = own.iter().map(|&run| runs[run].gpus_per_host()).max().filter(|&gpus| gpus > 0).unwrap_or(usual);
-        Launch { runs: own.to_vec(), weight, loss, series }
+        Launch { runs: own.to_vec(), hosts: runs[own[0]].hosts().sorted().collect(), weight, loss, series }
     };
     (0..runs.len()).sorted_by_cached_key(key).collect_vec().chunk_by(|a, b| key(a) == key(b)).map(launch).collect()
 }

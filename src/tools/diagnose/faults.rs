@@ -21,6 +21,7 @@ impl Fabric<'_> {
             &Part::Nic(host, gpu) => {
                 self.nic_of(host, gpu).into_iter().flat_map(|nic| self.nics[host.index()][nic].links()).collect()
             }
+            Part::Rail(hosts, gpu) => hosts.iter().flat_map(|&host| self.links(&Part::Nic(host, *gpu))).collect(),
             Part::Uplinks(own) => switches(own).into_iter().flat_map(|switch| switch.uplinks.clone()).collect(),
             Part::Switch(own) => switches(own).into_iter().flat_map(|switch| switch.downlinks.clone()).collect(),
             Part::Group(hosts) => {

@@ -27,6 +27,7 @@ const ROUGH_FIT: (f64, f64) = (3.0, 6.0);
 /// An explanation must be cheaper than another by this to count as the better one: 20 times as likely.
 pub const MARGIN: f64 = 3.0;
 const MOST_PASSES: usize = 4;
+const MOST_SHARERS: usize = 8;
 
 /// By series: the lag that a part adds.
 pub type Lags = BTreeMap<usize, f64>;
@@ -104,6 +105,10 @@ impl<'a> Fit<'a> {
         for part in self.suspects.keys().copied().collect_vec() {
             let trials = self.in_place_of(part);
             self.remove(part);
+            if self.share_out(part, &trials) {
+                has_changed = true;
+                continue;
+            }
             let best = trials
                 .into_iter()
                 .reduce(|best, other| if other.1.saving > best.1.saving + 1e-9 { other } else { best });
@@ -112,6 +117,22 @@ impl<'a> Fit<'a> {
             best.into_iter().for_each(|(part, trial)| self.add(part, trial.lags));
         }
         has_changed
+    }
+
+    /// A suspect may have taken on a series that another part explains better. Adds both if so.
+    fn share_out(&mut self, suspect: usize, trials: &[(usize, Trial)]) -> bool {
+        let others = trials[1..].iter().filter(|(_, trial)| trial.saving > 0.0 && trials[0].1.lags.len() > 1);
+        let best = trials.iter().map(|(_, trial)| trial.saving).fold(0.0, f64::max);
+        for (other, trial) in others.sorted_by(|a, b| b.1.saving.total_cmp(&a.1.saving)).take(MOST_SHARERS) {
+            self.add(*other, trial.lags.clone());
+            let rest = self.trial(suspect);
+            if rest.saving > 0.0 && trial.saving + rest.saving > best {
+                self.add(suspect, rest.lags);
+                return true;
+            }
+            self.remove(*other);
+        }
+        false
     }
 
     /// What a suspect saves, and then what each part that shares one of its runs would in its place.
@@ -165,6 +186,7 @@ impl<'a> Fit<'a> {
             + match &self.candidates[part].part {
                 Part::Host(_) => 0.0,
                 Part::Group(hosts) => GROUP_PRICE + MEMBER_PRICE * hosts.len() as f64,
+                Part::Rail(..) => GROUP_PRICE,
                 _ => OTHER_PRICE,
             }
     }
@@ -188,7 +210,15 @@ impl<'a> Fit<'a> {
     pub fn cost(&self) -> f64 {
         let run = |at: usize| self.misfit(at, self.expected(at)) + self.norms[self.peers.timed[at].class].noise.ln();
         let suspect = |(&part, lags): (&usize, &Lags)| self.price_of(part) + SERIES_PRICE * (lags.len() as f64 - 1.0);
-        (0..self.lags.len()).map(run).sum::<f64>() + self.suspects.iter().map(suspect).sum::<f64>()
+        // A norm that is far behind the prediction makes all its hosts one more suspect.
+        let lags = self
+            .peers
+            .classes
+            .iter()
+            .zip(&self.norms)
+            .any(|(class, norm)| class.lag_behind_prediction(norm.time).is_some());
+        let all = if lags { self.price + GROUP_PRICE } else { 0.0 };
+        (0..self.lags.len()).map(run).sum::<f64>() + self.suspects.iter().map(suspect).sum::<f64>() + all
     }
 
     /// The lag of a timed run, by the suspects.

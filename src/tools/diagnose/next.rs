@@ -59,7 +59,10 @@ pub fn tests(
             own.iter().copied().sorted_by_key(|host| (is_blamed(host), used.contains(host))).take(TRIED).collect_vec();
         let fresh_first = partners.iter().filter(|it| !used.contains(*it) && !hidden.contains(it)).chain(&partners);
         let pairs = iproduct!(fresh_first.copied(), ends).map(|(partner, end)| (end, partner));
-        match pairs.filter(is_new).find(tells) {
+        // A crash shows even in a run that another suspect slows.
+        let crashes = bad.iter().any(|&at| sweep.runs[at].failure.is_some());
+        let mut pairs = pairs.filter(is_new);
+        match pairs.clone().find(tells).or_else(|| pairs.next().filter(|_| crashes && own.len() == 1)) {
             Some((a, b)) => {
                 used.extend([a, b]);
                 tests.push(vec![a, b]);

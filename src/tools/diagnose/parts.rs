@@ -12,6 +12,8 @@ pub enum Part {
     Host(HostId),
     /// The NIC of the GPU at this position.
     Nic(HostId, u32),
+    /// The NICs at this position in all these hosts, which one leaf may serve.
+    Rail(Vec<HostId>, u32),
     /// Of switches that no run tells apart, such as the spines of a pod. They are positions in [`Fabric::switches`].
     Uplinks(Vec<usize>),
     Switch(Vec<usize>),
@@ -36,7 +38,7 @@ impl Part {
         match self {
             Self::Host(host) | Self::Nic(host, _) => vec![*host],
             Self::Uplinks(own) | Self::Switch(own) => switches[own[0]].below.keys().copied().collect(),
-            Self::Group(hosts) | Self::Together(hosts) | Self::All(hosts) => hosts.clone(),
+            Self::Rail(hosts, _) | Self::Group(hosts) | Self::Together(hosts) | Self::All(hosts) => hosts.clone(),
         }
     }
 
@@ -52,6 +54,9 @@ impl Part {
         match self {
             Self::Host(host) => among(&[*host]) > 0,
             Self::Nic(host, gpu) => members.len() > 1 && members.iter().any(|it| it.host == *host && uses(it, &[*gpu])),
+            Self::Rail(hosts, gpu) => {
+                members.len() > 1 && members.iter().any(|it| uses(it, &[*gpu]) && hosts.binary_search(&it.host).is_ok())
+            }
             Self::Uplinks(own) => own.iter().any(|&at| enters(&switches[at]) && !holds(&switches[at])),
             Self::Switch(own) => own.iter().map(|&at| &switches[at]).any(|switch| {
                 members.len() > 1 && enters(switch) && !switch.children.iter().any(|&child| holds(&switches[child]))
@@ -90,6 +95,12 @@ impl<'a> Finder<'a> {
             tested.iter().flat_map(|&host| self.tested_gpus(host).into_iter().map(move |gpu| Part::Nic(host, gpu)));
         let parts = tested.iter().copied().map(Part::Host).chain(nics);
         parts.map(|part| self.candidate(part)).chain(self.network()).collect()
+    }
+
+    /// The rails of `hosts` that runs single out on two of them or more.
+    pub fn rails(&self, hosts: &[HostId]) -> Vec<Candidate> {
+        let gpus = hosts.iter().flat_map(|&host| self.tested_gpus(host)).duplicates().sorted();
+        gpus.map(|gpu| self.candidate(Part::Rail(hosts.to_vec(), gpu))).collect()
     }
 
     /// Those of a host's GPUs that some of its runs use, and other runs of the same test do not.

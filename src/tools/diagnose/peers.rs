@@ -57,7 +57,7 @@ pub struct Peers {
 }
 
 /// What healthy runs of a class take, as a logarithm, and how they scatter.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Norm {
     pub time: f64,
     pub noise: f64,
@@ -83,7 +83,7 @@ impl Peers {
         let is_timed = |run: &Run| !run.rows.is_empty() && run.failure.is_none_or(|it| it == Failure::BrokeOff);
         let key = |&at: &usize| {
             let run = &sweep.runs[at];
-            ((&run.test, run.gpus_per_host(), run.members.len() > 1), run.members.len(), run.ranks())
+            ((run.members.len() > 1, &run.test, run.gpus_per_host()), run.members.len(), run.ranks())
         };
         let sorted = (0..sweep.runs.len()).filter(|&at| is_timed(&sweep.runs[at])).sorted_by_key(key).collect_vec();
         let predictor =
@@ -124,8 +124,9 @@ impl Peers {
     }
 
     /// Guesses at each class's norm, to be bettered once suspects are known. Most runs may be slow, so each guess looks
-    /// at the fastest: at those near the top, at their faster part, and at the very fastest.
-    pub fn first_norms(&self) -> [Vec<Norm>; 3] {
+    /// at the fastest: at those near the top, at their faster part, and at the very fastest. The last takes the
+    /// prediction where even those are far behind it.
+    pub fn first_norms(&self) -> Vec<Vec<Norm>> {
         let guesses = |class: &Class| {
             let times = self.timed[class.runs.clone()].iter().map(|it| it.time).sorted_by(f64::total_cmp).collect_vec();
             let top = times[if times.len() < 6 { 0 } else { 1 + times.len() / 50 }];
@@ -134,10 +135,13 @@ impl Peers {
             let middle = median(near.to_vec());
             let spread =
                 Norm { time: middle, noise: noise(class, &near.iter().map(|time| time - middle).collect_vec()) };
-            [spread, narrow(near[near.len() / 6]), narrow(times[0])].map(|norm| by_prediction(class, norm))
+            let predicted = Norm { time: middle - class.lag_behind_prediction(middle).unwrap_or(0.0), ..spread };
+            [spread, narrow(near[near.len() / 6]), narrow(times[0]), predicted].map(|norm| by_prediction(class, norm))
         };
         let all = self.classes.iter().map(guesses).collect_vec();
-        [0, 1, 2].map(|guess| all.iter().map(|norms| norms[guess]).collect())
+        let mut norms = Vec::from([0, 3, 1, 2].map(|guess| all.iter().map(|norms| norms[guess]).collect_vec()));
+        norms.dedup();
+        norms
     }
 
     /// The norms of the runs that no suspect slows.

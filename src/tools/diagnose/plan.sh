@@ -1,12 +1,12 @@
 #!/bin/sh
 # Runs rounds of nccl-tests, and leaves their logs for `tacos diagnose`. The first argument is the folder of the logs.
 #   NCCL_TESTS    the folder of all_reduce_perf and all_gather_perf, built with MPI, unless they are on the PATH
-#   LAUNCH_FLAGS  more flags for the launcher
+#   LAUNCH_FLAGS  more flags for the launcher, such as --mpi=pmix
 #   TIMEOUT       the seconds after which a test counts as hung
 set -eu
 logs=${1:-nccl-logs}
 gpus=@GPUS@
-mkdir -p "$logs"
+@ALLOCATE@mkdir -p "$logs"
 # A later plan adds to the logs of an earlier one.
 logs=$(mktemp -d "$logs/plan.XXXXXX")
 

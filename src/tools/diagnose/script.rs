@@ -2,12 +2,14 @@
 
 use super::plan::{Aim, Round};
 use super::sweep::HOSTS_LINE;
+use crate::model::topology::HostId;
+use crate::support::host_list;
 use crate::support::names::count;
 use itertools::Itertools;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Launcher {
-    /// A script for sbatch, or for a shell within salloc
+    /// A script for Slurm, which asks for the hosts unless it runs in an allocation
     #[default]
     Srun,
     /// A script for Open MPI
@@ -20,18 +22,26 @@ pub struct BadName(String);
 
 /// `names` go by host, and each host has so many `gpus`.
 pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher) -> Result<String, BadName> {
-    let line = match launcher {
-        Launcher::Srun => {
-            r#"env SLURM_HOSTFILE="$hostfile" srun --nodes=$# --ntasks=$ranks --distribution=arbitrary --kill-on-bad-exit"#
-        }
-        Launcher::Mpirun => r#"mpirun -np $ranks --hostfile "$hostfile" -mca rmaps seq --bind-to none"#,
-    };
-    let head = include_str!("plan.sh").replace("@GPUS@", &gpus.to_string());
-    let mut script = head.replace("@HOSTS_LINE@", HOSTS_LINE).replace("@LAUNCHER@", line);
-    let word = |name: &String| {
+    let word = |host: &HostId| {
+        let name = &names[host.index()];
         let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) && !name.starts_with('-');
-        Some(name.clone()).filter(|_| is_plain).ok_or_else(|| BadName(name.clone()))
+        Some(name.as_str()).filter(|_| is_plain).ok_or_else(|| BadName(name.clone()))
     };
+    let hosts: Vec<_> = rounds.iter().flat_map(|round| round.tests.iter().flatten()).sorted().dedup().map(word).try_collect()?;
+    // Without --overlap, a test that will not die would keep the next ones from its healthy partner.
+    let (line, allocate) = match launcher {
+        Launcher::Srun => (
+            r#"env SLURM_HOSTFILE="$hostfile" srun --ntasks=$ranks --distribution=arbitrary --overlap --kill-on-bad-exit"#,
+            format!(
+                "[ -n \"${{SLURM_JOB_ID:-}}\" ] || exec salloc --exclusive --nodes={} --nodelist='{}' sh \"$0\" \"$@\"\n",
+                hosts.len(),
+                host_list::compress(&hosts)
+            ),
+        ),
+        Launcher::Mpirun => (r#"mpirun -np $ranks --hostfile "$hostfile" --map-by seq --bind-to none"#, String::new()),
+    };
+    let head = include_str!("plan.sh").replace("@GPUS@", &gpus.to_string()).replace("@HOSTS_LINE@", HOSTS_LINE);
+    let mut script = head.replace("@LAUNCHER@", line).replace("@ALLOCATE@", if hosts.is_empty() { "" } else { &allocate });
     for (number, Round { aim, tests }) in (1..).zip(rounds) {
         let (purpose, call, arguments) = match aim {
             Aim::Hosts => ("hosts", "run", " all_reduce_perf all"),
@@ -41,7 +51,7 @@ pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher
         script +=
             &format!("\necho 'Round {number} of {}: {} of {purpose}'\n", rounds.len(), count(tests.len(), "test"));
         for (test, hosts) in (1..).zip(tests) {
-            let hosts: Vec<_> = hosts.iter().map(|host| word(&names[host.index()])).try_collect()?;
+            let hosts: Vec<_> = hosts.iter().map(word).try_collect()?;
             script += &format!("{call} round{number}-{test}{arguments} {} &\n", hosts.join(" "));
         }
         script += "wait\n";

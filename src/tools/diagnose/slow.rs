@@ -11,6 +11,9 @@ use rayon::prelude::*;
 /// Fits of the suspects, each to the norms that the last one left.
 const REFITS: usize = 3;
 
+/// A certain suspect is slow in this share of its runs at least.
+const STEADY: f64 = 0.75;
+
 pub struct Slowness {
     pub suspects: Vec<Suspect>,
     /// By class.
@@ -24,7 +27,9 @@ pub struct Slowness {
 pub fn explain(finder: &Finder<'_>, peers: &Peers, hardware: &[Candidate]) -> Slowness {
     let guesses = peers.first_norms();
     let groups = guesses.iter().flat_map(|norms| groups::find(finder.sweep, peers, norms)).unique();
-    let groups = groups.map(|hosts| finder.candidate(Part::Group(hosts))).collect_vec();
+    let groups =
+        groups.flat_map(|hosts| finder.rails(&hosts).into_iter().chain([finder.candidate(Part::Group(hosts))]));
+    let groups = groups.chain(finder.rails(&finder.sweep.tested())).collect_vec();
     let fit = |norms| Fit::new(peers, hardware.iter().chain(&groups).collect(), norms, hardware.len());
     let refit = |last: Fit<'_>| fit(peers.better_norms(&last.norms, |at| last.expected(at) > 0.0));
     let fits: Vec<_> =
@@ -37,7 +42,7 @@ pub fn explain(finder: &Finder<'_>, peers: &Peers, hardware: &[Candidate]) -> Sl
         let (own, found) = (&trials[0].1, &best.candidates[part].part);
         let is_other = |other: &Part| match (found, other) {
             (Part::Host(a) | Part::Nic(a, _), Part::Host(b)) | (Part::Host(a), Part::Nic(b, _)) => a != b,
-            (Part::Group(_), Part::Group(_)) => false,
+            (Part::Group(_), Part::Group(_)) | (Part::Uplinks(_) | Part::Switch(_), Part::Rail(..)) => false,
             _ => true,
         };
         let rivals =
@@ -87,7 +92,7 @@ fn suspect(finder: &Finder<'_>, peers: &Peers, fit: &Fit<'_>, at: usize, lags: &
     let typical = own.iter().min_by(|&&a, &&b| (fit.lags[a] - lag).abs().total_cmp(&(fit.lags[b] - lag).abs()));
     let typical = typical.map(|&run| (peers.timed[run].run, peers.classes[peers.timed[run].class].size));
     let bad = slow.iter().map(|&run| peers.timed[run].run).collect_vec();
-    let is_certain = !finder.have_other_host_in_common(&part, &bad);
+    let is_certain = slow.len() as f64 >= STEADY * all.len() as f64 && !finder.have_other_host_in_common(&part, &bad);
     let symptom = Symptom::Slow { typical };
     Suspect { part, symptom, share: (-lag).exp(), bad, runs: all.len(), is_certain, rivals: Vec::new() }
 }

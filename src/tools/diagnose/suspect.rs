@@ -54,7 +54,7 @@ impl Part {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Host(_) => "host",
-            Self::Nic(..) => "nic",
+            Self::Nic(..) | Self::Rail(..) => "nic",
             Self::Uplinks(_) => "link",
             Self::Together(hosts) if hosts.len() == 2 => "link",
             Self::Switch(_) => "switch",
@@ -68,13 +68,19 @@ impl Part {
             let labels = fabric.iter().flat_map(|it| own.iter().map(|&at| it.intact().label(it.switches[at].node)));
             host_list::compress(labels.sorted_by_cached_key(|label| host_list::name_order(label)))
         };
+        let nics = |hosts: &[HostId], gpu: u32| {
+            let nic = fabric.and_then(|it| it.nic_of(hosts[0], gpu)).unwrap_or(gpu as usize);
+            let device = fabric.filter(|_| hosts.len() == 1).and_then(|it| it.hosts[hosts[0]].nics.get(nic).cloned());
+            format!(
+                "{}:{}",
+                host_list::compress(sweep.names(hosts.iter().copied())),
+                device.unwrap_or_else(|| nic.to_string())
+            )
+        };
         match self {
             Self::Host(host) => sweep.hosts[host.index()].clone(),
-            &Self::Nic(host, gpu) => {
-                let nic = fabric.and_then(|it| it.nic_of(host, gpu)).unwrap_or(gpu as usize);
-                let device = fabric.and_then(|it| it.hosts[host].nics.get(nic).cloned());
-                format!("{}:{}", sweep.hosts[host.index()], device.unwrap_or_else(|| nic.to_string()))
-            }
+            Self::Nic(host, gpu) => nics(&[*host], *gpu),
+            Self::Rail(hosts, gpu) => nics(hosts, *gpu),
             Self::Uplinks(own) => format!("uplinks of {}", switches(own)),
             Self::Switch(own) => switches(own),
             Self::Together(hosts) if hosts.len() == 2 => sweep.names(hosts.iter().copied()).join(" to "),
@@ -93,7 +99,7 @@ impl Suspect {
         let tests = || self.bad.iter().map(|&at| &sweep.runs[at].test).unique().join(" and ");
         let whose = match self.part {
             Part::Group(_) | Part::Uplinks(_) => format!("{runs} with other hosts"),
-            Part::Nic(_, gpu) => format!("{runs} that use GPU {gpu}"),
+            Part::Nic(_, gpu) | Part::Rail(_, gpu) => format!("{runs} that use GPU {gpu}"),
             _ => runs,
         };
         match self.symptom {

@@ -41,7 +41,9 @@ impl Log {
         if runs.is_empty() && (!listed.is_empty() || source.text.trim().is_empty()) {
             runs.push(Table { failure: Some(Failure::BrokeOff), ..Table::default() });
         }
-        let trouble = failures.first().map(ToString::to_string).or(tables.err().map(first_line));
+        let no_run = || format!("{name}: no run of nccl-tests is in it");
+        let error = tables.err().map(|error| if error.line().is_some() { first_line(error) } else { no_run() });
+        let trouble = failures.first().map(|failure| format!("{failure}, on hosts that it does not name")).or(error);
         Self { name: name.into(), runs, listed: listed.split_whitespace().map(str::to_owned).collect(), trouble }
     }
 }
@@ -109,7 +111,7 @@ impl Sweep {
             None => Ok(ids[&short_name(name)]),
         };
         let devices = || logs.iter().flat_map(|log| &log.runs).flat_map(|run| &run.devices);
-        let (buses, gpu) = (Buses::of(devices()), devices().find_map(|device| device.gpu));
+        let (buses, gpu) = (Buses::of(devices(), fabric), devices().find_map(|device| device.gpu));
         let usual =
             logs.iter().flat_map(|log| &log.runs).map(|run| run.hosts().len()).filter(|&count| count > 0).counts();
         let mut sweep = Self { gpu, ..Self::default() };
@@ -203,14 +205,15 @@ fn in_file_name(log: &str, ids: &FxHashMap<String, HostId>) -> Vec<HostId> {
 struct Buses<'a>(FxHashMap<&'a str, BTreeSet<&'a str>>);
 
 impl<'a> Buses<'a> {
-    fn of(devices: impl Iterator<Item = &'a Device>) -> Self {
+    fn of(devices: impl Iterator<Item = &'a Device>, fabric: Option<&HostNames<'_>>) -> Self {
         let (mut buses, mut most) = (FxHashMap::<_, BTreeSet<_>>::default(), 0);
         for device in devices {
             let own = buses.entry(device.host.as_str()).or_default();
             own.extend(device.bus.as_deref());
             most = most.max(own.len()).max(device.index as usize + 1);
         }
-        buses.retain(|_, own| own.len() == most);
+        let installed = |name| fabric.and_then(|hosts| Some(hosts[hosts.get(name)?].npus.len()));
+        buses.retain(|name, own| own.len() == installed(name).filter(|&gpus| gpus > 1).unwrap_or(most));
         Self(buses)
     }
 

@@ -10,6 +10,9 @@ use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use std::path::{Path, PathBuf};
 
+/// What lies beside the logs in a folder, and is none.
+const NO_LOGS: [&str; 12] = ["csv", "conf", "html", "jpg", "md", "pdf", "png", "py", "sh", "svg", "toml", "yaml"];
+
 /// Each file once, with those of a folder and of the folders below it. Hidden ones are left out.
 pub fn find(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
@@ -32,7 +35,12 @@ fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
         let entry = entry?;
         match entry.file_name().to_string_lossy().starts_with('.') {
             false if entry.file_type()?.is_dir() => walk(&entry.path(), files)?,
-            false if entry.path().is_file() => files.push(entry.path()),
+            false
+                if entry.path().is_file()
+                    && !NO_LOGS.iter().any(|it| entry.path().extension() == Some(it.as_ref())) =>
+            {
+                files.push(entry.path())
+            }
             _ => {}
         }
     }

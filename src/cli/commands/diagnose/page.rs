@@ -45,8 +45,8 @@ pub fn of<'a>(
     let most = tests.clone().map(|(_, test)| test.runs).max().unwrap_or(0);
     let shown = tests.filter(|(_, test)| 2 * test.runs > most).max_by_key(|(_, test)| test.ranks);
     let timed = shown.iter().flat_map(|(comparison, test)| {
-        let outcome = |share| Outcome::Measured { busbw: 1e9 * share * test.healthy_busbw_gb_per_s, share };
-        comparison.runs.iter().map(move |&(run, share)| (run, outcome(share)))
+        let busbw = move |micros: f64| 1e9 * test.healthy_busbw_gb_per_s * comparison.healthy_micros / micros;
+        comparison.runs.iter().map(move |it| (it.run, Outcome::Measured { busbw: busbw(it.micros), share: it.share }))
     });
     let is_shown = |at: &usize| shown.is_none_or(|(_, test)| [0, test.ranks].contains(&sweep.runs[*at].ranks()));
     let failed = (0..sweep.runs.len())

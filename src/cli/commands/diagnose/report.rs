@@ -8,8 +8,8 @@ use crate::tools::diagnose::{Comparison, Diagnosis, Fabric, Suspect, Sweep, fail
 use itertools::Itertools;
 use serde::Serialize;
 
-/// The verdict names no more suspects than this.
-const NAMED: usize = 3;
+/// The verdict names no more hosts than this.
+const NAMED: usize = 8;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -59,8 +59,9 @@ pub struct TestRow<'a> {
     pub runs: usize,
     pub healthy_busbw_gb_per_s: f64,
     pub predicted_busbw_gb_per_s: Option<f64>,
-    /// `None` for a run that has neither a peer nor a prediction.
-    pub noise_percent: Option<f64>,
+    pub slowest_busbw_gb_per_s: f64,
+    /// Not so for a run that has neither a peer nor a prediction.
+    pub compared: bool,
 }
 
 impl<'a> Report<'a> {
@@ -103,7 +104,7 @@ impl<'a> Report<'a> {
 }
 
 fn test<'a>(sweep: &'a Sweep, comparison: &Comparison) -> TestRow<'a> {
-    let run = &sweep.runs[comparison.runs[0].0];
+    let run = &sweep.runs[comparison.runs[0].run];
     let factor = if let Some(Pattern::Collective(kind)) = run.pattern { kind.bus_factor(run.ranks()) } else { 1.0 };
     let busbw = |micros: f64| factor * comparison.size.0 as f64 / micros / 1e3;
     TestRow {
@@ -114,24 +115,25 @@ fn test<'a>(sweep: &'a Sweep, comparison: &Comparison) -> TestRow<'a> {
         runs: comparison.runs.len(),
         healthy_busbw_gb_per_s: busbw(comparison.healthy_micros),
         predicted_busbw_gb_per_s: comparison.predicted_micros.map(busbw),
-        noise_percent: comparison.is_judged.then_some(100.0 * comparison.noise),
+        slowest_busbw_gb_per_s: busbw(comparison.runs.iter().map(|it| it.micros).fold(0.0, f64::max)),
+        compared: comparison.is_judged,
     }
 }
 
 fn verdict(suspects: &[SuspectRow], hosts: usize) -> String {
     let list = |certain: bool| {
-        let (own, others): (Vec<_>, Vec<_>) =
-            suspects.iter().filter(|it| it.certain == certain).partition(|it| it.kind == "host");
-        let names =
-            own.iter().take(NAMED * NAMED).map(|it| &it.name).sorted_by_cached_key(|name| host_list::name_order(name));
-        let named = (!own.is_empty()).then(|| host_list::compress(names));
-        let more = own.len().saturating_sub(NAMED * NAMED) + others.len().saturating_sub(NAMED);
-        let others = others.iter().take(NAMED).map(|it| match it.kind {
-            "link" if it.name.starts_with("uplinks") => format!("the {}", it.name),
-            "nic" => format!("NIC {}", it.name),
-            kind => format!("the {kind} {}", it.name),
-        });
-        named.into_iter().chain(others).chain((more > 0).then(|| format!("{more} more"))).join(", ")
+        let by_kind = suspects.iter().filter(|it| it.certain == certain).into_group_map_by(|it| it.kind);
+        let words = |(kind, own): (&str, Vec<&SuspectRow>)| match (kind, &own[..]) {
+            ("host", _) if own.len() <= NAMED => host_list::compress(
+                own.iter().map(|it| &it.name).sorted_by_cached_key(|name| host_list::name_order(name)),
+            ),
+            ("nic", [one]) => format!("NIC {}", one.name),
+            ("nic", _) => count(own.len(), "NIC"),
+            ("link", [one]) if one.name.starts_with("uplinks") => format!("the {}", one.name),
+            (_, [one]) => format!("the {kind} {}", one.name),
+            _ => count(own.len(), kind),
+        };
+        by_kind.into_iter().sorted_by_key(|(kind, _)| (*kind != "host", *kind)).map(words).join(", ")
     };
     match (list(true), list(false)) {
         (sure, unsure) if sure.is_empty() && unsure.is_empty() => format!("No suspect among {}", count(hosts, "host")),

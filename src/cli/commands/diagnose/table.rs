@@ -7,10 +7,11 @@ use crate::support::units::Bytes;
 use anyhow::Result;
 use itertools::Itertools;
 use std::io::{self, Write};
+use std::path::Path;
 
 /// The text lists no more than so many suspects, and runs or tests.
 const SUSPECTS: usize = 20;
-const LISTED: usize = 6;
+const LISTED: usize = 5;
 
 pub fn write(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     let Report { hosts, logs, runs, suspects, failed, .. } = report;
@@ -33,18 +34,18 @@ pub fn write(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
     }
     write_tests(report, out)?;
 
+    let file = |log: &str| Path::new(log).file_name().unwrap_or_default().to_string_lossy().into_owned();
     let unexplained =
-        report.unexplained.iter().map(|run| format!("{} {} in {}", run.hosts.join(","), run.outcome, run.log));
+        report.unexplained.iter().map(|run| format!("{} {} ({})", compress(&run.hosts), run.outcome, file(run.log)));
+    let hosts = |hosts: &[String], why: &str| Vec::from_iter((!hosts.is_empty()).then(|| compress(hosts) + why));
+    let alone = report.tests.iter().filter(|test| !test.compared).count();
+    let alone =
+        (alone > 0).then(|| format!("{} with no peer; --topology would add the prediction", count(alone, "run")));
     let lists = [
         ("Not explained", unexplained.collect_vec()),
-        (
-            "Not cleared",
-            Vec::from_iter(
-                (!report.hidden_hosts.is_empty())
-                    .then(|| format!("{}, which never ran without a suspect", compress(&report.hidden_hosts))),
-            ),
-        ),
-        ("Not tested", Vec::from_iter((!report.untested_hosts.is_empty()).then(|| compress(&report.untested_hosts)))),
+        ("Not cleared", hosts(&report.hidden_hosts, ", for want of a healthy run")),
+        ("Not tested", hosts(&report.untested_hosts, "")),
+        ("Not compared", Vec::from_iter(alone)),
         ("Not read", report.skipped.to_vec()),
         ("Test next", report.next_tests.iter().map(|test| test.join(",")).collect()),
     ];
@@ -85,20 +86,21 @@ fn row(suspect: &SuspectRow) -> [String; 5] {
 }
 
 fn write_tests(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
-    if report.tests.is_empty() {
+    let tests = report.tests.iter().filter(|test| test.compared).collect_vec();
+    if tests.is_empty() {
         return Ok(());
     }
-    let is_predicted = report.tests.iter().any(|test| test.predicted_busbw_gb_per_s.is_some());
+    let is_predicted = tests.iter().any(|test| test.predicted_busbw_gb_per_s.is_some());
     let speed = |busbw: Option<f64>| busbw.map_or("-".to_owned(), |busbw| format!("{busbw:.1} GB/s"));
-    let rows = report.tests.iter().map(|it| {
-        let cells = [printable(it.test), it.hosts.to_string(), it.ranks.to_string(), Bytes(it.size_bytes).to_string()];
-        let cells = cells.into_iter().chain([it.runs.to_string(), speed(Some(it.healthy_busbw_gb_per_s))]);
-        let noise = it.noise_percent.map_or("no peer".to_owned(), |noise| format!("{noise:.1}%"));
-        cells.chain(is_predicted.then(|| speed(it.predicted_busbw_gb_per_s))).chain([noise])
+    let rows = tests.iter().map(|it| {
+        let counts = [it.hosts, it.ranks, it.runs].map(|count| count.to_string());
+        let speeds = [it.healthy_busbw_gb_per_s, it.slowest_busbw_gb_per_s].map(Some).into_iter();
+        let speeds = speeds.chain(is_predicted.then_some(it.predicted_busbw_gb_per_s)).map(speed);
+        [printable(it.test), Bytes(it.size_bytes).to_string()].into_iter().chain(counts).chain(speeds)
     });
-    let heading = ["Test", "Hosts", "Ranks", "Size", "Runs", "Healthy busbw"].into_iter();
+    let heading = ["Test", "Size", "Hosts", "Ranks", "Runs", "Healthy busbw", "Slowest"].into_iter();
     writeln!(out)?;
-    output::write_table(heading.chain(is_predicted.then_some("Predicted")).chain(["Noise"]), rows, Align::Right, out)
+    output::write_table(heading.chain(is_predicted.then_some("Predicted")), rows, Align::Right, out)
 }
 
 pub fn print_csv(suspects: &[SuspectRow]) -> Result<()> {
