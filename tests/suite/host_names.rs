@@ -1,6 +1,7 @@
 //! Hosts by name in flags and files, and the faults of a fabric part by part.
 
 use crate::Sandbox;
+use crate::common::calibrate::{SIZES, measured_on};
 use serde_json::Value;
 
 const CONF: &str =
@@ -81,6 +82,16 @@ fn an_unknown_host_gets_the_nearest_name() {
     ] {
         sandbox.run(&format!("predict {FABRIC} {flag}")).fails(2, &[flag, phrase]);
     }
+}
+
+#[test]
+fn a_log_runs_on_the_hosts_that_it_names() {
+    let devices: Vec<_> =
+        ["gpu-06", "gpu-02"].into_iter().flat_map(|host| (0..8).map(move |gpu| (host, gpu))).collect();
+    let sandbox = cluster();
+    sandbox.write("pair.log", measured_on(tacos::Kind::AllGather, &devices, &SIZES, 50.0, 300.0));
+    let report = sandbox.run(&format!("calibrate {FABRIC} pair.log --no-fit --format json")).json();
+    assert_eq!(report["tables"][0]["npus"], serde_json::json!(Vec::from_iter((40..48).chain(8..16))));
 }
 
 fn faults(report: &Value) -> Vec<&str> {

@@ -6,10 +6,15 @@ use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Each rank's NPU. Hosts take the topology's servers in order, and a device is a position in its server.
+/// Each rank's NPU. Hosts take the topology's servers by their names or else in order, and a device is a position in its server.
 pub(super) fn npus(table: &Table, topology: &Topology) -> Result<Vec<NodeId>, String> {
     let all: Vec<_> = topology.healthy_npus().collect();
-    let Some(logged) = table.ranks.filter(|&logged| logged as usize != all.len()) else { return Ok(all) };
+    let (hosts, names) = (table.hosts(), topology.host_names());
+    let named: Option<Vec<_>> = hosts.iter().map(|host| Some(names[names.get(host)?].npus.clone())).collect();
+    let named = named.filter(|named| !named.is_empty() && table.ranks == Some(table.devices.len() as u32));
+    let Some(logged) = table.ranks.filter(|&logged| logged as usize != all.len() || named.is_some()) else {
+        return Ok(all);
+    };
     let mismatch = format!("the log has {logged} ranks, but the topology has {} working NPUs", all.len());
     if logged as usize > all.len() {
         return Err(format!("{mismatch}; give the topology that it ran on"));
@@ -18,7 +23,7 @@ pub(super) fn npus(table: &Table, topology: &Topology) -> Result<Vec<NodeId>, St
     if table.devices.len() != logged as usize {
         return Err(unclear("some Rank lines are missing"));
     }
-    let (hosts, servers) = (table.hosts(), servers(topology));
+    let (is_named, servers) = (named.is_some(), named.unwrap_or_else(|| servers(topology)));
     if hosts.len() > servers.len() {
         return Err(unclear(&format!("it shows no {} servers for the log's hosts", hosts.len())));
     }
@@ -34,8 +39,11 @@ pub(super) fn npus(table: &Table, topology: &Topology) -> Result<Vec<NodeId>, St
         }
         for (order, &(rank, device)) in ranks.iter().enumerate() {
             // One host alone may be the whole fabric.
-            let numbered =
-                if hosts.len() == 1 { Some(&NodeId(device.index)) } else { server.get(device.index as usize) };
+            let numbered = if hosts.len() == 1 && !is_named {
+                Some(&NodeId(device.index))
+            } else {
+                server.get(device.index as usize)
+            };
             let npu = if is_renumbered { working.get(order) } else { numbered };
             let npu = npu.filter(|npu| all.binary_search(npu).is_ok());
             npus[rank] = *npu.ok_or_else(|| unclear(&format!("device {} is none of them", device.index)))?;
