@@ -298,9 +298,15 @@ fn a_plan_covers_every_host_and_uplink_in_few_rounds() {
     assert_eq!(uplinks[0].1, [[0, 4, 1, 5, 2, 6, 3, 7], [8, 12, 9, 13, 10, 14, 11, 15]]);
 
     let sweep = Sweep::of(pairs.into_iter().flat_map(|it| it.1), slowest(&[(1, 0.5)]));
-    for hosts in uplinks.into_iter().flat_map(|it| it.1) {
-        sweep.add(log("all_gather", &hosts, 0..8, 370.0 * slowest(&[(1, 0.3), (8, 0.55)])(&hosts)));
-    }
+    let run_uplinks = |tests: Vec<Vec<usize>>| {
+        let speed = |hosts: &[usize]| 320.0 * slowest(&[(1, 0.3), (8, 0.6)])(hosts);
+        tests.iter().for_each(|hosts| sweep.add(log("all_gather", hosts, 0..8, speed(hosts))));
+    };
+    run_uplinks(uplinks.into_iter().flat_map(|it| it.1).collect());
+    // The slow host hides the only two runs that would clear the spine.
+    let report = sweep.report(FABRIC);
+    assert_eq!(suspects(&report), ["host Gpu01", "link uplinks of leaf2?", "switch spine?"]);
+    run_uplinks(hosts_of(&report["next_tests"]));
     assert_eq!(suspects(&sweep.report(FABRIC)), ["host Gpu01", "link uplinks of leaf2"]);
 }
 
@@ -320,8 +326,7 @@ echo '1000000000 250000000 float sum -1 10000 100 150 0 10000 100 150 0'
 #[test]
 #[ignore = "needs network namespaces, Slurm and Open MPI"]
 fn the_real_launchers_run_a_plan() {
-    let launchers =
-        [("srun", confined::slurm("")), ("mpirun", confined::open_mpi().into())];
+    let launchers = [("srun", confined::slurm("")), ("mpirun", confined::open_mpi().into())];
     for (launcher, start) in launchers {
         let sandbox = Sandbox::new();
         sandbox.run(&format!("diagnose --plan --nodelist d,b,a,c --gpus-per-host 2 --emit {launcher} -o plan.sh")).ok();

@@ -18,6 +18,8 @@ const MEMBER_PRICE: f64 = 0.7;
 const GROUP_PRICE: f64 = 4.0;
 /// For each further series in which a suspect is slow.
 const SERIES_PRICE: f64 = 1.5;
+/// For a suspect that slows one test of all its NICs and spares another.
+const SPARING_PRICE: f64 = 4.0;
 /// A run that fits nothing costs this much more than a suspect, so that one clearly slow run is enough to name one.
 const OUTLIER: f64 = 7.0;
 /// A fault's runs scatter by this share of its lag.
@@ -178,7 +180,7 @@ impl<'a> Fit<'a> {
                 saving += saved;
             }
         }
-        Trial { lags, saving }
+        Trial { saving: saving - self.sparing_price(part, &lags), lags }
     }
 
     fn price_of(&self, part: usize) -> f64 {
@@ -189,6 +191,17 @@ impl<'a> Fit<'a> {
                 Part::Rail(..) => GROUP_PRICE,
                 _ => OTHER_PRICE,
             }
+    }
+
+    fn sparing_price(&self, part: usize, lags: &Lags) -> f64 {
+        let full =
+            self.timed_of[part].iter().copied().filter(|&at| self.peers.classes[self.peers.timed[at].class].fills_nics);
+        let (slowed, others): (Vec<_>, Vec<_>) = full.partition(|&at| lags.contains_key(&self.series(at)));
+        if !slowed.is_empty() && others.iter().any(|&at| self.lags[at] < self.least_lag(at)) {
+            SPARING_PRICE
+        } else {
+            0.0
+        }
     }
 
     fn misfit(&self, at: usize, expected: f64) -> f64 {
@@ -209,15 +222,17 @@ impl<'a> Fit<'a> {
     /// Of the whole explanation.
     pub fn cost(&self) -> f64 {
         let run = |at: usize| self.misfit(at, self.expected(at)) + self.norms[self.peers.timed[at].class].noise.ln();
-        let suspect = |(&part, lags): (&usize, &Lags)| self.price_of(part) + SERIES_PRICE * (lags.len() as f64 - 1.0);
-        // A norm that is far behind the prediction makes all its hosts one more suspect.
+        let suspect = |(&part, lags): (&usize, &Lags)| {
+            self.price_of(part) + self.sparing_price(part, lags) + SERIES_PRICE * (lags.len() as f64 - 1.0)
+        };
+        // A norm that is far behind the prediction blames all its hosts, which is the last resort.
         let lags = self
             .peers
             .classes
             .iter()
             .zip(&self.norms)
             .any(|(class, norm)| class.lag_behind_prediction(norm.time).is_some());
-        let all = if lags { self.price + GROUP_PRICE } else { 0.0 };
+        let all = if lags { 2.0 * self.price } else { 0.0 };
         (0..self.lags.len()).map(run).sum::<f64>() + self.suspects.iter().map(suspect).sum::<f64>() + all
     }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 /// So many hosts of a part are tried as one end of its test.
 const TRIED: usize = 8;
 
-/// Pairs, each of which passes through one doubtful part and no other. `is_healthy` goes by run. Returns the tests, and
+/// Mostly pairs, each of which passes through one doubtful part and no other. `is_healthy` goes by run. Returns the tests, and
 /// the hosts that are no suspects and yet have no healthy run.
 pub fn tests(
     finder: &Finder<'_>,
@@ -64,8 +64,19 @@ pub fn tests(
         let mut pairs = pairs.filter(is_new);
         match pairs.clone().find(tells).or_else(|| pairs.next().filter(|_| crashes && own.len() == 1)) {
             Some((a, b)) => {
-                used.extend([a, b]);
-                tests.push(vec![a, b]);
+                // A pair does not fill the uplinks that a larger run found slow.
+                let is_network = matches!(part, Part::Uplinks(_) | Part::Switch(_));
+                let each = bad.first().filter(|_| is_network).map_or(1, |&at| sweep.runs[at].members.len() / 2);
+                let side = |end: HostId, other: HostId| {
+                    let leaf = switches
+                        .iter()
+                        .find(|it| it.level == 0 && it.below.contains_key(&end) && !it.below.contains_key(&other));
+                    let mates = leaf.into_iter().flat_map(|leaf| leaf.below.keys().copied());
+                    [end].into_iter().chain(mates.filter(move |host| *host != end && !is_blamed(host)))
+                };
+                let test = side(a, b).zip(side(b, a)).take(each.max(1)).flat_map(|(a, b)| [a, b]).collect_vec();
+                used.extend(test.iter().copied());
+                tests.push(test);
             }
             None if own.len() == 1 => tests.push(own),
             None => {}

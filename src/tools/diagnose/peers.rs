@@ -34,6 +34,8 @@ pub struct Class {
     pub series: usize,
     pub size: Bytes,
     pub least_lag: f64,
+    /// Whether its runs fill the NICs of all GPUs.
+    pub fills_nics: bool,
     /// The logarithm of the best predicted time of its runs.
     pub predicted: Option<f64>,
     /// Whether its runs can vouch for each other: two of them have no host in common.
@@ -112,12 +114,15 @@ impl Peers {
             let excuse = predicted.zip(best).map_or(0.0, |(own, best)| own - best);
             Timed { run, class, time: median(times.collect()), excuse }
         }));
+        let fills_nics =
+            fills && first.members.len() > 1 && sweep.runs.iter().all(|it| it.gpus_per_host() <= first.gpus_per_host());
         let least_lag = if fills { MILD_LAG } else { CLEAR_LAG };
         self.classes.push(Class {
             runs: start..self.timed.len(),
             series,
             size,
             least_lag,
+            fills_nics,
             predicted: best,
             has_peers: !in_all,
         });

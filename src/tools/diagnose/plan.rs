@@ -5,6 +5,7 @@ use super::fabric::{Fabric, Switch};
 use super::parts::Part;
 use super::suspect::Suspect;
 use super::sweep::Sweep;
+use crate::model::collective::Kind;
 use crate::model::topology::HostId;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
@@ -70,7 +71,11 @@ pub fn follow_up(sweep: &Sweep, diagnosis: &Diagnosis, each_nic: bool) -> Vec<Ro
     let trios =
         bad.zip(healthy.iter().copied().cycle().tuples()).flat_map(|(bad, (a, b))| [[bad, a], [bad, b], [a, b]]);
     let nics = trios.filter(|[a, b]| a != b).unique().map(Vec::from);
-    [rounds(Aim::Hosts, diagnosis.next_tests.clone()), rounds(Aim::Nics, nics)].concat()
+    // The larger tests are to be peers of those that a plan made.
+    let is_planned = sweep.runs.iter().any(|run| run.members.len() > 2 && run.test == Kind::AllGather.name());
+    let (uplinks, hosts): (Vec<_>, Vec<_>) =
+        diagnosis.next_tests.iter().cloned().partition(|it| is_planned && it.len() > 2);
+    [rounds(Aim::Hosts, hosts), rounds(Aim::Uplinks, uplinks), rounds(Aim::Nics, nics)].concat()
 }
 
 /// Puts each test into the first round in which its hosts are free.

@@ -7,12 +7,9 @@ use crate::support::host_list;
 use crate::support::names::count;
 use itertools::Itertools;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Launcher {
-    /// A script for Slurm, which asks for the hosts unless it runs in an allocation
-    #[default]
     Srun,
-    /// A script for Open MPI
     Mpirun,
 }
 
@@ -27,7 +24,8 @@ pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher
         let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) && !name.starts_with('-');
         Some(name.as_str()).filter(|_| is_plain).ok_or_else(|| BadName(name.clone()))
     };
-    let hosts: Vec<_> = rounds.iter().flat_map(|round| round.tests.iter().flatten()).sorted().dedup().map(word).try_collect()?;
+    let hosts: Vec<_> =
+        rounds.iter().flat_map(|round| round.tests.iter().flatten()).sorted().dedup().map(word).try_collect()?;
     // Without --overlap, a test that will not die would keep the next ones from its healthy partner.
     let (line, allocate) = match launcher {
         Launcher::Srun => (
@@ -41,7 +39,8 @@ pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher
         Launcher::Mpirun => (r#"mpirun -np $ranks --hostfile "$hostfile" --map-by seq --bind-to none"#, String::new()),
     };
     let head = include_str!("plan.sh").replace("@GPUS@", &gpus.to_string()).replace("@HOSTS_LINE@", HOSTS_LINE);
-    let mut script = head.replace("@LAUNCHER@", line).replace("@ALLOCATE@", if hosts.is_empty() { "" } else { &allocate });
+    let mut script =
+        head.replace("@LAUNCHER@", line).replace("@ALLOCATE@", if hosts.is_empty() { "" } else { &allocate });
     for (number, Round { aim, tests }) in (1..).zip(rounds) {
         let (purpose, call, arguments) = match aim {
             Aim::Hosts => ("hosts", "run", " all_reduce_perf all"),

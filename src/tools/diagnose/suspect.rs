@@ -41,8 +41,7 @@ impl Finder<'_> {
     /// Whether `runs` share a host that is not the part's. That host, or the path to it, may then be the cause.
     pub fn have_other_host_in_common(&self, part: &Part, runs: &[usize]) -> bool {
         let (own, hosts) = (part.hosts(self.switches), |&at: &usize| self.sweep.runs[at].hosts());
-        let is_other =
-            |host: &HostId| !own.contains(host) || !matches!(part, Part::Host(_) | Part::Nic(..) | Part::Together(_));
+        let is_other = |host: &HostId| own.binary_search(host).is_err();
         runs.first().is_none_or(|first| {
             hosts(first).filter(is_other).any(|host| runs.iter().all(|run| hosts(run).contains(&host)))
         })

@@ -2,6 +2,7 @@
 
 mod files;
 mod page;
+mod plan;
 mod report;
 mod table;
 
@@ -10,15 +11,12 @@ use crate::cli::args::inputs::{FaultArgs, protect_input};
 use crate::cli::args::{Given, ImportArgs};
 use crate::cli::output::{self, Format, OutputFile};
 use crate::formats::topology::write_machine;
-use crate::model::topology::HostId;
 use crate::support::host_list;
 use crate::tools::cluster::Cluster;
-use crate::tools::diagnose::plan::{self, Aim, Round};
-use crate::tools::diagnose::script::{self, Launcher};
 use crate::tools::diagnose::{self, Diagnosis, Fabric, Sweep};
-use anyhow::{Context, Result, bail, ensure};
-use clap::value_parser;
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
+use plan::PlanArgs;
 use report::Report;
 use std::path::PathBuf;
 
@@ -29,8 +27,6 @@ Examples:
   tacos diagnose nccl-logs --topology topology.conf --server dgx-h100 -o found.toml --html found.html
 
 Exit status: 0 no suspect, 1 a suspect, 2 bad input.";
-
-const USUAL_GPUS: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -52,18 +48,8 @@ pub struct Args {
     /// How to print the results
     #[arg(long, default_value = "table", ignore_case = true)]
     format: Format,
-    /// Print a script of tests that cover every host and uplink; with logs, of the tests that they call for
-    #[arg(long, help_heading = "Plan")]
-    plan: bool,
-    /// What starts the tests
-    #[arg(long, value_name = "LAUNCHER", default_value = "srun", requires = "plan", help_heading = "Plan")]
-    emit: Launcher,
-    /// Also test each GPU's NIC alone; with logs, those of the hosts that are at fault
-    #[arg(long, requires = "plan", help_heading = "Plan")]
-    each_nic: bool,
-    /// The GPUs of a host [default: as in the logs or the fabric, or else 8]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..), requires = "plan", help_heading = "Plan")]
-    gpus_per_host: Option<u8>,
+    #[command(flatten)]
+    plan: PlanArgs,
     #[command(flatten)]
     import: ImportArgs,
     #[command(flatten)]
@@ -90,13 +76,12 @@ pub fn run(args: &Args) -> Result<()> {
     let cluster = args.open(&hosts)?;
     let fabric = cluster.as_ref().map(Fabric::new);
     if files.is_empty() {
-        return args.print_cover(hosts, fabric.as_ref(), file);
+        return args.plan.cover(hosts, fabric.as_ref())?.print(args.format, &args.given, file);
     }
     let sweep = Sweep::new(logs, fabric.as_ref().map(|fabric| &fabric.hosts))?;
     let diagnosis = diagnose::diagnose(&sweep, fabric.as_ref())?;
-    if args.plan {
-        let gpus = sweep.runs.iter().map(|run| run.gpus_per_host()).max().filter(|&gpus| gpus > 0);
-        return args.print_plan(&plan::follow_up(&sweep, &diagnosis, args.each_nic), &sweep.hosts, gpus, file);
+    if args.plan.is_wanted() {
+        return args.plan.follow_up(&sweep, &diagnosis).print(args.format, &args.given, file);
     }
 
     let report = Report::new(&sweep, fabric.as_ref(), &diagnosis);
@@ -144,54 +129,5 @@ impl Args {
             ));
         }
         file.write(|mut out| write_machine(&topology, &fabric.cluster.machine.in_cluster(), &mut out))
-    }
-
-    /// The tests of all hosts that are not down.
-    fn print_cover(&self, listed: Vec<String>, fabric: Option<&Fabric<'_>>, file: Option<OutputFile>) -> Result<()> {
-        let names = fabric.map_or(listed, |it| it.hosts.all().iter().map(|host| host.name.clone()).collect());
-        let works = |&host: &HostId| {
-            fabric.is_none_or(|it| it.hosts[host].npus.iter().all(|&npu| !it.cluster.topology.is_failed(npu)))
-        };
-        let hosts = (0..names.len() as u32).map(HostId).filter(works).collect_vec();
-        ensure!(
-            hosts.len() > 1,
-            "--plan needs two hosts or more; list them, such as --nodelist 'gpu[01-32]', or give --topology"
-        );
-        let gpus = fabric.filter(|it| it.cluster.machine.gpu.is_some()).map(|it| it.hosts[hosts[0]].npus.len());
-        self.print_plan(&plan::cover(&hosts, fabric, self.each_nic), &names, gpus, file)
-    }
-
-    fn print_plan(
-        &self,
-        rounds: &[Round],
-        names: &[String],
-        gpus: Option<usize>,
-        file: Option<OutputFile>,
-    ) -> Result<()> {
-        let gpus = self.gpus_per_host.map(usize::from).or(gpus).unwrap_or(USUAL_GPUS);
-        if rounds.is_empty() {
-            output::note("the logs call for no more tests");
-        }
-        let tests = |round: &Round| {
-            round.tests.iter().map(|test| test.iter().map(|host| &names[host.index()]).collect_vec()).collect_vec()
-        };
-        let aim = |round: &Round| match round.aim {
-            Aim::Hosts => "hosts",
-            Aim::Nics => "nics",
-            Aim::Uplinks => "uplinks",
-        };
-        let text = match self.format {
-            Format::Table => script::write(rounds, names, gpus, self.emit)?,
-            Format::Json => {
-                self.given.note_idle("emit", "--format json lists the rounds in place of a script");
-                let rounds = rounds.iter().map(|round| serde_json::json!({ "aim": aim(round), "tests": tests(round) }));
-                format!("{:#}\n", serde_json::json!({ "gpus_per_host": gpus, "rounds": rounds.collect_vec() }))
-            }
-            Format::Csv => bail!("--plan has no CSV form; leave out --format for the script, or give --format json"),
-        };
-        match file {
-            Some(file) => file.write(|out| out.write_all(text.as_bytes())),
-            None => output::print_data(|out| out.write_all(text.as_bytes())),
-        }
     }
 }
