@@ -182,6 +182,15 @@ fn runs_of_single_gpus_name_the_nic_by_its_pci_address() {
 }
 
 #[test]
+fn the_slow_nics_of_a_rail_are_one_suspect() {
+    let sweep = Sweep::new();
+    for (hosts, gpu) in all_pairs(9).cartesian_product(0..2) {
+        sweep.add(log("all_reduce", &hosts, gpu..gpu + 1, if gpu == 1 && hosts[0] < 3 { 5.0 } else { 48.0 }));
+    }
+    assert_eq!(suspects(&sweep.report("")), ["nic Gpu[00-02]:1"]);
+}
+
+#[test]
 fn the_written_fabric_predicts_the_logs_and_explains_them() {
     let crosses = |hosts: &[usize]| hosts.iter().filter(|&&host| host < 4).count() == 1;
     let speed = |hosts: &[usize]| slowest(&[(6, 0.4), (13, 0.0)])(hosts).min(if crosses(hosts) { 0.7 } else { 1.0 });

@@ -117,7 +117,8 @@ impl<'a> Record<'a> {
         let own = self.launches.iter().copied().filter(|launch| open.contains(&launch.runs[0])).collect_vec();
         let count = self.launches.len() as f64;
         let is_steady = own.iter().all(|launch| !self.good_series.contains(&launch.series))
-            && (own.len() > 1 || !own.is_empty() && 2.0 * weight(&self.launches) >= count);
+            && (own.len() > 1
+                || !own.is_empty() && !matches!(self.part, Part::Nic(..)) && 2.0 * weight(&self.launches) >= count);
         let is_frequent = own.iter().map(|launch| &launch.hosts).unique().count() >= LEAST_BAD
             && weight(&own) / count >= LEAST_RATIO * self.elsewhere;
         let among = self.launches.iter().copied().filter(|it| !is_steady || !self.good_series.contains(&it.series));

@@ -187,8 +187,8 @@ impl<'a> Fit<'a> {
         self.price
             + match &self.candidates[part].part {
                 Part::Host(_) => 0.0,
-                Part::Group(hosts) => GROUP_PRICE + MEMBER_PRICE * hosts.len() as f64,
-                Part::Rail(..) => GROUP_PRICE,
+
+                Part::Group(hosts) | Part::Rail(hosts, _) => GROUP_PRICE + MEMBER_PRICE * hosts.len() as f64,
                 _ => OTHER_PRICE,
             }
     }

@@ -1,9 +1,11 @@
-//! Finds hosts that are fast with each other and slow with the rest, as those of a leaf are that no file names.
+//! Parts that no file names: hosts that are fast only with each other, as under one leaf, and the NICs of one rail.
 
+use super::parts::{Candidate, Part};
 use super::peers::{CLEAR_LAG, Norm, Peers};
 use super::sweep::Sweep;
 use crate::model::topology::HostId;
 use itertools::Itertools;
+use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
@@ -11,8 +13,31 @@ use std::collections::BTreeMap;
 const MOST_SHARE: f64 = 2.0 / 3.0;
 const MOST_PASSES: usize = 20;
 
+/// Fewer slow NICs at one position may be chance.
+const LEAST_RAIL: usize = 3;
+
+pub fn find(sweep: &Sweep, peers: &Peers, hardware: &[Candidate], norms: &[Norm]) -> Vec<Part> {
+    groups(sweep, peers, norms).into_iter().map(Part::Group).chain(rails(sweep, peers, hardware, norms)).collect()
+}
+
+/// For each position, the hosts whose NIC there is slow in most of the runs that leave out some of their GPUs.
+fn rails(sweep: &Sweep, peers: &Peers, hardware: &[Candidate], norms: &[Norm]) -> Vec<Part> {
+    let slow = peers.timed.iter().filter(|timed| timed.lag(norms[timed.class]) >= CLEAR_LAG);
+    let slow: FxHashSet<_> = slow.map(|timed| timed.run).collect();
+    let gpus = sweep.runs.iter().flat_map(|run| &run.members).flat_map(|member| &member.gpus).unique().count();
+    let nics = hardware.iter().filter_map(|Candidate { part, runs }| {
+        let &Part::Nic(host, gpu) = part else { return None };
+        let partial =
+            runs.iter().filter(|&&at| sweep.runs[at].gpus_per_host() < gpus && sweep.runs[at].failure.is_none());
+        let (bad, good): (Vec<&usize>, Vec<_>) = partial.partition(|at| slow.contains(at));
+        (bad.len() > good.len()).then_some((gpu, host))
+    });
+    let rails = nics.into_group_map().into_iter().filter(|(_, hosts)| hosts.len() >= LEAST_RAIL);
+    rails.map(|(gpu, hosts)| Part::Rail(hosts, gpu)).sorted().collect()
+}
+
 /// For each series, the groups within which fast runs outnumber slow ones.
-pub fn find(sweep: &Sweep, peers: &Peers, norms: &[Norm]) -> Vec<Vec<HostId>> {
+fn groups(sweep: &Sweep, peers: &Peers, norms: &[Norm]) -> Vec<Vec<HostId>> {
     let mut groups = Vec::new();
     for timed in peers.timed.chunk_by(|a, b| peers.classes[a.class].series == peers.classes[b.class].series) {
         let mut votes = vec![Vec::new(); sweep.hosts.len()];

@@ -97,12 +97,6 @@ impl<'a> Finder<'a> {
         parts.map(|part| self.candidate(part)).chain(self.network()).collect()
     }
 
-    /// The rails of `hosts` that runs single out on two of them or more.
-    pub fn rails(&self, hosts: &[HostId]) -> Vec<Candidate> {
-        let gpus = hosts.iter().flat_map(|&host| self.tested_gpus(host)).duplicates().sorted();
-        gpus.map(|gpu| self.candidate(Part::Rail(hosts.to_vec(), gpu))).collect()
-    }
-
     /// Those of a host's GPUs that some of its runs use, and other runs of the same test do not.
     fn tested_gpus(&self, host: HostId) -> Vec<u32> {
         let runs =

@@ -26,10 +26,8 @@ pub struct Slowness {
 
 pub fn explain(finder: &Finder<'_>, peers: &Peers, hardware: &[Candidate]) -> Slowness {
     let guesses = peers.first_norms();
-    let groups = guesses.iter().flat_map(|norms| groups::find(finder.sweep, peers, norms)).unique();
-    let groups =
-        groups.flat_map(|hosts| finder.rails(&hosts).into_iter().chain([finder.candidate(Part::Group(hosts))]));
-    let groups = groups.chain(finder.rails(&finder.sweep.tested())).collect_vec();
+    let groups = guesses.iter().flat_map(|norms| groups::find(finder.sweep, peers, hardware, norms)).unique();
+    let groups = groups.map(|part| finder.candidate(part)).collect_vec();
     let fit = |norms| Fit::new(peers, hardware.iter().chain(&groups).collect(), norms, hardware.len());
     let refit = |last: Fit<'_>| fit(peers.better_norms(&last.norms, |at| last.expected(at) > 0.0));
     let fits: Vec<_> =
