@@ -75,7 +75,7 @@ fn a_cluster_built_in_code_gets_the_prediction_of_the_command() {
     let mut notes = Vec::new();
     let cluster = Cluster::open("dgx-h100", &rail_options(4), &mut notes).unwrap();
     assert_eq!((cluster.topology.npus(), cluster.topology.hosts().len()), (32, 4));
-    assert_eq!(notes[0].to_string(), "assuming NICs that sit directly on NPUs, 8 to a server, one on each NPU");
+    assert_eq!(notes, []);
 
     let predicted = cluster.predict(&Collective::new(Kind::AllReduce, Bytes(1 << 30))).unwrap();
     assert_eq!(

@@ -6,7 +6,7 @@ use crate::formats::import::gpu::{Gpu, Nvlink, Pcie, ServerHints};
 use crate::formats::text::Note;
 use crate::model::collective::Collective;
 use crate::model::interconnect::Interconnect;
-use crate::model::topology::{ClusterSpec, FabricKind, Topology};
+use crate::model::topology::{ClusterSpec, FabricKind, HostNetwork, Topology};
 use crate::support::units::{Bandwidth, Picos};
 use crate::tools::cluster::{Cluster, ClusterOptions};
 use anyhow::Result;
@@ -141,8 +141,19 @@ impl ImportArgs {
 
     /// As [`Self::open`], with a count that stands in for `--nodes` if the server's file has a network.
     pub fn open_with_default_nodes(&self, arg: &str, default_nodes: Option<u32>) -> Result<Cluster> {
+        self.cluster.server.as_deref().into_iter().chain([arg]).for_each(announce_stdin);
+        let options = ClusterOptions { default_nodes, ..self.options() };
+        Ok(output::with_notes(|notes| Cluster::open(arg, &options, notes))?)
+    }
+
+    /// Joins copies of a server by a network that no file gives.
+    pub fn open_hosts(&self, server: &str, network: HostNetwork) -> Result<Cluster> {
+        Ok(output::with_notes(|notes| Cluster::open_as_hosts(server, Some(network), &self.options(), notes))?)
+    }
+
+    pub fn options(&self) -> ClusterOptions {
         let Self { gpu, pcie, nvlink, nvlink_only, ref reducing_switches, ref cluster } = *self;
-        let options = ClusterOptions {
+        ClusterOptions {
             nodes: cluster.nodes,
             nics: cluster.nics,
             nic: cluster.nic,
@@ -161,9 +172,7 @@ impl ImportArgs {
             earlier: cluster.earlier.clone(),
             reducing_switches: reducing_switches.clone(),
             hints: ServerHints { gpu, pcie, nvlink, nvlink_only },
-            default_nodes,
-        };
-        cluster.server.as_deref().into_iter().chain([arg]).for_each(announce_stdin);
-        Ok(output::with_notes(|notes| Cluster::open(arg, &options, notes))?)
+            default_nodes: None,
+        }
     }
 }

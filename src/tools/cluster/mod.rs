@@ -27,10 +27,20 @@ impl Cluster {
     /// Opens a topology as the command line does: a file, `-` for standard input, or a preset. What had to be assumed
     /// is added to `notes`, also when it fails. See [`Self::predict`] for an example.
     pub fn open(name: &str, options: &ClusterOptions, notes: &mut Vec<Note>) -> Result<Self, OpenError> {
+        Self::open_as_hosts(name, None, options, notes)
+    }
+
+    /// With a `network`, `name` is the server that each of its hosts is.
+    pub(crate) fn open_as_hosts(
+        name: &str,
+        network: Option<HostNetwork>,
+        options: &ClusterOptions,
+        notes: &mut Vec<Note>,
+    ) -> Result<Self, OpenError> {
         options.check_counts()?;
         let mut opener = Opener { options, notes };
         let source = opener.read(name)?;
-        let mut cluster = opener.open(&source, None)?;
+        let mut cluster = opener.open(&source, network)?;
         cluster.machine.interconnect = options.interconnect.or(cluster.machine.interconnect);
         let Some(names) = &options.reducing_switches else { return Ok(cluster) };
         let select = |it: &Topology, names: &[String]| {

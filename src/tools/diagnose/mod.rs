@@ -7,7 +7,7 @@
 //!   fit, slow  the fewest parts that explain the slow runs
 //!   failures   and those that explain the crashes
 //!   next       the tests that settle the rest; `plan` and `script` write rounds of tests
-//!   faults     the fabric with what was found
+//!   faults     the fabric with what was found; `unknown_fabric` stands in for one that is not given
 //! ```
 
 mod diagnosis;
@@ -25,6 +25,7 @@ pub mod script;
 mod slow;
 mod suspect;
 mod sweep;
+pub mod unknown_fabric;
 
 pub use diagnosis::{Comparison, Diagnosis, diagnose};
 pub use fabric::Fabric;

@@ -61,16 +61,17 @@ pub fn explain(finder: &Finder<'_>, peers: &Peers, hardware: &[Candidate]) -> Sl
     Slowness { suspects, unexplained, norms: best.norms, lags: best.lags }
 }
 
-/// Of two groups that are slow with each other, one explains all the runs. The other is no less to blame.
+/// Of two groups that are slow with each other, one explains all the runs. Unless the other is far larger, it
+/// is no less to blame.
 fn other_sides(finder: &Finder<'_>, peers: &Peers, fit: &Fit<'_>) -> Vec<Suspect> {
     let hosts = |at: usize| if let Part::Group(hosts) = &fit.candidates[at].part { Some(hosts) } else { None };
     let Some((_, lags)) = fit.suspects.iter().find(|(at, _)| hosts(**at).is_some()) else { return Vec::new() };
     let mut taken = fit.suspects.keys().filter_map(|&at| hosts(at)).flatten().copied().collect_vec();
-    let mut sides = Vec::new();
+    let (mut sides, most) = (Vec::new(), 2 * taken.len());
     for (at, own) in (0..fit.candidates.len()).filter_map(|at| Some((at, hosts(at)?))).sorted_by_key(|it| !it.1.len()) {
         let runs = fit.evidence(at, lags);
         let is_apart = runs.len() >= own.len() && runs.iter().all(|&(run, _)| fit.expected(run) > 0.0);
-        if is_apart && own.iter().all(|host| !taken.contains(host)) {
+        if is_apart && own.len() <= most && own.iter().all(|host| !taken.contains(host)) {
             taken.extend(own);
             sides.push(suspect(finder, peers, fit, at, lags));
         }

@@ -13,8 +13,8 @@ use crate::cli::output::{self, Format, OutputFile};
 use crate::formats::topology::write_machine;
 use crate::support::host_list;
 use crate::tools::cluster::Cluster;
-use crate::tools::diagnose::{self, Diagnosis, Fabric, Sweep};
-use anyhow::{Context, Result, ensure};
+use crate::tools::diagnose::{self, Diagnosis, Fabric, Suspect, Sweep, unknown_fabric};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use plan::PlanArgs;
 use report::Report;
@@ -27,6 +27,9 @@ Examples:
   tacos diagnose nccl-logs --topology topology.conf --server dgx-h100 -o found.toml --html found.html
 
 Exit status: 0 no suspect, 1 a suspect, 2 bad input.";
+
+/// A note names no more suspects than this.
+const NAMED: usize = 8;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -67,14 +70,17 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let [file, page] = [&args.output, &args.html].map(|path| path.as_deref().map(OutputFile::open).transpose());
     let (file, page, logs) = (file?, page?, files::read(&files)?);
-    let hosts = match args.given.0.get_one::<String>("nodelist") {
-        Some(list) if args.topology.is_none() => {
-            host_list::expand(list).context("--nodelist")?.into_iter().unique().collect()
+    let hosts = match args.import.options().nodelist.filter(|_| args.topology.is_none()) {
+        Some(list) if files.is_empty() => {
+            host_list::expand(&list).context("--nodelist")?.into_iter().unique().collect()
         }
-        _ => diagnose::hosts_of(&logs),
+        Some(_) => bail!("--nodelist chooses hosts of a --topology or for a first --plan; the logs name their own"),
+        None => diagnose::hosts_of(&logs),
     };
-    let cluster = args.open(&hosts)?;
+    let (cluster, server) = args.open(&hosts)?;
+    // The switch that joins copies of a server is made up, and so is no suspect.
     let fabric = cluster.as_ref().map(Fabric::new);
+    let fabric = fabric.map(|it| if server.is_some() { Fabric { switches: Vec::new(), ..it } } else { it });
     if files.is_empty() {
         return args.plan.cover(hosts, fabric.as_ref())?.print(args.format, &args.given, file);
     }
@@ -86,7 +92,17 @@ pub fn run(args: &Args) -> Result<()> {
 
     let report = Report::new(&sweep, fabric.as_ref(), &diagnosis);
     if let Some(file) = &file {
-        args.write_fabric(file, &sweep, fabric.as_ref(), &diagnosis)?;
+        match fabric.as_ref().filter(|_| server.is_none()) {
+            Some(fabric) => write_fabric(file, &sweep, fabric, &diagnosis)?,
+            None => {
+                let cluster = args.open_hosts(
+                    &server.map_or_else(|| usual_server(&sweep), Ok)?,
+                    &sweep.hosts,
+                    &diagnosis.suspects,
+                )?;
+                write_fabric(file, &sweep, &Fabric::new(&cluster), &diagnosis)?;
+            }
+        }
     }
     page.iter()
         .try_for_each(|page| page.write(|out| page::of(&sweep, fabric.as_ref(), &diagnosis, &report).write(out)))?;
@@ -106,28 +122,51 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 impl Args {
-    fn open(&self, _hosts: &[String]) -> Result<Option<Cluster>> {
-        let Some(topology) = &self.topology else { return Ok(None) };
-        let cluster = self.import.open_machine(topology)?;
-        Ok(Some(Cluster { topology: self.faults.apply(cluster.topology)?, ..cluster }))
+    /// The cluster, if the flags give one. If they give only a server, also its name: each of `hosts` is then one.
+    fn open(&self, hosts: &[String]) -> Result<(Option<Cluster>, Option<String>)> {
+        let server = match &self.topology {
+            None => self.import.options().server,
+            Some(topology) => match self.import.open_machine(topology)? {
+                one if one.topology.hosts().len() < 2 && one.server.is_none() && topology != "-" => {
+                    Some(topology.clone())
+                }
+                cluster => return Ok((Some(self.with_faults(cluster)?), None)),
+            },
+        };
+        let Some(server) = server else {
+            let flags = [self.given.flags::<ImportArgs>(), self.given.flags::<FaultArgs>()].concat();
+            let flag = flags.into_iter().find(|flag| flag != "--nodelist");
+            return flag.map_or(Ok((None, None)), |flag| {
+                bail!("{flag} describes the fabric; add --topology or --server, or remove it")
+            });
+        };
+        // With no host, the error is that of the logs or the plan.
+        Ok((hosts.first().map(|_| self.open_hosts(&server, hosts, &[])).transpose()?, Some(server)))
     }
 
-    fn write_fabric(
-        &self,
-        file: &OutputFile,
-        sweep: &Sweep,
-        fabric: Option<&Fabric<'_>>,
-        diagnosis: &Diagnosis,
-    ) -> Result<()> {
-        let fabric = fabric.context("-o")?;
-        let (topology, left_out) = diagnose::with_faults(sweep, fabric, &diagnosis.suspects).context("-o")?;
-        if !left_out.is_empty() {
-            let names = left_out.iter().map(|suspect| suspect.part.name(sweep, Some(fabric))).take(8).join("; ");
-            let names = output::printable(&names);
-            output::note(format_args!(
-                "-o leaves out the suspects that are not certain or no part of the fabric, such as {names}"
-            ));
-        }
-        file.write(|mut out| write_machine(&topology, &fabric.cluster.machine.in_cluster(), &mut out))
+    fn open_hosts(&self, server: &str, hosts: &[String], suspects: &[Suspect]) -> Result<Cluster> {
+        self.with_faults(self.import.open_hosts(server, unknown_fabric::network(hosts, suspects))?)
     }
+
+    fn with_faults(&self, cluster: Cluster) -> Result<Cluster> {
+        Ok(Cluster { topology: self.faults.apply(cluster.topology)?, ..cluster })
+    }
+}
+
+fn usual_server(sweep: &Sweep) -> Result<String> {
+    let server = sweep.gpu.and_then(unknown_fabric::server);
+    let server =
+        server.context("-o needs a fabric to put the faults in; add --topology, or --server such as dgx-h100")?;
+    output::note(format_args!("-o takes each host as a {server}; --topology gives the real fabric"));
+    Ok(server)
+}
+
+fn write_fabric(file: &OutputFile, sweep: &Sweep, fabric: &Fabric<'_>, diagnosis: &Diagnosis) -> Result<()> {
+    let (topology, left_out) = diagnose::with_faults(sweep, fabric, &diagnosis.suspects).context("-o")?;
+    if !left_out.is_empty() {
+        let names = left_out.iter().map(|suspect| suspect.part.name(sweep, Some(fabric))).take(NAMED);
+        let names = output::printable(&names.chain((left_out.len() > NAMED).then(|| "...".into())).join("; "));
+        output::note(format_args!("-o leaves out the suspects that are in doubt or no part of the fabric: {names}"));
+    }
+    file.write(|mut out| write_machine(&topology, &fabric.cluster.machine.in_cluster(), &mut out))
 }
