@@ -1,6 +1,7 @@
 //! The schedule file: JSON that holds a fabric, a collective and the transfers.
 
 mod collective;
+mod faults;
 mod json;
 mod micros;
 mod read;

@@ -1,10 +1,10 @@
 //! Reads the `topology` object.
 
 use super::Micros;
+use super::faults::{FaultsEntry, Mask, bandwidth};
 use super::json::{JsonError, Placed, error};
 use super::whole::{Whole, node_ids};
 use crate::model::topology::{Host, LinkModel, NodeId, Topology, TopologyError};
-use crate::support::units::Bandwidth;
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -28,6 +28,7 @@ pub(super) struct TopologyEntry {
     hosts: Vec<Placed<HostEntry>>,
     #[serde(default)]
     fallback_switches: Vec<Whole<u32>>,
+    faults: Option<Placed<FaultsEntry>>,
     // What `tacos topo` adds of the machine. No schedule depends on it.
     #[serde(default, rename = "gpu")]
     _gpu: IgnoredAny,
@@ -79,10 +80,7 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
     parts.startup = entry.startup_us.0;
     parts.link_model = entry.link_model.choice("link model", LinkModel::ALL, LinkModel::name)?;
     for (index, Placed(link, position)) in entry.links.iter().enumerate() {
-        let bandwidth = Bandwidth::new(link.bytes_per_second).ok_or_else(|| {
-            let (least, most) = Bandwidth::RANGE.into_inner();
-            error(*position, format_args!("link {index}: `bytes_per_second` is out of range; give {least} to {most:e}"))
-        })?;
+        let bandwidth = bandwidth(link.bytes_per_second, || format!("link {index}: `bytes_per_second`"), *position)?;
         parts.link(NodeId(link.from.0), NodeId(link.to.0), bandwidth, link.latency_us.0);
     }
     let places: FxHashMap<_, _> = entry.hosts.iter().map(|Placed(host, place)| (host.name.clone(), *place)).collect();
@@ -91,11 +89,16 @@ pub(super) fn build(Placed(entry, position): Placed<TopologyEntry>, version: u64
         (Host { name, npus: node_ids(npus), switches: node_ids(switches.unwrap_or_default()), nics }, lists_switches)
     };
     let hosts = entry.hosts.into_iter().map(host).collect();
-    parts.build().and_then(|topology| topology.with_hosts(hosts)).map_err(|cause| match cause {
+    let place = |cause: TopologyError| match cause {
         TopologyError::UnknownNode { link, .. } | TopologyError::SelfLink { link, .. } => {
             error(entry.links[link.index()].1, cause)
         }
         TopologyError::Host { ref name, .. } => error(places[name], &cause),
         _ => error(position, cause),
-    })
+    };
+    let listed = parts.build().map_err(place)?;
+    let Some(faults) = entry.faults else { return listed.with_hosts(hosts).map_err(place) };
+    let mut parts = listed.to_builder();
+    let mask = Mask::lift(faults, &mut parts)?;
+    mask.apply(&parts.build().and_then(|intact| intact.with_hosts(hosts)).map_err(place)?)
 }

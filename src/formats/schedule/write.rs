@@ -1,6 +1,6 @@
 //! Writes a schedule as a stream, one link, chunk or transfer to a line.
 
-use super::{FORMAT, Micros, VERSION};
+use super::{FORMAT, Micros, VERSION, faults};
 use crate::model::collective::{Chunk, Kind, Layout, Party};
 use crate::model::schedule::{Schedule, Transfer};
 use crate::model::topology::{NodeId, Topology};
@@ -67,7 +67,8 @@ fn write_topology(
         writeln!(out, "{indent}  \"fallback_switches\": {},", id_list(fallback))?;
     }
     machine.iter().try_for_each(|(key, value)| writeln!(out, "{indent}  \"{key}\": {value},"))?;
-    write_hosts(topology, indent, out)?;
+    write_hosts(topology.intact().map_or(topology, |intact| intact), indent, out)?;
+    faults::write(topology, indent, out)?;
     write!(out, "{indent}  \"links\": [")?;
     for (index, link) in topology.links().iter().enumerate() {
         let (speed, latency) = (link.bandwidth.bytes_per_second(), Micros(link.latency));
@@ -79,7 +80,7 @@ fn write_topology(
 
 /// A host lists its switches only if its links would show others.
 fn write_hosts(topology: &Topology, indent: &str, out: &mut (impl Write + ?Sized)) -> io::Result<()> {
-    let hosts = topology.hosts_to_state();
+    let hosts = topology.hosts();
     if hosts.is_empty() {
         return Ok(());
     }
