@@ -9,15 +9,15 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 pub fn write(schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
-    let topology = schedule.topology();
+    let (topology, hosts) = (schedule.topology(), schedule.topology().host_names());
     write!(out, "{{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     let mut separator = "\n";
     let mut name = |event: Value| write!(out, "{}{event}", std::mem::replace(&mut separator, ",\n"));
     for node in (0..topology.nodes() as u32).map(NodeId) {
-        let label = format!("{} {}", if topology.is_npu(node) { "NPU" } else { "switch" }, topology.label(node));
+        let label = hosts.noun(node);
         name(json!({"ph": "M", "name": "process_name", "pid": process(node), "args": {"name": label}}))?;
         for &link in topology.outgoing(node) {
-            let label = format!("{} ({})", topology.link_label(link), topology.link(link).bandwidth);
+            let label = format!("{} ({})", hosts.link_label(link), topology.link(link).bandwidth);
             name(
                 json!({"ph": "M", "name": "thread_name", "pid": process(node), "tid": track(link), "args": {"name": label}}),
             )?;

@@ -178,7 +178,7 @@ fn presets_have_their_known_bounds() {
 fn the_bottleneck_names_the_links_between_servers() {
     let servers = fabric(8, (0..8).map(|npu| (npu, 8 + npu / 4, 300.0)).chain([(0, 4, 12.5), (1, 5, 12.5)]));
     let bound = bound(&servers, Kind::Broadcast, &[]);
-    assert_eq!(bound.bottleneck, "the 2 links into NPUs 4-7 and switch s1, 25 GB/s in all");
+    assert_eq!(bound.bottleneck, "the 2 links into node1, 25 GB/s in all");
     assert_eq!(bound.links.iter().map(|&id| servers.link_label(id)).collect::<Vec<_>>(), ["0->4", "1->5"]);
     let slow = self::bound(&fabric(2, [(0, 1, 0.002)]), Kind::AllGather, &[]);
     assert_eq!(slow.bottleneck, "the link into NPU 0, 2 MB/s");

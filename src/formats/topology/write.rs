@@ -3,6 +3,7 @@
 use super::links::{self, Cable, Damage, Names, quoted};
 use crate::model::topology::{Link, LinkId, NodeId, Topology};
 use crate::support::units::Picos;
+use itertools::Itertools;
 use std::io::{self, Write};
 
 /// Writes the graph form of the topology file. It reads back as the same fabric, link ids and faults included.
@@ -57,7 +58,8 @@ fn write_hosts(topology: &Topology, names: &Names, out: &mut impl Write) -> io::
     writeln!(out, "]")
 }
 
-/// Writes a DOT graph: NPUs are circles, switches boxes (doubled if they reduce), and a duplex link is one edge with two heads.
+/// Writes a DOT graph: NPUs are circles, switches boxes (doubled if they reduce), hosts are frames, and a duplex link is
+/// one edge with two heads.
 pub fn write_dot(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "digraph topology {{\n  label={};", dot_string(topology.name()))?;
     writeln!(out, "  node [shape=circle];\n  edge [fontsize=9];")?;
@@ -71,12 +73,26 @@ pub fn write_dot(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
             _ => writeln!(out, "  {node} [shape=box, label={}];", dot_string(&topology.label(node)))?,
         }
     }
+    write_frames(topology, out)?;
     for cable in Cable::fold(topology.links().iter().map(|&link| (link, None))) {
         let Link { from, to, bandwidth, latency } = cable.link;
         let heads = if cable.duplex { ", dir=both" } else { "" };
         writeln!(out, "  {from} -> {to} [label=\"{bandwidth}\\n{latency}\"{heads}];")?;
     }
     writeln!(out, "}}")
+}
+
+/// In its host's frame an NPU goes by its place there. A switch that hosts share stays outside.
+fn write_frames(topology: &Topology, out: &mut impl Write) -> io::Result<()> {
+    let hosts = topology.host_names();
+    let sharers = hosts.all().iter().flat_map(|host| &host.switches).counts();
+    for (index, host) in hosts.all().iter().enumerate().filter(|_| hosts.are_used()) {
+        let npus = host.npus.iter().enumerate().map(|(place, npu)| format!("{npu} [label={place}]"));
+        let switches = host.switches.iter().filter(|switch| sharers[switch] == 1).map(NodeId::to_string);
+        let (name, nodes) = (dot_string(&host.name), npus.chain(switches).join("; "));
+        writeln!(out, "  subgraph cluster_{index} {{ label={name}; {nodes}; }}")?;
+    }
+    Ok(())
 }
 
 /// Graphviz expands backslash escapes and HTML entities even within quotes.

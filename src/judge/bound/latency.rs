@@ -103,9 +103,10 @@ impl<'a> Side<'a> {
     fn describe(&self, npu: NodeId, other: NodeId, latency: Picos, wire: Picos, paths: &Paths<'_>) -> Bound {
         let (from, to) = if self.inward { (other, npu) } else { (npu, other) };
         let (text, links) = if latency == Picos::NEVER {
-            (format!("no path leads from NPU {from} to NPU {to}"), Vec::new())
+            (format!("no path leads {}", words::way(self.topology, from, to)), Vec::new())
         } else if latency > wire {
-            let text = format!("the latency of the shortest path from NPU {from} to NPU {to}, plus wire time");
+            let text =
+                format!("the latency of the shortest path {}, plus wire time", words::way(self.topology, from, to));
             (text, paths.path(other).collect())
         } else {
             let ports = words::ports(self.topology, npu, self.inward, self.ports(npu));

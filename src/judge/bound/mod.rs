@@ -70,7 +70,7 @@ pub fn brief_bound(topology: &Topology, job: &Job) -> Bound {
 }
 
 fn bound_within(topology: &Topology, job: &Job, work: usize) -> Bound {
-    let (sorted, ids) = topology.with_sorted_links();
+    let (sorted, ids) = sorted(topology);
     let topology = &*usable(&sorted, job);
     let (mut best, mut budget) = (search(topology, job, work), Budget::new(if job.relay { work / 4 } else { work }));
     if job.groups.len() > 1 {
@@ -90,11 +90,17 @@ pub fn quick_bound(topology: &Topology, job: &Job) -> Bound {
         let best = highest([cuts.bound(), with_latency(topology, &demands, work)]);
         best.map(|bound| Bound { exhaustive: false, ..bound })
     };
-    let (sorted, ids) = topology.with_sorted_links();
+    let (sorted, ids) = sorted(topology);
     let topology = &*usable(&sorted, job);
     let are_apart = !job.relay && job.groups.len() > 1;
     let own = are_apart.then(|| groups::bound(topology, job, &mut Budget::new(QUICK_WORK), glance)).flatten();
     finish(topology, highest([glance(topology, job, QUICK_WORK), own]), &ids)
+}
+
+/// The fabric with its links in a fixed order, and their ids in `topology`.
+fn sorted(topology: &Topology) -> (Topology, Vec<LinkId>) {
+    let (sorted, ids) = topology.with_sorted_links();
+    (sorted.named_as(topology), ids)
 }
 
 impl Bound {

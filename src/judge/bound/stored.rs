@@ -12,15 +12,23 @@
 //! The mirror image holds for a rank whose data all others need.
 
 use super::demand::Demand;
-use super::{Bound, highest, words};
+use super::{Bound, words};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::Picos;
+use std::cmp::Reverse;
 
 pub fn bound(topology: &Topology, demands: &[Demand<'_>]) -> Option<Bound> {
-    highest(demands.iter().flat_map(|demand| [true, false].map(|inward| of_one_end(topology, demand, inward))))
+    let ends = demands
+        .iter()
+        .flat_map(|demand| [true, false].map(|inward| Some((of_one_end(topology, demand, inward)?, inward))));
+    // Only the highest is put in words, which takes time linear in the fabric.
+    let ((time, npu, link), inward) = ends.flatten().min_by_key(|((time, ..), _)| Reverse(*time))?;
+    let text = format!("{}, plus the latencies of a pipeline", words::ports(topology, npu, inward, &[link]));
+    Some(Bound::new(time, text, vec![link]))
 }
 
-fn of_one_end(topology: &Topology, demand: &Demand<'_>, inward: bool) -> Option<Bound> {
+/// The time, the NPU and its one link.
+fn of_one_end(topology: &Topology, demand: &Demand<'_>, inward: bool) -> Option<(Picos, NodeId, LinkId)> {
     let (near, far) = demand.ends(inward);
     let only = |npu: NodeId, inward: bool| {
         <[LinkId; 1]>::try_from(if inward { topology.incoming(npu) } else { topology.outgoing(npu) })
@@ -39,6 +47,5 @@ fn of_one_end(topology: &Topology, demand: &Demand<'_>, inward: bool) -> Option<
     let batches = (wire / overhead).sqrt().floor().max(1.0);
     let stored = [batches, batches + 1.0].map(|batches| wire / batches + (batches + 1.0) * overhead);
     let time = (wire + stored.into_iter().fold(others.len() as f64 * overhead, f64::min)) * super::prices::MARGIN;
-    let text = format!("{}, plus the latencies of a pipeline", words::ports(topology, npu, inward, &[link]));
-    Some(Bound::new(Picos(time as u64), text, vec![link]))
+    Some((Picos(time as u64), npu, link))
 }

@@ -15,7 +15,8 @@ pub fn links_in(schedule: &Schedule, topology: &Topology) -> Result<Vec<LinkId>,
     schedule.transfers().hops().iter().for_each(|hop| used[hop.link.index()] = true);
     let matched = match_links(&schedule.topology, topology);
     let missing = (0..).map(LinkId).zip(&matched).filter(|(id, twin)| used[id.index()] && twin.is_none());
-    let missing: Vec<_> = missing.map(|(id, _)| schedule.topology.link_label(id)).collect();
+    let hosts = schedule.topology.host_names();
+    let missing: Vec<_> = missing.map(|(id, _)| hosts.link_label(id)).collect();
     if !missing.is_empty() {
         return Err(SimError::MissingLinks(missing));
     }

@@ -100,7 +100,7 @@ impl<'a> Links<'a> {
         if at >= before.until {
             return Ok(());
         }
-        let ends = self.topology.link_label(link);
+        let ends = self.topology.host_names().link_label(link);
         Err(Violation::Overlap { first: before.transfer, second: hold.transfer, link, ends, at, until: before.until })
     }
 }

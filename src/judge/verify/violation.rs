@@ -78,3 +78,20 @@ pub enum Violation {
     #[error("the schedule claims {} us, but its last arrival is at {} us", .claimed.micros(), .actual.micros())]
     WrongTime { claimed: Picos, actual: Picos },
 }
+
+impl Violation {
+    /// The NPUs that its message calls by their numbers, as the schedule file does.
+    pub(crate) fn npus(&self) -> Vec<NodeId> {
+        match *self {
+            Self::FailedNpu { npu, .. }
+            | Self::ThroughNpu { npu, .. }
+            | Self::NotHeld { npu, .. }
+            | Self::ForbiddenRelay { npu, .. }
+            | Self::Race { npu, .. }
+            | Self::Missing { npu, .. } => vec![npu],
+            Self::CountedTwice { npu, origin, .. } | Self::Incomplete { npu, origin, .. } => vec![npu, origin],
+            Self::OrdersDiffer { first, second, .. } => vec![first, second],
+            _ => Vec::new(),
+        }
+    }
+}

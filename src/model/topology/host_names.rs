@@ -1,9 +1,11 @@
 //! Hosts, and their NPUs and NICs, as users name them and as reports call them.
 
-use super::nodes::NodeError;
+mod labels;
+
+use super::nodes::{NodeError, Nodes};
 use super::servers::Port;
-use super::{Host, LinkId, NodeId, Topology};
-use crate::support::names::UnknownName;
+use super::{Host, NodeId, Topology};
+use crate::support::names::{self, UnknownName};
 use crate::support::{host_list, ranges};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -44,6 +46,17 @@ impl Topology {
         }
         ids.extend((0..).zip(hosts.iter()).map(|(id, host)| (host.name.clone(), Some(HostId(id)))));
         HostNames { topology: self, hosts, ids, by_npu }
+    }
+
+    /// This fabric, made from some of the links of `whole`, with that one's hosts: its own links may show others.
+    pub(crate) fn named_as(self, whole: &Self) -> Self {
+        let Cow::Owned(hosts) = whole.hosts_to_state() else { return self };
+        if hosts.is_empty() {
+            return self;
+        }
+        let mut parts = self.to_builder();
+        parts.hosts = hosts;
+        parts.build().expect("both have the same nodes")
     }
 }
 
@@ -132,12 +145,41 @@ impl HostNames<'_> {
         Ok(npus)
     }
 
+    /// As [`Self::npus`], but switches may be among them, and a host named alone brings its own.
+    pub fn nodes(&self, text: &str) -> Result<Vec<NodeId>, NodeError> {
+        let (plain, mut nodes) = (Nodes::new(&self.topology.to_builder()), Vec::new());
+        let parts = if plain.could_be(text) || !self.has_names(text) { vec![(text, None)] } else { self.parts(text) };
+        for (list, own) in parts {
+            let (mut numbers, hosts) = (Vec::new(), self.hosts.iter().map(|host| &host.name));
+            let nearest = || names::nearest(list, hosts.chain(self.topology.switches()).map(String::as_str));
+            let is_like_a_switch = || self.get(list).is_none() && nearest().is_some_and(|it| self.get(it).is_none());
+            match (own, plain.extend(&mut numbers, list)) {
+                (Some(own), _) => nodes.extend(self.npus(&format!("{list}:{own}"))?),
+                (None, Ok(())) => nodes.extend(numbers.into_iter().map(NodeId)),
+                (None, Err(error)) if !self.has_names(list) || is_like_a_switch() => return Err(error),
+                (None, Err(_)) => {
+                    self.list(list)?
+                        .into_iter()
+                        .for_each(|id| nodes.extend(self[id].npus.iter().chain(&self[id].switches)));
+                }
+            }
+        }
+        Ok(nodes)
+    }
+
     /// Each list of hosts in a text such as `a:0,2,b[1-2]`, with what follows its colon: `0,2` belongs to `a`.
     pub fn parts<'t>(&self, text: &'t str) -> Vec<(&'t str, Option<&'t str>)> {
         let split = |part: &'t str| part.rsplit_once(':').map_or((part, None), |(hosts, own)| (hosts, Some(own)));
+        // What follows a colon may be names too: those of NICs.
+        let is_part = |it: &str| {
+            self.has_names(it) && self.list(it).is_ok() || self.topology.switches().iter().any(|own| own == it)
+        };
         if self.get(text).is_some() {
             return vec![(text, None)];
-        } else if self.get(split(text).0).is_some() {
+        } else if let (host, own) = split(text)
+            && self.get(host).is_some()
+            && !own.into_iter().flat_map(host_list::entries).any(is_part)
+        {
             return vec![split(text)];
         }
         let mut spans: Vec<std::ops::Range<usize>> = Vec::new();
@@ -160,65 +202,6 @@ impl HostNames<'_> {
         let ports = ports.flat_map(|(npu, ports)| ports.into_iter().map(move |port| (npu, port)));
         ports.unique_by(|(_, port)| port.out).for_each(|(npu, port)| nics[self.by_npu[npu.index()].index()].push(port));
         nics
-    }
-}
-
-/// What reports call the parts of a fabric. Flags take the same names.
-impl HostNames<'_> {
-    /// Whether NPUs go by their hosts. In a single server, their numbers say as much.
-    pub fn are_used(&self) -> bool {
-        self.hosts.len() > 1
-    }
-
-    /// An NPU's host and its place there.
-    pub fn place(&self, npu: NodeId) -> Option<(&Host, usize)> {
-        let host = &self[self.of(npu).filter(|_| self.are_used())?];
-        Some((host, host.npus.partition_point(|&it| it < npu)))
-    }
-
-    /// A switch's name, or an NPU as `gpu01:3`: as `gpu01` if that has no other, and as `3` if there are no hosts.
-    pub fn label(&self, node: NodeId) -> String {
-        match self.place(node) {
-            Some((host, _)) if host.npus.len() == 1 => host.name.clone(),
-            Some((host, place)) => format!("{}:{place}", host.name),
-            None => self.topology.label(node),
-        }
-    }
-
-    /// A node within a sentence: `gpu01:3`, `NPU 3` or `switch leaf0`.
-    pub fn noun(&self, node: NodeId) -> String {
-        match self.place(node) {
-            Some(_) => self.label(node),
-            None => format!("{} {}", if self.topology.is_npu(node) { "NPU" } else { "switch" }, self.label(node)),
-        }
-    }
-
-    /// A link's ends, such as `gpu01:3->leaf0`.
-    pub fn link_label(&self, id: LinkId) -> String {
-        let link = self.topology.link(id);
-        format!("{}->{}", self.label(link.from), self.label(link.to))
-    }
-
-    /// The entries of a short list of NPUs: `gpu[01-04]` and `gpu07:0-3`, or else `0-3` and `8`.
-    /// A host named alone stands for those of its NPUs that work.
-    pub fn runs(&self, npus: impl IntoIterator<Item = NodeId>) -> Vec<String> {
-        let npus = npus.into_iter().sorted_unstable_by_key(|&npu| (self.of(npu), npu)).dedup().collect_vec();
-        if !self.are_used() {
-            return ranges::runs(npus.iter().map(|npu| npu.0));
-        }
-        let entry = |own: &[NodeId]| {
-            let host = &self[self.by_npu[own[0].index()]];
-            let is_whole =
-                own == host.npus || own.iter().eq(host.npus.iter().filter(|&&it| !self.topology.is_failed(it)));
-            let places = ranges::runs(own.iter().filter_map(|&npu| Some(self.place(npu)?.1 as u32)));
-            (&host.name, if is_whole { String::new() } else { format!(":{}", places.join(",")) })
-        };
-        let hosts = npus.chunk_by(|&a, &b| self.of(a) == self.of(b)).map(entry).collect_vec();
-        let alike = |run: &[(&String, String)]| {
-            let list = host_list::compress(run.iter().map(|it| it.0));
-            host_list::entries(&list).map(|entry| format!("{entry}{}", run[0].1)).collect_vec()
-        };
-        hosts.chunk_by(|a, b| a.1 == b.1).flat_map(alike).collect()
     }
 }
 

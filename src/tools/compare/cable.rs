@@ -1,6 +1,6 @@
 //! Links in pairs, as they are plugged in and fail.
 
-use crate::model::topology::{Faults, LinkId, Topology};
+use crate::model::topology::{Faults, HostNames, LinkId, NodeId, Topology};
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 
@@ -36,8 +36,17 @@ impl Cable {
 
     /// Its ends as `--fail-link` takes them: `0-1`, or `0>1` if it is one-way.
     pub fn label(self, topology: &Topology) -> String {
+        self.spell(topology, |end| topology.label(end))
+    }
+
+    /// As [`Self::label`], by the hosts' names: `gpu01:3-leaf0`.
+    pub fn name(self, topology: &Topology, hosts: &HostNames<'_>) -> String {
+        self.spell(topology, |end| hosts.label(end))
+    }
+
+    fn spell(self, topology: &Topology, label: impl Fn(NodeId) -> String) -> String {
         let (link, mark) = (topology.link(self.link), if self.reverse.is_some() { '-' } else { '>' });
-        format!("{}{mark}{}", topology.label(link.from), topology.label(link.to))
+        format!("{}{mark}{}", label(link.from), label(link.to))
     }
 
     pub(super) fn cut_from(self, topology: &Topology) -> Topology {
