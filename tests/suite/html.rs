@@ -103,6 +103,51 @@ fn the_plot_has_every_figure_of_the_comparison() {
     sandbox.run("compare ring-8 --html plot.html --each-link-failure").fails(2, &["--html"]);
 }
 
+#[test]
+fn a_schedules_page_shows_the_faults_of_its_file() {
+    let job = "a100-2x8 --chunks 1 --fail-npu node0:3 --fail-nic node1:2 --slow-nic node1:5=0.5";
+    let page = export(&Sandbox::new(), job, "");
+    for part in [
+        "dead</b> NPU 3 of node0, down",
+        "slow</b> NIC 5 of node1, at 50% of its speed",
+        "class='dead'><title>node0:3 (dead)</title>",
+        ">node1</text>",
+    ] {
+        assert!(page.contains(part), "no {part} in {page}");
+    }
+    // One line for each direction.
+    assert_eq!((page.matches("'marked dead'").count(), page.matches("'marked slow'").count()), (2, 2));
+}
+
+#[test]
+fn a_large_cluster_is_drawn_by_hosts_and_bundles() {
+    let faults = "--fail-node node7 --fail-switch spine3 --fail-npu node99:1 --slow-nic node77:5=0.5";
+    // Each leaf's frame is joined to that of its hosts and to that of the spines.
+    for (fabric, bundles) in [("rail --leaf-nodes 32", 2 * 4), ("leaf-spine --leaf-nodes 4", 2 * 32)] {
+        let sandbox = Sandbox::new();
+        sandbox.run(&format!("topo dgx-h100 --nodes 128 --fabric {fabric} {faults} -o page.html")).ok();
+        let page = sandbox.read("page.html");
+        let class = |name: &str| {
+            let tile = page.split("<g><title>").find(|tile| tile.contains(&format!(">{name}</text>"))).unwrap();
+            tile.split("class='").nth(1).unwrap().split('\'').next().unwrap()
+        };
+        let classes = ["node7", "spine3", "node99", "node77", "node78"].map(class);
+        assert_eq!(classes, ["dead", "dead", "npu part-dead", "npu part-slow", "npu"]);
+        assert_eq!((page.matches(" ↔ ").count(), page.matches("'marked ").count()), (bundles, 1));
+        assert_eq!(page.matches("<g><title>node").count(), 128);
+    }
+}
+
+#[test]
+fn the_names_of_hosts_stay_text() {
+    for hosts in [2, 8] {
+        let mut parts = tree(hosts, 2, "leaf");
+        (0..hosts).for_each(|npu| parts.host(format!("<b id='x'>{npu}"), vec![NodeId(npu)], Vec::new()));
+        let page = page(parts, Kind::AllGather);
+        assert!(page.contains("&#60;b id=&#39;x&#39;&#62;1</text>") && !page.contains("<b id"));
+    }
+}
+
 /// The PNG of `page` in headless Chromium.
 fn screenshot(page: &str) -> Vec<u8> {
     let sandbox = Sandbox::new();

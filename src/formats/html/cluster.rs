@@ -154,7 +154,10 @@ impl Picture for Cluster<'_> {
     fn remark(&self) -> String {
         let bars =
             if self.loads.is_some() { " A bar shows the busiest link of the host or switch above it." } else { "" };
-        format!("Hosts are on the right, framed with those on the same leaves. One line joins two frames.{bars}")
+        format!(
+            "Hosts are on the right, framed with those on the same leaves. One line stands for all cables between two frames. \
+             A host or a switch with a bad NPU or cable is outlined.{bars}"
+        )
     }
 
     fn write(&self, marks: &[Mark], out: &mut dyn Write) -> io::Result<()> {

@@ -121,3 +121,52 @@ impl Diagnosis<'_> {
 fn left_out(count: usize) -> String {
     if count > MAX_LISTED { format!("<p>{} more are not listed.</p>", count - MAX_LISTED) } else { String::new() }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use itertools::Itertools;
+
+    /// Host 70 is the suspect, and its pairs reach half of the 400 GB/s.
+    fn page(hosts: usize, pairs: impl Iterator<Item = (usize, usize)>) -> String {
+        let pair = |(a, b)| {
+            let share = if a == 70 || b == 70 { 0.5 } else { 1.0 };
+            Pair {
+                hosts: [a, b],
+                outcome: if a == 0 { Outcome::Crashed } else { Outcome::Measured { busbw: share * 4e11, share } },
+            }
+        };
+        let (name, evidence, links) = ("<i>".to_owned(), "<i>".to_owned(), Vec::new());
+        let (slowdown_percent, certain) = (Some(50.0), true);
+        let suspect =
+            Suspect { kind: "host", name, slowdown_percent, certain, evidence, hosts: vec![70], links, switch: None };
+        let diagnosis = Diagnosis {
+            verdict: vec!["<i>".into()],
+            suspects: vec![suspect],
+            hosts: (0..hosts).map(|host| format!("<i>{host}")).collect(),
+            pairs: pairs.map(pair).collect(),
+            next_tests: vec![vec![70, 71]],
+            topology: None,
+        };
+        let mut page = Vec::new();
+        diagnosis.write(&mut page).unwrap();
+        let page = String::from_utf8(page).unwrap();
+        assert!(!page.contains("<i>"));
+        page.replace("&#60;i&#62;", "n")
+    }
+
+    #[test]
+    fn each_pair_has_a_cell_and_the_suspect_a_name() {
+        let page = page(128, (0..128).tuple_combinations());
+        assert_eq!((page.matches("GB/s, 50% of expected").count(), page.matches(": crashed<").count()), (126, 127));
+        assert!(page.contains("<title>n3 and n70: 200.00 GB/s, 50% of expected</title>"));
+        assert!(page.lines().any(|line| line.contains("'end limiting'") && line.ends_with(">n70</text>")));
+    }
+
+    #[test]
+    fn many_hosts_share_cells_that_show_their_worst_pair() {
+        let page = page(2048, (0..2048).tuples().chain((1..1024).map(|host| (host, host + 1024))));
+        assert!(page.len() < 100_000, "{} bytes", page.len());
+        assert!(page.contains("<title>n70 and n71: 200.00 GB/s, 50% of expected; the worst of 6</title>"));
+    }
+}

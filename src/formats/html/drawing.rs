@@ -161,7 +161,8 @@ impl Picture for Drawing<'_> {
         let (nodes, spots) = (self.topology.nodes(), self.spots.len());
         match spots < nodes {
             true => format!("The {nodes} nodes are merged into {spots}; a line stands for all links between two."),
-            false => String::new(),
+            false if self.topology.reducing_switches().is_empty() => String::new(),
+            false => "Green switches reduce.".to_owned(),
         }
     }
 

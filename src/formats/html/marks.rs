@@ -77,7 +77,10 @@ pub fn write_legend(marks: &[Mark], out: &mut dyn Write) -> io::Result<()> {
     let swatches = marks.iter().map(|mark| mark.state).sorted().dedup().map(State::swatch).join(" ");
     match marks {
         [] => Ok(()),
-        _ => writeln!(out, "<p class='scale'>{swatches} parts are filled, and such links are dashed.</p>"),
+        _ => writeln!(
+            out,
+            "<p class='scale'>{swatches} Such a part is filled, and such a link is dashed. Hover for the fault.</p>"
+        ),
     }
 }
 

@@ -62,7 +62,7 @@ fn counts(topology: &Topology, hosts: &HostNames<'_>) -> impl Iterator<Item = (&
         ("Hosts", if hosts.are_used() { hosts.all().len() } else { 0 }),
         ("NPUs", topology.npus() as usize),
         ("Switches", topology.switches().len()),
-        ("Reducing switches, in green", topology.reducing_switches().len()),
+        ("Reducing switches", topology.reducing_switches().len()),
         ("Links", topology.working_links().len()),
     ];
     counts.into_iter().filter(|&(_, count)| count > 0).map(|(name, count)| (name, count.to_string()))
