@@ -29,8 +29,8 @@ def test_a_file_keeps_the_cost_of_a_round(tmp_path):
 
 
 def test_a_report_alone_says_why_it_cannot_be_saved(tmp_path):
-    schedule = tacos.synth("ring-8", ranks=[0, 1, 2], transfers=False)
-    assert schedule.ranks == 3 and "synthesized" in schedule.notes[-1]
+    schedule = tacos.synth("ring-8", ranks=[0, 1, 2], round_cost="1us", transfers=False)
+    assert schedule.ranks == 3 and "--round-cost changes nothing" in schedule.notes[-1]
     with pytest.raises(tacos.TacosError, match="transfers=False"):
         schedule.save(tmp_path / "s.json")
 

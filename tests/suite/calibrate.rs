@@ -60,7 +60,7 @@ fn in_switch_reduction_is_explained_and_not_fitted() {
     let reduce = measured(Kind::AllReduce, 8, 0.0, 481.0);
     assert_eq!(fitted(&(reduce.clone() + &gather)), fitted(&gather));
     let report = with_log(&reduce).run("calibrate h100-1x8 --reducing-switches none a.log --effort quick").ok();
-    for phrase in ["481 GB/s", "bound of 450", "in-switch reduction", "Nothing was fitted"] {
+    for phrase in ["481 GB/s", "bound of 450", "in-switch reduction", "nothing was fitted"] {
         assert!(report.contains(phrase), "{report}");
     }
     let report = with_log(&gather).run("calibrate a100-1x8 a.log --effort quick").ok();

@@ -63,7 +63,7 @@ fn the_json_summary_has_the_known_answer() {
 #[test]
 fn standard_output_is_the_same_on_every_run() {
     let sandbox = Sandbox::new();
-    let run = |threads| sandbox.run(&format!("{LONG} --all --seed 7 --threads {threads} -o {threads}.json"));
+    let run = |threads| sandbox.run(&format!("{LONG} --all --seed 7 --verbose --threads {threads} -o {threads}.json"));
     let (one, four) = (run(1), run(4));
     assert!(one.stderr.contains("simulated in"), "{}", one.stderr);
     assert_eq!(one.ok(), four.ok());
@@ -106,7 +106,7 @@ fn one_npu_takes_no_time() {
     let sandbox = Sandbox::new();
     sandbox.write("one.toml", "npus = 1");
     let table = sandbox.run("synth one.toml --min-efficiency 1 -o s.json").ok();
-    assert!(table.contains("0.000 us") && !table.contains("NaN") && !table.contains("inf"), "{table}");
+    assert!(table.contains(" 0 us, at the lower bound") && !table.contains("NaN") && !table.contains("inf"), "{table}");
     let summary = sandbox.run("sim s.json --format json").json();
     assert_eq!(summary["time_us"], 0.0);
     assert!(!summary.to_string().contains("null"), "{summary}");

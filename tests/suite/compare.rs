@@ -27,11 +27,11 @@ fn rows_cover_each_size_and_agree_with_synth() {
 
 #[test]
 fn every_format_is_the_same_at_any_thread_count() {
-    for (format, opening) in
-        [("table", "Simulated time of all-gather on ring-8"), ("csv", "size_bytes,algorithm,time_us,")]
-    {
+    for (format, opening) in [("table", "Synthesized  "), ("csv", "size_bytes,algorithm,time_us,")] {
         let run = |threads| {
-            tacos(&format!("compare ring-8 --sizes 4KB,1MB --effort quick --format {format} --threads {threads}"))
+            tacos(&format!(
+                "compare ring-8 --sizes 4KB,1MB --effort quick --verbose --format {format} --threads {threads}"
+            ))
         };
         let one = run(1).fails(0, &["double-binary-tree is left out"]).stdout;
         assert!(one.starts_with(opening), "{one}");
@@ -67,7 +67,8 @@ fn cables_are_ranked_and_bridges_reported() {
     assert!(cables.len() == 5 && cables.contains(&"1>2") && cables.contains(&"1-2"), "{cables:?}");
     assert!(failures[0]["disconnects"] == true && failures[0].get("time_us").unwrap().is_null());
     assert!((number(&failures[1], "bound_change_percent") - 900.0).abs() < 1.0, "{}", failures[1]);
-    let table = sandbox.run(line).fails(0, &["quick effort"]).stdout;
+    let table = sandbox.run(line).ok();
+    assert!(table.contains("--effort quick") && table.contains("Costliest loss       0-1: "), "{table}");
     assert!(table.contains("cannot run without 1 cable:\n  0-3: "), "{table}");
 }
 
@@ -84,7 +85,7 @@ fn like_cables_share_a_class_and_one_search() {
         ("h100-1x8 --nodes 2 --nic 400Gbps", 32, 2),
     ] {
         let run = sandbox.run(&format!("compare {job} --size 1MB --chunks 1 --each-link-failure --format json"));
-        let report = run.fails(0, &[&format!("{cables} cables, {classes} search")]).json();
+        let report = run.json();
         let rows = report["failures"].as_array().unwrap();
         assert_eq!(rows.len(), cables);
         assert_eq!(rows.iter().filter_map(|row| row["class"].as_u64()).max(), Some(classes - 1));

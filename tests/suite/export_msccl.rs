@@ -166,11 +166,11 @@ fn a_schedule_past_the_limits_is_refused_before_it_is_verified() {
 }
 
 #[test]
-fn notes_name_azures_dialect_and_the_flags_that_change_nothing() {
+fn notes_name_the_flags_that_change_nothing() {
     let sandbox = with_schedule("dgx1 --chunks 1");
-    let run = sandbox.run("export s.json --to msccl --name mine -o a.xml").fails(0, &["executor, use --to rccl"]);
+    let run = sandbox.run("export s.json --to msccl --name mine -o a.xml").fails(0, &["the file serves"]);
     assert!(!run.stderr.contains("changes nothing"));
-    sandbox.run("export s.json --to rccl --name mine -o a.xml").fails(0, &["Azure", "--name changes nothing"]);
+    sandbox.run("export s.json --to rccl --name mine -o a.xml").fails(0, &["--name changes nothing"]);
     tacos("synth dgx1 --ranks 0-3 --chunks 1 --no-relay --for msccl").fails(0, &["--no-relay changes nothing"]);
 }
 

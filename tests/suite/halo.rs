@@ -132,7 +132,7 @@ fn a_hundred_thousand_ranks_get_the_cut_that_fits_the_fabric_in_a_gigabyte() {
     let line = "halo t.toml --grid 100000x100000 --threads 1";
     let report = Run::from(sandbox.command_after("ulimit -v 1048576", line).output().unwrap()).ok();
     // The longer border is 400 cells, and has a link to itself.
-    assert!(report.contains("400x250 blocks") && report.contains("4.200 us simulated"), "{report}");
+    assert!(report.contains("400x250 blocks") && report.contains(" 4.2 us simulated"), "{report}");
 }
 
 #[test]

@@ -4,11 +4,11 @@ const SLICE: &str = "place --version v6e --topology 2x4 --size 8MiB";
 
 #[test]
 fn place_labels_simulated_times_and_bounds() {
-    assert_eq!(crate::tacos(SLICE).ok().matches("us simulated").count(), 3);
+    assert_eq!(crate::tacos(SLICE).ok().matches("s simulated").count(), 3);
     let large = crate::tacos("place --version v6e --topology 8x16 --num-slices 8 --collective all-to-all").ok();
-    assert!(large.contains("a lower bound") && !large.contains("us simulated"), "{large}");
+    assert!(large.contains("a lower bound") && !large.contains("s simulated"), "{large}");
     let torus = crate::tacos("place --version v5p --topology 16x16x24 --collective all-reduce").ok();
-    assert!(torus.contains("us simulated"), "{torus}");
+    assert!(torus.contains("s simulated"), "{torus}");
 }
 
 #[test]
@@ -16,7 +16,7 @@ fn place_shows_and_saves_a_schedule() {
     let sandbox = crate::Sandbox::new();
     let report =
         sandbox.run(&format!("{SLICE} --collective all-reduce --effort quick --schedule --npu 1 -o s.json")).ok();
-    assert!(report.contains("all-reduce of 8 MiB") && report.contains("Arrival (us)"), "{report}");
+    assert!(report.contains("all-reduce of 8 MiB") && report.contains("Arrival"), "{report}");
     sandbox.run("verify s.json").ok();
     let piped = sandbox.run(&format!("{SLICE} --effort quick -o -")).ok();
     sandbox.run_with_stdin("verify -", piped).ok();

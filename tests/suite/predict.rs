@@ -189,7 +189,7 @@ fn a_prediction_names_the_vendors_library_or_none() {
     ] {
         let name = library.map(|name| format!("{name} ")).unwrap_or_default();
         let report = sandbox.run(&format!("predict {machine} --size 1MiB")).ok();
-        assert!(report.starts_with(&format!("Predicted {name}all-gather")), "{report}");
+        assert!(report.contains(&format!("\nCollective           {name}all-gather")), "{report}");
         let step = sandbox.run(&format!("step {machine} step.toml --effort quick --format json")).json();
         assert_eq!(step["library"].as_str(), library);
     }

@@ -69,7 +69,7 @@ fn faults_come_with_the_healthy_time_and_the_loss() {
     let smaller = report(&format!("{job} --fail-node 2"));
     assert_eq!((&smaller["ranks"], &smaller["healthy_ranks"]), (&json!(120), &json!(128)));
     assert_eq!(smaller["rows"][0]["healthy_time_us"], healthy["time_us"]);
-    assert!(tacos(&format!("predict {job} --fail-nic 3")).ok().contains("healthy  loss  limited by"));
+    assert!(tacos(&format!("predict {job} --fail-nic 3")).ok().contains("\nLoss                 14% more than the "));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn rings_follow_the_rank_order() {
     assert_eq!(dealt["rows"][0]["best_order_us"], sorted["rows"][0]["time_us"]);
     assert_eq!(dealt["best_order"], json!(["h1", "h2", "h3", "h4", "h5", "h6", "h7", "h8"]));
     assert_eq!(sorted["best_order"], Value::Null);
-    assert!(sandbox().run(&format!("predict {}", on("h1,h5,h2,h6"))).ok().contains("leaf by leaf: h1,h2,h5,h6"));
+    assert!(sandbox().run(&format!("predict {}", on("h1,h5,h2,h6"))).ok().contains("leaf by leaf: h[1-2,5-6]"));
 }
 
 #[test]
@@ -249,6 +249,6 @@ fn ecmp_gives_a_median_and_a_95th_percentile() {
 #[test]
 fn max_time_fails_after_the_report() {
     tacos("predict dgx-h100 all-reduce --size 1GiB --max-time 5ms").ok();
-    let late = tacos("predict dgx-h100 all-reduce --max-time 5ms").fails(1, &["at 2 GiB", "over --max-time 5000 us"]);
+    let late = tacos("predict dgx-h100 all-reduce --max-time 5ms").fails(1, &["at 2 GiB", "over --max-time 5 ms"]);
     assert!(late.stdout.contains("8 GiB"));
 }

@@ -8,7 +8,12 @@ fn topo_lists_and_describes() {
     assert!(list.contains("dgx1") && list.contains("two-groups"), "{list}");
     assert_eq!(tacos("topo --format json").json()["presets"][0]["npus"], 12);
     let words = tacos("topo Mesh-4x3 --fail-npu 5").ok().split_whitespace().collect::<Vec<_>>().join(" ");
-    for phrase in ["NPUs 12 Failed NPUs 5 Switches 0", "2 to 3 out", "Diameter 5 links", "NPU-NPU 26 50 GiB/s 500 ns"] {
+    for phrase in [
+        "NPUs 12 Failed NPUs 5 Faults NPU 5, down Switches 0",
+        "2 to 3 out",
+        "Diameter 5 links",
+        "NPU-NPU 26 50 GiB/s 500 ns",
+    ] {
         assert!(words.contains(phrase), "{words}");
     }
     assert!(tacos("topo ring-8 --fail-link 0-1 --fail-link 1-2").ok().contains("cannot reach"));

@@ -29,7 +29,7 @@ fn the_bound_proves_most_of_what_a_broken_ring_loses() {
     assert!((number(&report, "loss_percent") - over("time_us")).abs() < 1e-6, "{report}");
     assert!((number(&report, "proven_loss_percent") - over("lower_bound_us")).abs() < 1e-6, "{report}");
     assert!(number(&report, "proven_loss_percent") > 90.0, "{report}");
-    assert!(tacos(line).ok().contains("% more time; the bound proves "));
+    assert!(tacos(line).ok().contains("without the faults; no schedule loses under 9"));
     tacos(&format!("{line} --engine replay")).fails(2, &["uses a failed link"]);
     tacos("synth ring-8 --fail-npu 2 --effort quick --engine replay").fails(2, &["other ranks"]);
 }

@@ -114,6 +114,9 @@ impl Results<'_> {
             _ if self.listing == Listing::CriticalPath => critical_path::print(summary, *format, table.all)?,
             Format::Table => output::print(|out| {
                 summary.write(out)?;
+                if !table.lists(transfers) {
+                    return Ok(());
+                }
                 writeln!(out)?;
                 table.write_table(schedule, transfers, out)
             })?,

@@ -7,7 +7,7 @@ use crate::formats::text::{InputError, Source, Stream};
 use crate::judge::verify::{self, Violation};
 use crate::model::schedule::Schedule;
 use anyhow::anyhow;
-use std::fmt::Display;
+use itertools::Itertools;
 use std::path::PathBuf;
 
 const XML_LIMIT: u64 = 512 << 20;
@@ -45,7 +45,7 @@ impl ScheduleArg {
 
     /// Whether all ranks get the same bits. It fails with exit status 1 if the schedule breaks the model.
     pub fn same_bits(&self, schedule: &Schedule) -> anyhow::Result<bool> {
-        Ok(self.verdict(schedule)?.map_err(|violation| self.invalid(violation))?)
+        Ok(self.verdict(schedule)?.map_err(|violation| self.invalid(schedule, &violation))?)
     }
 
     /// What the verifier says, if there is memory for it: of a valid schedule, whether all ranks get the same bits.
@@ -84,7 +84,11 @@ impl ScheduleArg {
         Ok(schedule)
     }
 
-    pub fn invalid(&self, violation: impl Display) -> CheckFailed {
-        CheckFailed(format!("{} is not a valid schedule: {violation}", self.name()))
+    pub fn invalid(&self, schedule: &Schedule, violation: &Violation) -> CheckFailed {
+        let hosts = schedule.topology().host_names();
+        let npus = violation.npus().into_iter().unique().filter(|&npu| hosts.place(npu).is_some());
+        let names = npus.map(|npu| format!("NPU {npu} is {}", output::printable(&hosts.label(npu)))).join(", ");
+        let names = if names.is_empty() { names } else { format!(" ({names})") };
+        CheckFailed(format!("{} is not a valid schedule: {violation}{names}", self.name()))
     }
 }

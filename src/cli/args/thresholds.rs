@@ -1,7 +1,7 @@
 //! Limits that turn a slow schedule into exit status 1.
 
 use crate::cli::CheckFailed;
-use crate::formats::schedule::Micros;
+use crate::cli::output::words;
 use crate::support::units::Picos;
 
 #[derive(clap::Args)]
@@ -20,8 +20,7 @@ impl Thresholds {
     pub fn check(&self, time: Picos, efficiency: f64) -> anyhow::Result<()> {
         let mut missed = Vec::new();
         if let Some(most) = self.max_time.filter(|&most| time > most) {
-            let (time, most) = (Micros(time), Micros(most));
-            missed.push(format!("the simulated time of {time} us is over --max-time {most} us"));
+            missed.push(format!("the simulated time of {}", words::over_max_time(time, most)));
         }
         if let Some(least) = self.min_efficiency.filter(|&least| efficiency < least) {
             // Rounded down, so that a near miss does not read as a tie.

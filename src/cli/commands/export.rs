@@ -32,7 +32,7 @@ const NOTABLE_LAG: f64 = 0.02;
 enum ExportFormat {
     /// XML for Microsoft's MSCCL runtime (microsoft/msccl)
     Msccl,
-    /// MSCCL XML for RCCL and for Azure's MSCCL executor
+    /// MSCCL XML for RCCL before 2.28.3, and for Azure's MSCCL executor
     Rccl,
     /// One Chakra trace for each NPU, for ASTRA-sim
     Chakra,
@@ -133,7 +133,11 @@ fn write_chakra(schedule: &Schedule, path: &Path) -> anyhow::Result<()> {
     let files = (0..traces.files.len()).map(|at| OutputFile::open(Path::new(&format!("{prefix}.{at}.et"))));
     OutputFile::write_set(&files.collect::<anyhow::Result<Vec<_>>>()?, &traces.files)?;
     describe_chakra(&traces, schedule);
-    output::note("in ASTRA-sim's system file, these lines must replace any with the same keys:");
+    output::note(format_args!(
+        "wrote {} for {}; in ASTRA-sim's system file, these lines must replace any with the same keys:",
+        count(traces.files.len(), "trace"),
+        schedule.layout.job.size
+    ));
     output::print_data(|out| {
         writeln!(out, "\"{}\": {},", chakra::system_key(kind), serde_json::json!([prefix]))?;
         writeln!(out, "\"preferred-dataset-splits\": 1")
@@ -141,7 +145,6 @@ fn write_chakra(schedule: &Schedule, path: &Path) -> anyhow::Result<()> {
 }
 
 fn describe_chakra(traces: &chakra::Traces, schedule: &Schedule) {
-    output::note(format_args!("wrote {} for {}", count(traces.files.len(), "trace"), schedule.layout.job.size));
     if traces.npus.len() < schedule.topology().npus() as usize {
         let npus: Vec<_> = traces.npus.iter().map(|npu| npu.0).collect();
         output::note(format_args!(

@@ -81,10 +81,8 @@ pub fn run(args: &MscclArgs, dialect: Dialect, schedule: &Schedule, file: &Outpu
             schedule.time()
         ));
     }
-    match dialect {
-        Dialect::Msccl => output::note("the file is for microsoft/msccl; for Azure's MSCCL executor, use --to rccl"),
-        Dialect::Rccl if args.name.is_some() => output::note("--name changes nothing: RCCL does not read the name"),
-        Dialect::Rccl => {}
+    if dialect == Dialect::Rccl && args.name.is_some() {
+        output::note("--name changes nothing: RCCL does not read the name");
     }
     if file.is_stdout() {
         let lines = environment(dialect, Path::new("/path/to/algo.xml"));
@@ -92,7 +90,6 @@ pub fn run(args: &MscclArgs, dialect: Dialect, schedule: &Schedule, file: &Outpu
         return Ok(());
     }
     let lines = environment(dialect, &path::absolute(file.path())?);
-    output::note(loader(dialect));
     output::print_data(|out| out.write_all(lines.as_bytes()))
 }
 
@@ -122,7 +119,8 @@ fn describe(export: &Export, args: &MscclArgs, schedule: &Schedule) {
         export.scratch,
     ));
     if job.groups[0].iter().enumerate().any(|(rank, npu)| npu.index() != rank) {
-        let npus: Vec<_> = job.groups[0].iter().map(ToString::to_string).collect();
+        let hosts = schedule.topology().host_names();
+        let npus: Vec<_> = job.groups[0].iter().map(|&npu| output::printable(&hosts.label(npu))).collect();
         output::note(format_args!("the ranks must run on NPUs {}, in that order", npus.join(", ")));
     }
 }

@@ -3,12 +3,13 @@
 use crate::cli::args::Given;
 use crate::cli::args::launch::LaunchArgs;
 use crate::cli::output::progress::with_bar;
-use crate::cli::output::{self, Align, Format, OutputFile, print_csv, write_table};
+use crate::cli::output::{self, Align, Format, OutputFile, field, print_csv, words, write_table};
 use crate::formats::topology::write_toml;
 use crate::runtime::Rank;
 use crate::support::units::Picos;
 use crate::tools::probe::{self, Survey};
 use anyhow::{Context, ensure};
+use itertools::Itertools;
 use serde::Serialize;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -92,17 +93,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         Format::Csv => print_csv(&rows),
         Format::Table => output::print(|out| {
+            let speed = |row: &Row| format!("{:.1}", row.bandwidth_gb_per_s * 8e3);
+            let by_speed = rows.iter().minmax_by(|a, b| a.bandwidth_gb_per_s.total_cmp(&b.bandwidth_gb_per_s));
+            let (slowest, fastest) = by_speed.into_option().expect("there are two ranks");
+            for (label, row) in [("Slowest pair", slowest), ("Fastest pair", fastest)] {
+                field(out, label, format_args!("{} Mb/s from rank {} to rank {}", speed(row), row.from, row.to))?;
+            }
             output::summary::write_topology(&topology, out)?;
             writeln!(out, "\nMeasured over TCP, one pair at a time:")?;
-            let cells = |row: &Row| {
-                [
-                    row.from.to_string(),
-                    row.to.to_string(),
-                    format!("{:.1}", row.bandwidth_gb_per_s * 8e3),
-                    format!("{:.1}", row.latency_us),
-                ]
-            };
-            write_table(["From", "To", "Mb/s", "Latency, us"], rows.iter().map(cells), Align::Right, out)
+            let cells = |row: &Row| [row.from.to_string(), row.to.to_string(), speed(row), words::time(row.latency_us)];
+            write_table(["From", "To", "Mb/s", "Latency"], rows.iter().map(cells), Align::Right, out)
         }),
     }
 }

@@ -4,8 +4,8 @@ use crate::cli::CheckFailed;
 use crate::cli::args::launch::LaunchArgs;
 use crate::cli::args::{Given, ScheduleArg};
 use crate::cli::output::progress::with_bar;
-use crate::cli::output::summary::{self, GIGA, gigabytes_per_second};
-use crate::cli::output::{self, GOOD, ReportFormat, count, field};
+use crate::cli::output::summary::{self, GIGA};
+use crate::cli::output::{self, BAD, GOOD, ReportFormat, count, field, words};
 use crate::judge::report::bandwidths;
 use crate::model::schedule::Schedule;
 use crate::runtime::trial::{Outcome, Times, Trial};
@@ -162,9 +162,22 @@ impl Report<'_> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let (Self { args, outcome, .. }, (algbw, busbw)) = (self, self.bandwidths());
         let spread = |times: &Times| {
-            let [median, fastest, slowest] = [times.median(), times.fastest(), times.slowest()].map(micros);
-            format!("{median:.1} us (median of {}; {fastest:.1} to {slowest:.1})", count(args.iterations, "run"))
+            let [median, fastest, slowest] =
+                [times.median(), times.fastest(), times.slowest()].map(micros).map(words::time);
+            format!("{median} (median of {}; {fastest} to {slowest})", count(args.iterations, "run"))
         };
+        match outcome.mismatches.len() {
+            0 => field(out, "Result", format_args!("{GOOD}correct{GOOD:#} on every rank"))?,
+            wrong => field(out, "Result", format_args!("{BAD}wrong{BAD:#} on {}", count(wrong, "rank")))?,
+        }
+        field(out, "Measured time", spread(&outcome.times))?;
+        match &outcome.rival_times {
+            Some(times) => field(out, "MPI's own", spread(times))?,
+            None if args.transport == Transport::Mpi => field(out, "MPI's own", "none: MPI has no call for this job")?,
+            None => {}
+        }
+        summary::write_bandwidths(algbw, busbw, out)?;
+        field(out, "Simulated time", format_args!("{} on the schedule's own fabric", self.schedule.time()))?;
         summary::write_job(self.schedule, out)?;
         let over = if args.transport == Transport::Mpi { "MPI" } else { "TCP" };
         let relays = match self.ranks - self.schedule.layout.job.ranks() {
@@ -176,23 +189,6 @@ impl Report<'_> {
             "Run",
             format_args!("{}{relays} over {over}, {} {}", count(self.ranks, "rank"), args.dtype.name(), args.op.name()),
         )?;
-        match outcome.mismatches.len() {
-            0 => field(out, "Result", format_args!("{GOOD}correct{GOOD:#} on every rank"))?,
-            wrong => field(out, "Result", format_args!("wrong on {}", count(wrong, "rank")))?,
-        }
-        field(out, "Checksum", format_args!("{:016x}", outcome.checksum))?;
-        field(out, "Measured time", spread(&outcome.times))?;
-        match &outcome.rival_times {
-            Some(times) => field(out, "MPI's own", spread(times))?,
-            None if args.transport == Transport::Mpi => field(out, "MPI's own", "none: MPI has no call for this job")?,
-            None => {}
-        }
-        field(out, "Algorithm bandwidth", gigabytes_per_second(algbw))?;
-        field(out, "Bus bandwidth", gigabytes_per_second(busbw))?;
-        field(
-            out,
-            "Simulated time",
-            format_args!("{:.1} us on the schedule's own fabric", self.schedule.time().micros()),
-        )
+        field(out, "Checksum", format_args!("{:016x}", outcome.checksum))
     }
 }

@@ -4,7 +4,7 @@ use super::synth_for::{ROUND_COST, Runtime, synthesize_for};
 use crate::cli::args::import;
 use crate::cli::args::inputs::MatrixArgs;
 use crate::cli::args::{CollectiveArgs, FaultArgs, Given, ImportArgs, ResultArgs, SearchArgs, search};
-use crate::cli::output::{self, Summary};
+use crate::cli::output::Summary;
 use crate::support::units::Picos;
 use crate::synth::Choice;
 use crate::synth::engines::textbook::Algorithm;
@@ -90,6 +90,6 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Some(runtime) => (synthesize_for((runtime, args.round_cost), &topology, &collective, &options)?, None),
         None => search::what_if((&topology, healthy.as_deref()), &collective, &options)?,
     };
-    output::note(format_args!("synthesized, verified and simulated in {:.1?}", began.elapsed()));
+    log::info!("synthesized, verified and simulated in {:.1?}", began.elapsed());
     results.deliver(&Summary { loss, hot_rank, ..Summary::of(&solution) })
 }

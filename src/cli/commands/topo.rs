@@ -2,10 +2,10 @@
 
 use crate::cli::args::inputs::{FaultArgs, protect_input};
 use crate::cli::args::{Given, ImportArgs};
-use crate::cli::output::{self, Align, OutputFile, count, field, printable, write_csv, write_table};
+use crate::cli::output::{self, Align, OutputFile, count, field, printable, summary, words, write_csv, write_table};
 use crate::formats::schedule::topology_json;
 use crate::model::topology::{Description, Diameter, Topology};
-use crate::support::names;
+use crate::support::{host_list, names};
 use crate::tools::cluster::Cluster;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
@@ -23,7 +23,7 @@ Examples:
   tacos topo dgx-h100 --nodes 16 --fabric rail --fail-nic node3:2 -o fabric.html
   tacos topo a100-2x8 --format dot | dot -Tsvg > fabric.svg";
 
-/// The most rows of link classes, and the most failed NPUs, that a description lists.
+/// The most rows of link classes, and the most faults or runs of names, that a description lists.
 const LISTED: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -162,15 +162,16 @@ fn write_description(topology: &Topology, out: &mut dyn Write) -> io::Result<()>
         field(out, "Name", printable(topology.name()))?;
     }
     field(out, "NPUs", topology.npus())?;
+    let hosts = topology.host_names();
     if let failed @ [_, ..] = topology.failed_npus() {
-        let listed: Vec<_> = failed.iter().take(LISTED).map(ToString::to_string).collect();
-        let rest = if failed.len() > LISTED { format!(" and {} more", failed.len() - LISTED) } else { String::new() };
-        field(out, "Failed NPUs", listed.join(", ") + &rest)?;
+        field(out, "Failed NPUs", words::first_of(&hosts.runs(failed.to_vec()), LISTED, ", "))?;
     }
-    if let hosts @ [_, _, ..] = &topology.hosts()[..] {
-        let names: Vec<_> = hosts.iter().map(|host| host.name.clone()).collect();
-        field(out, "Hosts", format_args!("{} ({})", hosts.len(), printable(&names::families(&names))))?;
+    if hosts.are_used() {
+        let list = host_list::compress(hosts.all().iter().map(|host| &host.name));
+        let list = words::first_of(&Vec::from_iter(host_list::entries(&list)), LISTED, ", ");
+        field(out, "Hosts", format_args!("{} ({list})", hosts.all().len()))?;
     }
+    summary::write_faults(topology, LISTED, "\n", out)?;
     field(out, "Switches", topology.switches().len())?;
     if !topology.switches().is_empty() {
         field(out, "Switch names", printable(&names::families(topology.switches())))?;
@@ -188,7 +189,9 @@ fn write_description(topology: &Topology, out: &mut dyn Write) -> io::Result<()>
     let diameter = match diameter {
         Diameter::Exact(links) => count(links, "link"),
         Diameter::Between(low, high) => format!("{low} to {high} links (too large to search in full)"),
-        Diameter::Disconnected { from, to } => format!("none: NPU {from} cannot reach NPU {to}"),
+        Diameter::Disconnected { from, to } => {
+            printable(&format!("none: {} cannot reach {}", hosts.noun(from), hosts.noun(to)))
+        }
     };
     field(out, "Diameter", diameter)?;
     if classes.is_empty() {

@@ -38,10 +38,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let (transfers, time_us) = (schedule.transfers().len(), schedule.time().micros());
     match (args.format, &verdict) {
         (ReportFormat::Table, &Ok(same_bits)) => output::print(|out| {
+            summary::write_verdict(same_bits, out)?;
+            field(out, "Time in the file", schedule.time())?;
             summary::write_job(&schedule, out)?;
-            field(out, "Transfers", transfers)?;
-            field(out, "Time in the file", format_args!("{time_us:.3} us"))?;
-            summary::write_verdict(same_bits, out)
+            field(out, "Transfers", transfers)
         })?,
         (ReportFormat::Table, Err(_)) => {}
         (ReportFormat::Json, _) => output::print_json(&json!({
@@ -54,5 +54,5 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             "time_us": time_us,
         }))?,
     }
-    Ok(verdict.map(drop).map_err(|violation| args.schedule.invalid(violation))?)
+    Ok(verdict.map(drop).map_err(|violation| args.schedule.invalid(&schedule, &violation))?)
 }

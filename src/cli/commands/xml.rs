@@ -1,8 +1,8 @@
 //! `tacos verify` and `tacos sim` on MSCCL and RCCL XML.
 
 use crate::cli::CheckFailed;
-use crate::cli::output::summary::{Origin, Summary, gigabytes_per_second, write_verdict};
-use crate::cli::output::{self, GOOD, ReportFormat, count, field, printable};
+use crate::cli::output::summary::{Origin, Summary, write_bandwidths, write_time, write_verdict};
+use crate::cli::output::{self, ReportFormat, count, field, printable};
 use crate::formats::text::Source;
 use crate::judge::msccl::{self, CheckError, Checked, Dialect, ErrorKind, Timed, TimingError};
 use crate::judge::report::Report;
@@ -91,6 +91,7 @@ pub fn verify(source: &Source, dialect: Option<Dialect>, format: ReportFormat) -
         ReportFormat::Table => output::print(|out| {
             let placements = [(checked.in_place, "in place"), (checked.out_of_place, "out of place")];
             let placements: Vec<_> = placements.iter().filter(|entry| entry.0).map(|entry| entry.1).collect();
+            write_verdict(checked.same_bits, out)?;
             field(out, "Program", program(&checked))?;
             field(
                 out,
@@ -98,8 +99,7 @@ pub fn verify(source: &Source, dialect: Option<Dialect>, format: ReportFormat) -
                 format_args!("{} on {}, {}", checked.kind, count(checked.ranks, "rank"), placements.join(" and ")),
             )?;
             field(out, "Sizes served", sizes(&checked))?;
-            field(out, "Transfers", checked.messages)?;
-            write_verdict(checked.same_bits, out)
+            field(out, "Transfers", checked.messages)
         }),
         ReportFormat::Json => output::print_json(&json!({
             "valid": true,
@@ -155,16 +155,10 @@ pub fn simulate(
     match format {
         ReportFormat::Json => output::print_json(&summary)?,
         ReportFormat::Table => output::print(|out| {
-            let (bound, bottleneck) = (report.bound.time.micros(), printable(&report.bound.bottleneck));
+            write_time(&report, out)?;
             field(out, "Program", program(&checked))?;
             field(out, "Collective", format_args!("{} of {size} on {}", checked.kind, count(checked.ranks, "rank")))?;
-            field(out, "Simulated time", format_args!("{GOOD}{:.3} us{GOOD:#}", report.time.micros()))?;
-            field(out, "Lower bound", format_args!("{bound:.3} us ({bottleneck})"))?;
-            field(out, "Efficiency", format_args!("{:.3}", report.efficiency()))?;
-            for (label, speed) in [("Algorithm bandwidth", report.algbw), ("Bus bandwidth", report.busbw)] {
-                field(out, label, gigabytes_per_second(speed))?;
-            }
-            ASSUMPTIONS.iter().try_for_each(|assumption| field(out, "Assumed", assumption))
+            write_bandwidths(report.algbw, report.busbw, out)
         })?,
     }
     Ok(report)

@@ -1,10 +1,11 @@
 //! `tacos sim --critical-path`: the chain of transfers that sets the time, in place of the list of transfers.
 
 use super::summary::Summary;
-use super::{Align, Format, count, printable, progress};
+use super::{Align, Format, count, printable, progress, words, write_line};
 use crate::cli::output;
 use crate::judge::sim::{Cause, CriticalHop, critical_path};
 use crate::model::schedule::Schedule;
+use crate::model::topology::{HostNames, NodeId};
 use crate::support::units::Bytes;
 use serde::Serialize;
 use std::io::{self, Write};
@@ -66,23 +67,25 @@ fn write_table(
         return writeln!(out, "No critical path: nothing has to move.");
     }
     let hidden = if all || steps.len() <= 2 * END_ROWS { 0..0 } else { END_ROWS..steps.len() - END_ROWS };
-    let mut table = Vec::new();
+    let (hosts, mut table) = (schedule.topology().host_names(), Vec::new());
     for (position, (step, row)) in steps.iter().zip(rows).enumerate() {
         if !hidden.contains(&position) {
-            let [start, arrival] = [row.start_us, row.arrival_us].map(|time| format!("{time:.3}"));
-            let (from, to, size) = (row.from.to_string(), row.to.to_string(), Bytes(row.bytes).to_string());
-            table.push(vec![row.transfer.to_string(), start, arrival, from, to, size, reason(schedule, step)]);
+            let [start, arrival] = [row.start_us, row.arrival_us].map(words::time);
+            let [from, to] = [row.from, row.to].map(|end| printable(&hosts.label(NodeId(end))));
+            let size = Bytes(row.bytes).to_string();
+            table.push(vec![row.transfer.to_string(), start, arrival, from, to, size, reason(&hosts, step)]);
         } else if position == hidden.start {
             table.push(vec!["...".to_owned()]);
         }
     }
-    let heading = ["Transfer", "Start (us)", "Arrival (us)", "From", "To", "Size", "Waited for"];
+    let heading = ["Transfer", "Start", "Arrival", "From", "To", "Size", "Waited for"];
     output::write_table(heading, table, Align::RightButLast, out)?;
     let [data, link, overwrite] =
         ["data", "link", "overwrite"].map(|cause| rows.iter().filter(|row| row.cause == cause).count());
     let chain = count(steps.len(), "transfer");
-    write!(out, "Critical path of {chain}: {data} waited for data, {link} for a link, {overwrite} to overwrite.")?;
-    writeln!(out, "{}", if hidden.is_empty() { "" } else { " See them all with --all." })
+    let more = if hidden.is_empty() { "" } else { " See them all with --all." };
+    let causes = format!("{data} waited for data, {link} for a link, {overwrite} to overwrite");
+    write_line(out, format_args!("Critical path of {chain}: {causes}.{more}"))
 }
 
 fn rows(schedule: &Schedule, steps: &[CriticalHop]) -> Vec<Row> {
@@ -105,12 +108,12 @@ fn rows(schedule: &Schedule, steps: &[CriticalHop]) -> Vec<Row> {
     steps.iter().map(row).collect()
 }
 
-fn reason(schedule: &Schedule, step: &CriticalHop) -> String {
+fn reason(hosts: &HostNames<'_>, step: &CriticalHop) -> String {
     match step.cause {
         Cause::Start => "the start".into(),
         Cause::Data(other) => format!("data from transfer {other}"),
         Cause::Link(other) => {
-            format!("link {}, busy with transfer {other}", printable(&schedule.topology().link_label(step.link)))
+            format!("link {}, busy with transfer {other}", printable(&hosts.link_label(step.link)))
         }
         Cause::Overwrite(other) => format!("transfer {other} to use the value that it overwrites"),
     }

@@ -1,9 +1,9 @@
 //! The rank of a traffic matrix that sends or receives the most.
 
+use super::printable;
 use crate::model::collective::TrafficMatrix;
-use crate::model::topology::NodeId;
+use crate::model::topology::{NodeId, Topology};
 use crate::support::units::Bytes;
-use std::fmt;
 
 #[derive(Clone, Copy, serde::Serialize)]
 pub struct Hot {
@@ -21,11 +21,10 @@ impl Hot {
         let direction = if hot.receives { "receives" } else { "sends" };
         Self { rank: hot.rank, npu: ranks[hot.rank].0, direction, size_bytes: hot.bytes.0, times_the_mean: hot.skew }
     }
-}
 
-impl fmt::Display for Hot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { rank, npu, direction, size_bytes, times_the_mean } = self;
-        write!(f, "rank {rank} (NPU {npu}) {direction} {}, {times_the_mean:.2} times the mean", Bytes(*size_bytes))
+    pub fn words(&self, topology: &Topology) -> String {
+        let Self { rank, direction, size_bytes, times_the_mean, .. } = *self;
+        let npu = printable(&topology.host_names().noun(NodeId(self.npu)));
+        format!("rank {rank} ({npu}) {direction} {}, {times_the_mean:.2} times the mean", Bytes(size_bytes))
     }
 }

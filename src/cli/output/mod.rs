@@ -4,31 +4,30 @@ pub mod advice;
 pub mod critical_path;
 pub mod draft;
 pub mod expansion;
+mod fields;
 pub mod file;
 pub mod hot_rank;
+mod layout;
 pub mod progress;
 pub mod python;
 pub mod schedule_table;
+mod style;
 pub mod summary;
+pub mod words;
 
 pub use crate::support::names::count;
+pub use layout::{Align, WIDTH, field, write_line, write_table};
+pub use style::{BAD, GOOD, HEADING};
 pub use {file::OutputFile, summary::Summary};
 
 use crate::formats::text::Note;
-use anstyle::{AnsiColor, Style};
+use anstyle::Style;
 use anyhow::Context;
 use serde::Serialize;
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use tabled::builder::Builder;
-use tabled::settings::object::Columns;
-use tabled::settings::{Alignment, Padding, Style as Borders};
-
-pub const HEADING: Style = Style::new().bold();
-pub const GOOD: Style = AnsiColor::Green.on_default().bold();
-const NOTE: Style = AnsiColor::Cyan.on_default().bold();
-const ERROR: Style = AnsiColor::Red.on_default().bold();
+use style::NOTE;
 
 /// How a command that prints rows reports.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -99,45 +98,6 @@ pub fn unless_closed(written: io::Result<()>) -> io::Result<()> {
     }
 }
 
-/// Writes one labelled line of a summary.
-pub fn field(out: &mut dyn Write, label: &str, value: impl Display) -> io::Result<()> {
-    writeln!(out, "{HEADING}{label:<20}{HEADING:#} {value}")
-}
-
-/// Which side of its column each cell keeps to.
-#[derive(Clone, Copy)]
-pub enum Align {
-    Left,
-    Right,
-    /// Figures, and then a remark.
-    RightButLast,
-}
-
-/// Writes columns under a bold heading, whose cells may have several lines.
-pub fn write_table(
-    heading: impl IntoIterator<Item: Into<String>>,
-    rows: impl IntoIterator<Item: IntoIterator<Item = String>>,
-    align: Align,
-    out: &mut dyn Write,
-) -> io::Result<()> {
-    let heading: Vec<String> = heading.into_iter().map(Into::into).collect();
-    let height = heading.iter().map(|cell| cell.lines().count()).max().unwrap_or(1);
-    let right = match align {
-        Align::Left => 0,
-        Align::Right => heading.len(),
-        Align::RightButLast => heading.len() - 1,
-    };
-    let mut builder = Builder::new();
-    (0..height).for_each(|line| builder.push_record(heading.iter().map(|cell| cell.lines().nth(line).unwrap_or(""))));
-    rows.into_iter().for_each(|row| builder.push_record(row));
-    let mut table = builder.build();
-    table.with(Borders::empty()).with(Padding::new(0, 2, 0, 0)).modify(Columns::new(..right), Alignment::right());
-    let text = table.to_string();
-    let mut lines = text.lines().map(str::trim_end);
-    lines.by_ref().take(height).try_for_each(|line| writeln!(out, "{HEADING}{line}{HEADING:#}"))?;
-    lines.try_for_each(|line| writeln!(out, "{line}"))
-}
-
 static IS_QUIET: AtomicBool = AtomicBool::new(false);
 
 /// Turns notes and progress off or on.
@@ -151,7 +111,7 @@ fn is_quiet() -> bool {
 
 pub fn note(message: impl Display) {
     if !is_quiet() {
-        tell(NOTE, "note", message);
+        tell(NOTE, "note", layout::hanging(&message.to_string(), "note: ".len()));
     }
 }
 
@@ -163,8 +123,10 @@ pub fn with_notes<T>(work: impl FnOnce(&mut Vec<Note>) -> T) -> T {
     result
 }
 
+/// In a log an error stays on one line, so that a search for it finds the cause and the fix.
 pub fn error(message: impl Display) {
-    tell(ERROR, "error", message);
+    let text = message.to_string();
+    tell(BAD, "error", if io::stderr().is_terminal() { layout::hanging(&text, "error: ".len()) } else { text });
 }
 
 /// From now on, prints what the library logs of its searches.

@@ -1,7 +1,8 @@
 //! A schedule's transfers by time step, as a table or CSV. Rows are streamed: there may be billions.
 
 use super::expansion::Expansion;
-use super::{HEADING, count, csv_text, printable, progress};
+use super::layout::hanging;
+use super::{HEADING, WIDTH, count, csv_text, printable, progress};
 use crate::formats::schedule::Micros;
 use crate::model::collective::ChunkId;
 use crate::model::schedule::{Schedule, Transfer};
@@ -9,12 +10,16 @@ use crate::model::topology::{NodeId, Topology};
 use crate::support::names::joined;
 use crate::support::ranges;
 use crate::support::units::{Bytes, Picos};
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 
 /// Not the terminal's height, so that standard output is the same everywhere.
 const SCREEN_ROWS: u64 = 16;
+/// The first screen of a longer schedule tells nothing, so it is listed only on request.
+const MOST_UNASKED: u64 = 1000;
+/// A longer name pushes the rest of its row aside.
+const NAME_COLUMN: usize = 26;
 /// Transfers between two reports of progress.
 const REPORT_EVERY: usize = 1 << 14;
 
@@ -24,9 +29,9 @@ pub struct TableArgs {
     /// List every transfer, not just the first screen
     #[arg(long)]
     pub all: bool,
-    /// List only what this NPU sends and receives
-    #[arg(long, value_name = "N", allow_negative_numbers = true)]
-    npu: Option<u32>,
+    /// List only what these NPUs send and receive, such as 3, gpu01:3, or gpu01 for all of a host
+    #[arg(long, value_name = "NPUS", allow_negative_numbers = true)]
+    npu: Option<String>,
     /// List only the transfers that carry this chunk
     #[arg(long, value_name = "C", allow_negative_numbers = true)]
     chunk: Option<u32>,
@@ -50,6 +55,11 @@ impl TableArgs {
         self.all || self.filters()
     }
 
+    /// Whether a report lists a schedule with so many `transfers`.
+    pub fn lists(&self, transfers: u64) -> bool {
+        self.is_set() || transfers <= MOST_UNASKED
+    }
+
     pub fn filters(&self) -> bool {
         self.npu.is_some() || self.chunk.is_some()
     }
@@ -60,9 +70,17 @@ impl TableArgs {
     }
 
     pub fn check_npu(&self, topology: &Topology) -> anyhow::Result<()> {
-        let Some(npu) = self.npu else { return Ok(()) };
-        ensure!(npu < topology.npus(), "--npu {npu} does not exist; give one from 0 to {}", topology.npus() - 1);
-        Ok(())
+        self.npus(topology).map(drop)
+    }
+
+    /// Those of `--npu`, in rising order.
+    fn npus(&self, topology: &Topology) -> anyhow::Result<Option<Vec<NodeId>>> {
+        let Some(text) = &self.npu else { return Ok(None) };
+        let mut npus = topology.host_names().npus(text).context("--npu")?;
+        npus.sort_unstable();
+        let (npu, last) = (npus.last().context("--npu names no NPU; give one, such as 0")?, topology.npus() - 1);
+        ensure!(npu.0 <= last, "--npu {npu} does not exist; give one from 0 to {last}");
+        Ok(Some(npus))
     }
 
     pub fn check_chunk(&self, schedule: &Schedule) -> anyhow::Result<()> {
@@ -110,7 +128,9 @@ impl TableArgs {
             // A route opens with a number, so no switch's name can open a cell and pass for a formula.
             let route = format!(
                 "{from}>{}{to}",
-                via(schedule.topology(), transfer).map(|name| csv_text(&name) + ">").collect::<String>()
+                via(schedule.topology(), transfer)
+                    .map(|it| csv_text(&schedule.topology().label(it)) + ">")
+                    .collect::<String>()
             );
             let record = (index, step, times, from.0, to.0, transfer.op.name(), bytes.0, chunks, links, route);
             go_on(csv.serialize(record).map_err(io_error))
@@ -126,7 +146,7 @@ impl TableArgs {
         mut visit: impl FnMut(Row<'_>) -> ControlFlow<B>,
     ) -> ControlFlow<B> {
         let topology = schedule.topology();
-        let (mut step, mut now) = (0, None);
+        let (npus, mut step, mut now) = (self.npus(topology).expect("the flag was checked"), 0, None);
         progress::while_printing("Listing", |done| {
             schedule.try_for_each(|index, transfer| {
                 if index % REPORT_EVERY == 0 {
@@ -134,7 +154,7 @@ impl TableArgs {
                 }
                 step += u64::from(now.replace(transfer.start()) != Some(transfer.start()));
                 let (from, to) = (transfer.sender(topology), transfer.receiver(topology));
-                if self.npu.is_some_and(|npu| from.0 != npu && to.0 != npu)
+                if npus.as_ref().is_some_and(|npus| [from, to].iter().all(|end| npus.binary_search(end).is_err()))
                     || self.chunk.is_some_and(|chunk| !transfer.chunks.contains(&ChunkId(chunk)))
                 {
                     return ControlFlow::Continue(());
@@ -149,57 +169,59 @@ impl TableArgs {
 /// Widths come from the largest values possible, since the rows are not kept.
 struct Columns<'a> {
     topology: &'a Topology,
+    /// By node.
+    labels: Vec<String>,
     widths: [usize; 8],
 }
 
 impl<'a> Columns<'a> {
-    const TITLES: [&'static str; 8] = ["Step", "Start (us)", "Arrival (us)", "From", "To", "Op", "Size", "Chunks"];
+    const TITLES: [&'static str; 8] = ["Step", "Start", "Arrival", "From", "To", "Op", "Size", "Chunks"];
 
     fn new(schedule: &'a Schedule, transfers: u64) -> Self {
         let topology = schedule.topology();
-        let (time, npu) = (micros(schedule.time()).len(), topology.npus().to_string().len());
-        let name = |&switch: &NodeId| printable(&topology.label(switch)).chars().count();
-        let npu = topology.reducing_switches().iter().map(name).fold(npu, usize::max);
-        let chunks = schedule.layout.chunks.len().to_string().len();
-        let widest = [transfers.to_string().len(), time, time, npu, npu, "reduce".len(), "1023.999 MiB".len(), chunks];
-        Self { topology, widths: std::array::from_fn(|column| widest[column].max(Self::TITLES[column].len())) }
+        let (hosts, nodes) = (topology.host_names(), || (0..topology.nodes() as u32).map(NodeId));
+        let labels: Vec<_> = nodes().map(|node| printable(&hosts.label(node))).collect();
+        let ends = nodes().filter(|&node| topology.holds(node)).map(|node| labels[node.index()].chars().count());
+        let (time, npu) = ("999.9 us".len(), ends.max().unwrap_or(0).min(NAME_COLUMN));
+        // Room for one range.
+        let chunks = 2 * schedule.layout.chunks.len().to_string().len() + 1;
+        let widest = [transfers.to_string().len(), time, time, npu, npu, "reduce".len(), "999.9 MiB".len(), chunks];
+        Self { topology, labels, widths: std::array::from_fn(|column| widest[column].max(Self::TITLES[column].len())) }
     }
 
     fn write_header(&self, out: &mut dyn Write) -> io::Result<()> {
-        write!(out, "{HEADING}")?;
-        self.write_cells(Self::TITLES, out)?;
-        writeln!(out, "{}{HEADING:#}", if self.topology.switches().is_empty() { "" } else { "  Via" })
+        let via = if self.topology.switches().is_empty() { "" } else { "  Via" };
+        writeln!(out, "{HEADING}{}{via}{HEADING:#}", self.cells(Self::TITLES))
     }
 
     fn write_row(&self, row: &Row<'_>, opens_step: bool, out: &mut dyn Write) -> io::Result<()> {
         let Row { step, transfer, from, to, bytes, arrival, .. } = *row;
-        let (step, start) = if opens_step { (step.to_string(), micros(transfer.start())) } else { Default::default() };
-        let [from, to] = [from, to].map(|end| printable(&self.topology.label(end)));
+        let (step, start) =
+            if opens_step { (step.to_string(), transfer.start().to_string()) } else { Default::default() };
+        let [from, to] = [from, to].map(|end| &self.labels[end.index()]);
         let (op, size) = (transfer.op.name(), bytes.to_string());
         let chunks = ranges::runs(transfer.chunks.iter().map(|chunk| chunk.0)).join(",");
-        self.write_cells([&step, &start, &micros(arrival), &from, &to, op, &size, &chunks], out)?;
+        let mut line = self.cells([&step, &start, &arrival.to_string(), from, to, op, &size, &chunks]);
         for (position, switch) in via(self.topology, transfer).enumerate() {
-            write!(out, "{}{}", if position == 0 { "  " } else { " > " }, printable(&switch))?;
+            line.extend([if position == 0 { "  " } else { " > " }, &self.labels[switch.index()]]);
         }
-        writeln!(out)
+        // What does not fit goes on below, clear of the step and the times.
+        if line.len() <= WIDTH {
+            writeln!(out, "{line}")
+        } else {
+            let (first, rest) = line.split_at(self.widths[..3].iter().sum::<usize>() + 4);
+            writeln!(out, "{first}  {}", hanging(rest.trim_start(), first.len() + 2))
+        }
     }
 
-    fn write_cells(&self, cells: [&str; 8], out: &mut dyn Write) -> io::Result<()> {
-        let mut gap = "";
-        for (cell, width) in cells.into_iter().zip(self.widths) {
-            write!(out, "{}{cell:>width$}", std::mem::replace(&mut gap, "  "))?;
-        }
-        Ok(())
+    fn cells(&self, cells: [&str; 8]) -> String {
+        cells.into_iter().zip(self.widths).map(|(cell, width)| format!("{cell:>width$}")).collect::<Vec<_>>().join("  ")
     }
 }
 
-/// The names of the switches on a transfer's route.
-fn via(topology: &Topology, transfer: Transfer<'_>) -> impl Iterator<Item = String> {
-    transfer.hops[1..].iter().map(|hop| topology.label(topology.link(hop.link).from))
-}
-
-fn micros(time: Picos) -> String {
-    format!("{:.3}", time.micros())
+/// The switches on a transfer's route.
+fn via(topology: &Topology, transfer: Transfer<'_>) -> impl Iterator<Item = NodeId> {
+    transfer.hops[1..].iter().map(|hop| topology.link(hop.link).from)
 }
 
 fn go_on(written: io::Result<()>) -> ControlFlow<io::Result<()>> {

@@ -1,16 +1,16 @@
 //! What a schedule achieves, for people and as JSON.
 
+pub use super::fields::{
+    GIGA, LISTED_FAULTS, write_bandwidths, write_faults, write_job, write_time, write_topology, write_verdict,
+};
 use super::hot_rank::Hot;
-use super::{GOOD, count, field, printable};
+use super::{count, field};
 use crate::judge::report::Report;
 use crate::model::schedule::Schedule;
-use crate::model::topology::Topology;
 use crate::support::units::Picos;
 use crate::synth::{Loss, Search, Solution};
 use serde::Serialize;
 use std::io::{self, Write};
-
-pub const GIGA: f64 = 1e9;
 
 pub struct Summary<'a> {
     pub schedule: &'a Schedule,
@@ -140,27 +140,24 @@ impl<'a> Summary<'a> {
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let report = self.report;
-        write_job(self.schedule, out)?;
-        self.hot_rank.iter().try_for_each(|hot| field(out, "Hot rank", hot))?;
-        field(out, "Simulated time", format_args!("{GOOD}{:.3} us{GOOD:#}", report.time.micros()))?;
+        write_time(report, out)?;
+        self.loss.map_or(Ok(()), |loss| self.write_loss(loss, out))?;
         if let Origin::File { written, same_bits } = self.origin {
-            field(out, "Time in the file", format_args!("{:.3} us", written.micros()))?;
+            if written != report.time {
+                field(out, "Time in the file", written)?;
+            }
             if !same_bits {
                 write_verdict(same_bits, out)?;
             }
         }
-        let bottleneck = printable(&report.bound.bottleneck);
-        field(out, "Lower bound", format_args!("{:.3} us ({bottleneck})", report.bound.time.micros()))?;
-        if let Some(gap) = self.gap_percent() {
-            field(out, "Gap to the bound", format_args!("{gap:.1}% (efficiency {:.3})", report.efficiency()))?;
-        }
-        self.loss.map_or(Ok(()), |loss| self.write_loss(loss, out))?;
+        write_job(self.schedule, out)?;
+        self.hot_rank.iter().try_for_each(|hot| field(out, "Hot rank", hot.words(self.schedule.topology())))?;
         if report.time > Picos::ZERO {
-            field(out, "Algorithm bandwidth", gigabytes_per_second(report.algbw))?;
-            field(out, "Bus bandwidth", gigabytes_per_second(report.busbw))?;
+            write_bandwidths(report.algbw, report.busbw, out)?;
             let LinkUse { links, used_links, mean_percent, max_percent } = self.link_use();
+            let transfers = count(report.usage.transfers, "transfer");
             let busy = format!("{mean_percent:.1}% mean, {max_percent:.1}% busiest");
-            field(out, "Link use", format_args!("{busy}; {used_links} of {links} links used"))?;
+            field(out, "Link use", format_args!("{busy}; {used_links} of {links} links carry {transfers}"))?;
         }
         if report.usage.peak_scratch.0 > 0 {
             field(out, "Peak scratch", report.usage.peak_scratch)?;
@@ -179,12 +176,17 @@ impl<'a> Summary<'a> {
     fn write_loss(&self, loss: Loss, out: &mut dyn Write) -> io::Result<()> {
         let has_same_ranks = loss.healthy_ranks == self.schedule.layout.job.ranks();
         let ranks = if has_same_ranks { String::new() } else { format!(" on {}", count(loss.healthy_ranks, "rank")) };
-        field(out, "Healthy time", format_args!("{:.3} us{ranks}", loss.healthy.micros()))?;
-        let (Some(percent), Some(proven)) = (loss.percent(), loss.proven_percent()) else { return Ok(()) };
-        let text = match percent {
-            ..0.0 => format!("none: the ranks that are left take {:.2}% less time", -percent),
-            0.0 => "none".into(),
-            _ => format!("{percent:.2}% more time; the bound proves {proven:.2}%"),
+        let healthy = format!("the {}{ranks} without the faults", loss.healthy);
+        let text = match loss.percent().zip(loss.proven_percent()) {
+            None => format!("all of the time, against {healthy}"),
+            Some((percent @ ..=-0.05, _)) => {
+                format!("none: the ranks that are left take {:.1}% less than {healthy}", -percent)
+            }
+            Some((..0.05, _)) => format!("none against {healthy}"),
+            Some((percent, ..0.05)) => format!("{percent:.1}% more than {healthy}"),
+            Some((percent, proven)) => {
+                format!("{percent:.1}% more than {healthy}; no schedule loses under {proven:.1}%")
+            }
         };
         field(out, "Loss", text)
     }
@@ -208,48 +210,7 @@ impl<'a> Summary<'a> {
     }
 }
 
-pub fn write_topology(topology: &Topology, out: &mut dyn Write) -> io::Result<()> {
-    let mut parts = vec![count(topology.npus(), "NPU")];
-    if !topology.failed_npus().is_empty() {
-        parts[0] += &format!(" ({} failed)", topology.failed_npus().len());
-    }
-    if !topology.switches().is_empty() {
-        let reducing = Some(topology.reducing_switches().len()).filter(|&count| count > 0);
-        let reducing = reducing.map(|count| format!(" ({count} reducing)")).unwrap_or_default();
-        parts.push(count(topology.switches().len(), "switch") + &reducing);
-    }
-    parts.extend([count(topology.working_links().len(), "link"), topology.link_model().name().to_owned()]);
-    let name = if topology.name().is_empty() { String::new() } else { printable(topology.name()) + ": " };
-    field(out, "Topology", name + &parts.join(", "))
-}
-
-/// The lines that say which problem a schedule solves.
-pub fn write_job(schedule: &Schedule, out: &mut dyn Write) -> io::Result<()> {
-    write_topology(schedule.topology(), out)?;
-    let job = &schedule.layout.job;
-    let mut text = format!("{} of {} on {}", job.kind, job.size, count(job.ranks(), "rank"));
-    if job.groups.len() > 1 {
-        text += &format!(" in {} groups", job.groups.len());
-    }
-    if job.kind.has_root() {
-        text += &format!(", root {}", job.root);
-    }
-    field(out, "Collective", format_args!("{text}, {}", count(schedule.layout.chunks.len(), "chunk")))
-}
-
 /// Zero if the whole time is zero, as on a single NPU.
 fn percent(picos: f64, whole: Picos) -> f64 {
     if whole == Picos::ZERO { 0.0 } else { 100.0 * picos / whole.0 as f64 }
-}
-
-/// In nccl-tests' unit, with more places where a tiny message would round to zero.
-pub fn gigabytes_per_second(bytes_per_second: f64) -> String {
-    let places = if bytes_per_second < GIGA { 6 } else { 2 };
-    format!("{:.places$} GB/s", bytes_per_second / GIGA)
-}
-
-/// Of a valid schedule or program.
-pub fn write_verdict(same_bits: bool, out: &mut dyn Write) -> io::Result<()> {
-    let but = if same_bits { "" } else { ", but the ranks add in different orders, so their floats can differ" };
-    field(out, "Verdict", format_args!("{GOOD}valid{GOOD:#}{but}"))
 }

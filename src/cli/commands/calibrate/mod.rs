@@ -103,13 +103,14 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(file) = file.as_ref().filter(|_| is_fitted) {
         file.write(|mut out| review.write(&mut out))?;
     }
+    let mut objections = if is_gate { failures.clone() } else { Vec::new() };
+    objections.extend(flaws::against_gate(&criteria, &review));
     if file.as_ref().is_some_and(OutputFile::is_stdout) {
         args.given.note_idle("format", "with `-o -` the topology replaces the report");
     } else {
-        report::Report::new(&review, &review.predict()?, &failures).print(args.format)?;
+        let passed = is_gate.then_some(objections.is_empty());
+        report::Report::new(&review, &review.predict()?, &failures, passed).print(args.format)?;
     }
-    let mut objections = if is_gate { failures } else { Vec::new() };
-    objections.extend(flaws::against_gate(&criteria, &review));
     objections.extend((file.is_some() && !is_fitted).then(|| "nothing was fitted, so -o writes nothing".into()));
     ensure!(objections.is_empty(), CheckFailed(objections.join(", and ")));
     Ok(())

@@ -1,17 +1,20 @@
 //! Measured, predicted and bound, and the fitted constants.
 
-use crate::cli::output::{self, Align, Format, HEADING, print_csv, write_table};
+mod text;
+
+use crate::cli::output::{self, Format, print_csv};
 use crate::model::library::SPECS;
-use crate::support::units::{Bytes, Picos};
+use crate::support::units::Picos;
 use crate::tools::calibrate::{Excess, Health, Review, Sweep};
-use itertools::izip;
+use itertools::{Itertools, izip};
 use serde::Serialize;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
 
 #[derive(Serialize)]
 pub struct Report<'a> {
     topology: &'a str,
+    /// Whether the gate lets the logs through, if there is one.
+    passed: Option<bool>,
     fitted: bool,
     /// The library whose model gave the predictions, where its constants came from, and the fitted ones.
     library: &'static str,
@@ -31,6 +34,8 @@ struct Table<'a> {
     collective: &'static str,
     ranks: usize,
     npus: Vec<u32>,
+    /// As the log names them, or else the fabric.
+    hosts: Vec<String>,
     fitted: bool,
     flaws: Vec<&'static str>,
     large_from_bytes: u64,
@@ -59,9 +64,9 @@ struct Row {
 }
 
 impl<'a> Report<'a> {
-    pub fn new(review: &Review<'a>, predicted: &[Vec<Picos>], failures: &'a [String]) -> Self {
+    pub fn new(review: &Review<'a>, predicted: &[Vec<Picos>], failures: &'a [String], passed: Option<bool>) -> Self {
         let &Review { cluster, sweeps, constants, .. } = review;
-        let (mut tables, mut rows) = (Vec::new(), Vec::new());
+        let (names, mut tables, mut rows) = (cluster.topology.host_names(), Vec::new(), Vec::new());
         for (table, (sweep, predicted)) in sweeps.iter().zip(predicted).enumerate() {
             let (first, collective, large_from_bytes) = (rows.len(), sweep.kind.name(), sweep.large_from().0);
             let healthy = |at: usize| review.healthy[table].as_ref().map(|times| times[at]);
@@ -80,11 +85,14 @@ impl<'a> Report<'a> {
             }));
             let large = rows[first..].iter().filter(|row| row.size_bytes >= large_from_bytes);
             let fitted = constants.is_some() && review.usable[table];
+            let own = sweep.npus.iter().filter_map(|&npu| Some(&names.place(npu)?.0.name));
+            let hosts = sweep.hosts.iter().chain(own.filter(|_| sweep.hosts.is_empty())).unique().cloned().collect();
             tables.push(Table {
                 log: &sweep.log,
                 collective,
                 ranks: sweep.npus.len(),
                 npus: sweep.npus.iter().map(|npu| npu.0).collect(),
+                hosts,
                 fitted,
                 flaws: review.flaws[table].iter().map(|flaw| flaw.name()).collect(),
                 large_from_bytes,
@@ -97,6 +105,7 @@ impl<'a> Report<'a> {
         let both = constants.iter().flat_map(|fitted| izip!(SPECS, review.start().0, fitted.0));
         Self {
             topology: cluster.topology.name(),
+            passed,
             fitted: constants.is_some(),
             library: cluster.machine.library_name().unwrap_or("the library"),
             model: if constants.is_some() { "fitted" } else { cluster.machine.model_name() },
@@ -108,21 +117,6 @@ impl<'a> Report<'a> {
         }
     }
 
-    fn write_health(&self, table: usize, out: &mut dyn Write) -> io::Result<()> {
-        let rows = || self.rows.iter().filter(|row| row.table == table);
-        for (health, word) in [(Health::Slow, "Slower"), (Health::Fast, "Faster")] {
-            let sizes: Vec<_> =
-                rows().filter(|row| row.health == Some(health)).map(|row| Bytes(row.size_bytes).to_string()).collect();
-            if !sizes.is_empty() {
-                writeln!(out, "{word} than healthy machines of this kind at {}.", sizes.join(", "))?;
-            }
-        }
-        if rows().all(|row| row.health == Some(Health::Normal)) {
-            writeln!(out, "Every size is normal for a healthy machine of this kind.")?;
-        }
-        Ok(())
-    }
-
     pub fn print(&self, format: Format) -> anyhow::Result<()> {
         match format {
             Format::Table => output::print(|out| self.write(out)),
@@ -132,53 +126,6 @@ impl<'a> Report<'a> {
                 print_csv(&self.rows)
             }
         }
-    }
-
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        for (index, table) in self.tables.iter().enumerate() {
-            let Table { collective, ranks, .. } = table;
-            writeln!(out, "{HEADING}{collective} on {ranks} ranks, from {}{HEADING:#}", output::printable(table.log))?;
-            let heading = ["Size", "Measured us", "Predicted us", "Error", "Bound us", "Of bound", "busbw GB/s"];
-            let rows = self.rows.iter().filter(|row| row.table == index).map(|row| {
-                vec![
-                    Bytes(row.size_bytes).to_string(),
-                    format!("{:.1}", row.measured_us),
-                    format!("{:.1}", row.predicted_us),
-                    format!("{:+.1}%", 100.0 * row.error),
-                    format!("{:.1}", row.lower_bound_us),
-                    format!("{:.1}%", 100.0 * row.efficiency),
-                    format!("{:.2}", row.measured_busbw_gb_per_s),
-                ]
-            });
-            write_table(heading, rows, Align::Right, out)?;
-            let (from, share) = (Bytes(table.large_from_bytes), 100.0 * table.efficiency);
-            write!(out, "From {from} up the machine reaches {share:.1}% of the bound")?;
-            if table.error_is_telling {
-                write!(out, ", and predictions are within {:.1}%", 100.0 * table.worst_large_error)?;
-            }
-            writeln!(out, ".")?;
-            self.write_health(index, out)?;
-            if self.fitted && !table.fitted && table.explanation.is_none() {
-                writeln!(out, "This table is left out of the fit.")?;
-            }
-            table.explanation.iter().try_for_each(|text| writeln!(out, "{text}"))?;
-            writeln!(out)?;
-        }
-        self.write_model(out)
-    }
-
-    fn write_model(&self, out: &mut dyn Write) -> io::Result<()> {
-        if !self.moved.is_empty() {
-            let rows = self.moved.iter().map(|(name, from, to)| [(*name).to_owned(), from.to_string(), to.to_string()]);
-            write_table(["Constant", "Given", "Fitted"], rows, Align::Left, out)?;
-            writeln!(out)?;
-        }
-        let basis = match self.model {
-            "plain" => "on the nominal links, with no cost of its own. Nothing was fitted",
-            _ if self.fitted => "with its constants fitted to these logs",
-            _ => "with its constants as given. Nothing was fitted",
-        };
-        writeln!(out, "Predictions are those of the model of {}, {basis}.", self.library)
     }
 }
 

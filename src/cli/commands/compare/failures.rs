@@ -3,19 +3,20 @@
 use super::title;
 use crate::cli::args::search::with_exit_status;
 use crate::cli::output::progress::with_bar;
-use crate::cli::output::{self, Align, Format, print_csv, write_table};
+use crate::cli::output::{self, Align, Format, field, print_csv, write_line, write_table};
 use crate::model::collective::{Collective, Job};
-use crate::model::topology::Topology;
-use crate::model::topology::nodes::Nodes;
+use crate::model::topology::{HostNames, Topology};
 use crate::support::units::Picos;
 use crate::synth::{Effort, Options};
 use crate::tools::compare::{self, Cable, Failure, Failures, Loss, Outcome};
 use anyhow::{Context, ensure};
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::json;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
-/// With more classes than this, the note says how to try fewer.
+/// With more classes than this, a note says how to try fewer.
 const MANY_CLASSES: usize = 16;
 
 /// Ends are numbers, as in the schedule file, so no CSV cell holds a user's text.
@@ -23,6 +24,9 @@ const MANY_CLASSES: usize = 16;
 struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     cable: Option<String>,
+    /// The cable by its hosts' names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
     from: u32,
     to: u32,
     link: u32,
@@ -50,33 +54,37 @@ pub fn run(
 ) -> anyhow::Result<()> {
     let mut cables = Cable::all(topology);
     if let Some(text) = at {
-        let mut nodes = Vec::new();
-        Nodes::new(&topology.to_builder()).extend(&mut nodes, text).context("--cables-at")?;
+        let mut nodes = topology.host_names().nodes(text).context("--cables-at")?;
         nodes.sort_unstable();
         let ends = |cable: &Cable| [topology.link(cable.link).from, topology.link(cable.link).to];
-        cables.retain(|cable| ends(cable).iter().any(|end| nodes.binary_search(&end.0).is_ok()));
+        cables.retain(|cable| ends(cable).iter().any(|end| nodes.binary_search(end).is_ok()));
         ensure!(!cables.is_empty(), "--cables-at {text}: no working cable ends there; name other NPUs or switches");
     }
     let job = Job::new(collective, topology)?;
     let classes = with_bar("Sorting cables", |_| compare::classes(topology, &job, &cables));
-    let advice =
-        if classes.len() > MANY_CLASSES { "; --cables-at tries only those at some NPUs or switches" } else { "" };
-    let (all, searches) = (output::count(cables.len(), "cable"), output::count(classes.len(), "search"));
-    output::note(format_args!("{all}, {searches}: one for each class of like cables{advice}"));
-    if options.effort == Effort::Quick {
-        output::note("every time is from a search at quick effort; --effort normal is slower and less noisy");
+    if classes.len() > MANY_CLASSES {
+        let (all, searches) = (cables.len(), classes.len());
+        output::note(format_args!(
+            "{all} cables need {searches} searches; --cables-at tries only those at some hosts, NPUs or switches"
+        ));
     }
     let found =
         with_bar("Failing links", |done| compare::each_link_failure(topology, collective, &classes, options, done));
-    print(topology, collective, &found.map_err(with_exit_status)?, format)
+    print(topology, collective, (&found.map_err(with_exit_status)?, options.effort), format)
 }
 
-fn print(topology: &Topology, collective: &Collective, found: &Failures, format: Format) -> anyhow::Result<()> {
-    let Failures { intact, losses } = found;
+fn print(
+    topology: &Topology,
+    collective: &Collective,
+    (found, effort): (&Failures, Effort),
+    format: Format,
+) -> anyhow::Result<()> {
+    let (Failures { intact, losses }, hosts) = (found, topology.host_names());
     let row = |&Failure { cable, class, loss }: &Failure| {
         let outcome = if let Loss::Survived(outcome) = loss { Some(outcome) } else { None };
         Row {
             cable: (format == Format::Json).then(|| cable.label(topology)),
+            name: (format == Format::Json).then(|| cable.name(topology, &hosts)),
             from: topology.link(cable.link).from.0,
             to: topology.link(cable.link).to.0,
             link: cable.link.0,
@@ -94,8 +102,11 @@ fn print(topology: &Topology, collective: &Collective, found: &Failures, format:
     match format {
         Format::Table => output::print(|out| {
             let size = size.map(|size| format!("{size} ")).unwrap_or_default();
-            writeln!(out, "Simulated time of {size}{} without each cable\n", title(topology, collective))?;
-            table(topology, found, out)
+            let effort = if effort == Effort::Quick { ", searched at --effort quick" } else { "" };
+            write_verdict(topology, &hosts, found, out)?;
+            let job = title(topology, collective);
+            write_line(out, format_args!("\nSimulated time of {size}{job} without each cable{effort}"))?;
+            table(topology, &hosts, found, out)
         }),
         Format::Csv => print_csv(&rows),
         Format::Json => output::print_json(&json!({
@@ -110,9 +121,36 @@ fn print(topology: &Topology, collective: &Collective, found: &Failures, format:
     }
 }
 
-fn table(topology: &Topology, Failures { intact, losses }: &Failures, out: &mut dyn Write) -> io::Result<()> {
+fn write_verdict(topology: &Topology, hosts: &HostNames<'_>, found: &Failures, out: &mut dyn Write) -> io::Result<()> {
+    let (mut fatal, mut survived) = (0, Vec::new());
+    for &Failure { cable, loss, .. } in &found.losses {
+        match loss {
+            Loss::Disconnected { .. } => fatal += 1,
+            Loss::Survived(Outcome { time, .. }) => survived.push((cable, time)),
+        }
+    }
+    let (all, classes) = (found.losses.len(), found.losses.iter().map(|it| it.class).unique().count());
+    let (all, classes) = (output::count(all, "cable"), output::count(classes, "search"));
+    let verdict = if fatal == 0 {
+        "no single one disconnects the job".into()
+    } else {
+        format!("the job cannot run without {fatal} of them")
+    };
+    field(out, "Cables", format_args!("{all} in {classes}, one for each class; {verdict}"))?;
+    let Some((cable, time)) = survived.into_iter().min_by_key(|it| Reverse(it.1)) else { return Ok(()) };
+    let cost = change(found.intact.time, time).map(|percent| format!(", {percent:+.1}%")).unwrap_or_default();
+    let name = output::printable(&cable.name(topology, hosts));
+    field(out, "Costliest loss", format_args!("{name}: {time} in place of {}{cost}", found.intact.time))
+}
+
+fn table(
+    topology: &Topology,
+    hosts: &HostNames<'_>,
+    Failures { intact, losses }: &Failures,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let percent = |change: Option<f64>| change.map_or("-".into(), |percent| format!("{percent:+.1}%"));
-    let name = |cable: Cable| output::printable(&cable.label(topology));
+    let name = |cable: Cable| output::printable(&cable.name(topology, hosts));
     let mut rows =
         vec![["none", "", &intact.time.to_string(), "", &intact.bound.to_string(), "", ""].map(String::from).to_vec()];
     let mut fatal = Vec::new();
@@ -137,10 +175,11 @@ fn table(topology: &Topology, Failures { intact, losses }: &Failures, out: &mut 
         out,
     )?;
     if fatal.is_empty() {
-        return writeln!(out, "\nNo single cable disconnects the job.");
+        return Ok(());
     }
     writeln!(out, "\nThe job cannot run without {}:", output::count(fatal.len(), "cable"))?;
-    fatal
-        .into_iter()
-        .try_for_each(|(cable, from, to)| writeln!(out, "  {}: NPU {from} would not reach NPU {to}", name(cable)))
+    fatal.into_iter().try_for_each(|(cable, from, to)| {
+        let [from, to] = [from, to].map(|npu| output::printable(&hosts.noun(npu)));
+        write_line(out, format_args!("  {}: {from} would not reach {to}", name(cable)))
+    })
 }

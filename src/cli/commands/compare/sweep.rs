@@ -2,7 +2,7 @@
 
 use super::title;
 use crate::cli::output::hot_rank::Hot;
-use crate::cli::output::{self, Align, Format, print_csv, write_table};
+use crate::cli::output::{self, Align, Format, field, print_csv, summary, words, write_line, write_table};
 use crate::model::collective::Collective;
 use crate::model::topology::Topology;
 use crate::synth::engines::textbook::Algorithm;
@@ -51,8 +51,10 @@ pub fn print(
         if let Err(reason) = speed
             && !absent.contains(&(algorithm, reason))
         {
-            if hot_rank.is_none() || algorithm == Algorithm::Direct {
-                output::note(format_args!("{algorithm} is left out: {reason}"));
+            // Most jobs have an algorithm that does not apply to them, which is no news.
+            match reason {
+                Absence::Mismatch(_) => log::info!("{algorithm} is left out: {reason}"),
+                _ => output::note(format_args!("{algorithm} is left out: {reason}")),
             }
             absent.push((algorithm, reason));
         }
@@ -60,9 +62,11 @@ pub fn print(
     let rows: Vec<_> = points.iter().flat_map(|point| rows(point).chain(library_rows(point))).collect();
     match format {
         Format::Table => output::print(|out| {
-            writeln!(out, "Simulated time of {}\n", title(topology, collective))?;
+            points.iter().max_by_key(|point| point.size).map_or(Ok(()), |point| write_verdict(point, out))?;
+            summary::write_faults(topology, summary::LISTED_FAULTS, "; ", out)?;
+            hot_rank.iter().try_for_each(|hot| field(out, "Hot rank", hot.words(topology)))?;
+            write_line(out, format_args!("\nSimulated time of {}", title(topology, collective)))?;
             table(points, out)?;
-            hot_rank.iter().try_for_each(|hot| writeln!(out, "\nThe hot {hot}."))?;
             library_table(points, out)
         }),
         Format::Csv => print_csv(&rows),
@@ -79,6 +83,16 @@ pub fn print(
             }))
         }
     }
+}
+
+fn write_verdict(point: &Point, out: &mut dyn Write) -> io::Result<()> {
+    let basis = format!(" simulated at {}", point.size);
+    field(out, "Synthesized", words::against_bound(point.synthesized.time, basis, point.bound.time))?;
+    field(out, "Bottleneck", output::printable(&point.bound.bottleneck))?;
+    let Some(((name, _), speedup)) = point.best_textbook().zip(point.speedup(&point.synthesized)) else {
+        return Ok(());
+    };
+    field(out, "Speed-up", format_args!("{speedup:.2}x over {name}, the fastest textbook algorithm"))
 }
 
 fn rows(point: &Point) -> impl Iterator<Item = Row> {
@@ -129,16 +143,12 @@ fn library_table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
             format!("{:.2}x", library.speedup()),
         ]
     });
-    writeln!(out)?;
+    writeln!(out, "\nBeside {name}, with its link efficiency and cost for each message")?;
     write_table(
         ["\nSize", &format!("Predicted\n{name}"), "\nUsing", "Synthesized,\nat its costs", "\nSpeed-up"],
         rows,
         Align::Right,
         out,
-    )?;
-    writeln!(
-        out,
-        "\nHere the synthesized schedule is simulated with the library's link efficiency and cost for each message."
     )
 }
 
@@ -160,7 +170,7 @@ fn table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
     let columns: Vec<_> = (0..points.first().map_or(0, |point| point.textbook.len())).filter(built).collect();
     let mut headings = vec![["", "Size"], ["Lower", "bound"], ["", "Synthesized"]];
     headings.extend(columns.iter().map(|&column| heading(points[0].textbook[column].0)));
-    headings.extend((!columns.is_empty()).then_some(["", "Speed-up"]));
+    headings.extend((!columns.is_empty()).then_some(["Speed-up", "over best*"]));
     let mut rows = Vec::new();
     for point in points {
         let best = point.best_textbook().map(|(_, speed)| speed.time);
@@ -172,9 +182,5 @@ fn table(points: &[Point], out: &mut dyn Write) -> io::Result<()> {
         row.extend(point.speedup(&point.synthesized).map(|speedup| format!("{speedup:.2}x")));
         rows.push(row);
     }
-    write_table(headings.iter().map(|lines| lines.join("\n")), rows, Align::Right, out)?;
-    if columns.is_empty() {
-        return Ok(());
-    }
-    writeln!(out, "\n* The fastest textbook algorithm. The speed-up is its time over the synthesized time.")
+    write_table(headings.iter().map(|lines| lines.join("\n")), rows, Align::Right, out)
 }

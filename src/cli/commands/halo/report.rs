@@ -51,16 +51,13 @@ fn style(cuts: Cuts) -> &'static str {
     if cuts.is_strips() { "strips" } else { "blocks" }
 }
 
-fn micros(time: Picos) -> String {
-    format!("{:.3} us", time.micros())
-}
-
 impl Report<'_> {
     pub fn print(&self, format: Format) -> anyhow::Result<()> {
         match format {
             Format::Table => output::print(|out| {
-                self.write_summary(out)?;
                 self.run.map_or(Ok(()), |run| run.write(out))?;
+                self.write_verdict(out)?;
+                self.write_job(out)?;
                 self.write_trials(out)?;
                 self.write_parts(out)
             }),
@@ -145,36 +142,42 @@ impl Report<'_> {
         })
     }
 
-    fn write_summary(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (HaloRequest { stencil, topology, npus, speeds, rate, .. }, plan) = (self.request, self.plan);
+    fn write_verdict(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (HaloRequest { speeds, rate, .. }, plan) = (self.request, self.plan);
+        let (with, without) = (plan.step.overlapped, plan.step.without_overlap);
+        field(out, "Predicted step", format_args!("{GOOD}{with}{GOOD:#} with overlap, {without} without"))?;
+        let (alone, speedup) =
+            (if speeds.is_even() { "one rank" } else { "one rank, the fastest" }, self.gain(plan.one_rank));
+        field(out, "Speed-up", format_args!("{speedup:.2}x over {alone} ({})", plan.one_rank))?;
+        if !speeds.is_even() {
+            let even = plan.even.overlapped;
+            field(out, "Gain over even parts", format_args!("{:.2}x (even parts take {even})", self.gain(even)))?;
+        }
+        field(
+            out,
+            "Compute",
+            format_args!("{} on the busiest rank, at {:e} cells/s", self.compute(), rate.per_second()),
+        )?;
+        let report = &plan.solution.report;
+        let exchange = match plan.layout.loads.iter().map(|load| load.neighbours).sum::<usize>() {
+            0 => "none".to_owned(),
+            messages => {
+                let (time, bound) = (report.time, report.bound.time);
+                format!("{time} simulated (lower bound {bound}), {} in {}", self.sent(), count(messages, "message"))
+            }
+        };
+        field(out, "Exchange", exchange)
+    }
+
+    fn write_job(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (HaloRequest { stencil, topology, npus, speeds, .. }, plan) = (self.request, self.plan);
         write_topology(topology, out)?;
         let wraps: Vec<_> = (0..3).filter(|&axis| stencil.periodic[axis]).map(|axis| AXES[axis].to_string()).collect();
         let wraps = if wraps.is_empty() { String::new() } else { format!(", periodic in {}", wraps.join(", ")) };
         field(out, "Grid", format_args!("{} cells of {}{wraps}", stencil.grid, stencil.element))?;
         field(out, "Stencil", format_args!("{}, with a halo of {}", stencil.shape(), count(stencil.width, "cell")))?;
         let (cuts, sized) = (plan.layout.partition.cuts, if speeds.is_even() { "" } else { ", sized by speed" });
-        field(out, "Partition", format_args!("{cuts} {} on {}{sized}", style(cuts), count(npus.len(), "rank")))?;
-        let compute = micros(self.compute());
-        field(out, "Compute", format_args!("{compute} on the busiest rank, at {:e} cells/s", rate.per_second()))?;
-        let report = &plan.solution.report;
-        let exchange = match plan.layout.loads.iter().map(|load| load.neighbours).sum::<usize>() {
-            0 => "none".to_owned(),
-            messages => {
-                let (time, bound) = (micros(report.time), micros(report.bound.time));
-                format!("{time} simulated (lower bound {bound}), {} in {}", self.sent(), count(messages, "message"))
-            }
-        };
-        field(out, "Exchange", exchange)?;
-        field(out, "Step with overlap", format_args!("{GOOD}{}{GOOD:#} predicted", micros(plan.step.overlapped)))?;
-        field(out, "Step without overlap", micros(plan.step.without_overlap))?;
-        let alone = if speeds.is_even() { "one rank" } else { "one rank, the fastest" };
-        let (speedup, one_rank) = (self.gain(plan.one_rank), micros(plan.one_rank));
-        field(out, "Speed-up", format_args!("{speedup:.2}x over {alone} ({one_rank})"))?;
-        let gain = match plan.even.overlapped {
-            _ if speeds.is_even() => "1.00x: the ranks are equally fast, so the parts are even".to_owned(),
-            even => format!("{:.2}x (even parts take {})", self.gain(even), micros(even)),
-        };
-        field(out, "Gain over even parts", gain)
+        field(out, "Partition", format_args!("{cuts} {} on {}{sized}", style(cuts), count(npus.len(), "rank")))
     }
 
     fn write_trials(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -182,7 +185,7 @@ impl Report<'_> {
             return Ok(());
         }
         let row = |&CandidateCut { cuts, step, simulated }: &CandidateCut| {
-            let time = |time| format!("{}{}", if simulated { "" } else { "at least " }, micros(time));
+            let time = |time| format!("{}{time}", if simulated { "" } else { "at least " });
             vec![format!("{cuts} {}", style(cuts)), time(step.overlapped), time(step.without_overlap)]
         };
         let heading = ["Candidate", "With overlap", "Without overlap"];
@@ -195,9 +198,11 @@ impl Report<'_> {
         let mut heading = ["Rank", "NPU", "Speed"].map(String::from).to_vec();
         heading.extend(axes.clone().map(|axis| AXES[axis].to_string()));
         heading.extend(["Cells", "Neighbours", "Sends", "Compute"].map(String::from));
+        let hosts = self.request.topology.host_names();
         let row = |part: &Part| {
             let (block, load) = (layout.partition.parts[part.rank], layout.loads[part.rank]);
-            let mut row = vec![part.rank.to_string(), part.npu.to_string(), part.speed.to_string()];
+            let npu = output::printable(&hosts.label(self.request.npus[part.rank]));
+            let mut row = vec![part.rank.to_string(), npu, part.speed.to_string()];
             row.extend(axes.clone().map(|axis| format!("{}-{}", block.start[axis], block.end[axis] - 1)));
             row.extend([part.cells.to_string(), load.neighbours.to_string()]);
             row.extend([load.sent.to_string(), load.compute.to_string()]);

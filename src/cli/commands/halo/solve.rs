@@ -3,7 +3,7 @@
 use crate::cli::CheckFailed;
 use crate::cli::args::launch::LaunchArgs;
 use crate::cli::output::progress::{Done, with_bar};
-use crate::cli::output::{GOOD, count, field};
+use crate::cli::output::{GOOD, count, field, words};
 use crate::runtime::{self, Communicator, Element, Rank, Reduction, RunError};
 use crate::tools::halo::{HaloPlan, Parts, Poisson, Real, Serial, Stencil};
 use anyhow::{Result, bail};
@@ -123,15 +123,15 @@ fn solve_rank<T: Real + Element>(
 
 impl Outcome {
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (steps, ranks) = (count(self.steps, "Jacobi step"), count(self.run_ranks, "rank"));
-        field(out, "Poisson run", format_args!("{steps} on {ranks}; RMS change {:.3e} in the last", self.last_change))?;
-        field(out, "Measured step", format_args!("{:.3} us, on CPUs", self.measured_step_us))?;
         match self.check() {
             Ok(()) => {
                 field(out, "Result", format_args!("{GOOD}correct{GOOD:#}: equal to the serial solve, bit for bit"))
             }
             Err(wrong) => field(out, "Result", format_args!("wrong: {wrong}")),
-        }
+        }?;
+        let (steps, ranks) = (count(self.steps, "Jacobi step"), count(self.run_ranks, "rank"));
+        field(out, "Poisson run", format_args!("{steps} on {ranks}; RMS change {:.3e} in the last", self.last_change))?;
+        field(out, "Measured step", format_args!("{}, on CPUs", words::time(self.measured_step_us)))
     }
 
     pub fn check(&self) -> Result<(), CheckFailed> {

@@ -1,7 +1,7 @@
 //! Prints a device mesh: its times, MaxText's settings, and Python that builds it.
 
 use crate::cli::output::python::literal;
-use crate::cli::output::{GOOD, HEADING, count, field, printable};
+use crate::cli::output::{GOOD, HEADING, WIDTH, count, field, printable};
 use crate::model::step::{Axis, Role, Step, Traffic};
 use crate::model::topology::NodeId;
 use crate::support::names::joined;
@@ -48,6 +48,15 @@ impl MeshReport {
         let traffic =
             if self.inline.is_some() { "the collectives of all axes at once" } else { "the communication of one step" };
         writeln!(out, "{HEADING}Device mesh, with {traffic}{HEADING:#}")?;
+        let (basis, ranked) = (self.basis(), count(plan.ranked, "mapping"));
+        let split = if plan.jax_splits_axes { ", with allow_split_physical_axes=True" } else { "" };
+        field(out, "JAX's order", format_args!("{} {basis}{split}", plan.baseline))?;
+        if plan.time < plan.baseline {
+            field(out, "Best order", format_args!("{GOOD}{}{GOOD:#} {basis}", plan.time))?;
+            field(out, "Gain", format_args!("{:.1}% less time than JAX's order", 100.0 * plan.gain()))?;
+        } else {
+            field(out, "Gain", "none: no order found is 1% faster, so keep JAX's order")?;
+        }
         for (place, (index, Axis { name, size }, slices)) in self.axes().enumerate() {
             let defaulted = match self.inline.as_ref().map(|inline| inline.traffic[place]) {
                 Some((None, None)) => " (default collective and size)",
@@ -67,15 +76,6 @@ impl MeshReport {
             let text =
                 format!("{}{}{defaulted}{place}", count(size, noun), self.lines(index).map(line).collect::<String>());
             field(out, &format!("Axis {}", printable(name)), text)?;
-        }
-        let (basis, ranked) = (self.basis(), count(plan.ranked, "mapping"));
-        let split = if plan.jax_splits_axes { ", with allow_split_physical_axes=True" } else { "" };
-        field(out, "JAX's order", format_args!("{:.3} us {basis}{split}", plan.baseline.micros()))?;
-        if plan.time < plan.baseline {
-            field(out, "Best order", format_args!("{GOOD}{:.3} us{GOOD:#} {basis}", plan.time.micros()))?;
-            field(out, "Gain", format_args!("{:.1}% less time than JAX's order", 100.0 * plan.gain()))?;
-        } else {
-            field(out, "Gain", "none: no order found is 1% faster, so keep JAX's order")?;
         }
         let method = match plan.basis {
             Basis::Simulated(orders) => format!("{} simulated", count(orders, "order")),
@@ -144,7 +144,9 @@ impl MeshReport {
             format!("({}),", joined(several.then_some(slice).into_iter().chain(coordinates).chain(core), ", "))
         };
         let line = |chips: &[NodeId]| format!("    {}\n", joined(chips.iter().map(key), " "));
-        let order: String = self.plan.order.chunks(CHIPS_PER_LINE).map(line).collect();
+        let widest = self.plan.order.iter().map(|chip| key(chip).len() + 1).max().unwrap_or(1);
+        let per_line = if CHIPS_PER_LINE * widest < WIDTH - 4 { CHIPS_PER_LINE } else { CHIPS_PER_LINE / 2 };
+        let order: String = self.plan.order.chunks(per_line).map(line).collect();
         let rank = self.wiring.shape.len() - usize::from(by_device);
         let legend = several.then_some("slice").into_iter().chain(["x", "y", "z"].into_iter().take(rank));
         let legend = joined(legend.chain(by_device.then_some("core")), ", ");

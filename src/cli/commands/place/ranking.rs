@@ -8,7 +8,7 @@ use crate::cli::args::search::with_exit_status;
 use crate::cli::output::{self, Align, Format, progress};
 use crate::model::collective::{Collective, Kind};
 use crate::support::names::joined;
-use crate::support::units::Bytes;
+use crate::support::units::{Bytes, Picos};
 use crate::tools::place::estimate::estimate;
 use crate::tools::place::ranking::{Ranked, Score, rank};
 use crate::tools::place::tpu::{Slice, TpuPlan};
@@ -59,33 +59,39 @@ impl Ranking {
             })),
             Format::Csv => {
                 let column = |heading: &String| heading.to_lowercase().replace([' ', '-'], "_").replace(['(', ')'], "");
-                output::print_cells(std::iter::once(self.heading().iter().map(column).collect()).chain(self.cells()))
+                output::print_cells(
+                    std::iter::once(self.heading(" (us)").iter().map(column).collect())
+                        .chain(self.cells(|time| format!("{:.3}", time.micros()))),
+                )
             }
             Format::Table => output::print(|out| {
                 let (pod_type, chips, kinds) =
                     (best.pod_type(), best.chips(), self.kinds.iter().map(|kind| kind.name()));
-                writeln!(out, "{pod_type} ({chips} chips) comes in {} shapes.", self.rows.len())?;
+                let (shapes, shape) = (self.rows.len(), best.shape());
+                writeln!(
+                    out,
+                    "{pod_type} ({chips} chips) comes in {shapes} shapes. The fastest is --topology {shape}."
+                )?;
                 let job = format!("{} of {}", joined(kinds, " plus "), self.size);
                 writeln!(
                     out,
                     "Fastest first, by the time of {}:\n",
                     if self.kinds.is_empty() { "the mesh in its best order" } else { &job }
                 )?;
-                output::write_table(self.heading(), self.cells(), Align::Left, out)?;
+                output::write_table(self.heading(""), self.cells(|time| time.to_string()), Align::Left, out)?;
                 writeln!(out)?;
                 let figures = report::figures(&self.rows[0].plan, &self.rows[0].network).into_iter().skip(1);
-                figures.into_iter().try_for_each(|(label, text)| output::field(out, label, text))?;
-                writeln!(out, "Choose one with --topology, such as --topology {}.", best.shape())
+                figures.into_iter().try_for_each(|(label, text)| output::field(out, label, text))
             }),
         }
     }
 
-    fn heading(&self) -> Vec<String> {
+    fn heading(&self, unit: &str) -> Vec<String> {
         let mut heading = ["Topology", "Wiring", "Hosts", "Ray accepts"].map(str::to_owned).to_vec();
         heading.extend(self.kinds.iter().zip(&self.rows[0].scores).map(|(kind, score)| {
-            format!("{} {} (us)", kind.name(), if score.is_simulated() { "simulated" } else { "lower bound" })
+            format!("{} {}{unit}", kind.name(), if score.is_simulated() { "simulated" } else { "lower bound" })
         }));
-        heading.extend(self.mesh_basis().map(|basis| format!("Mesh {basis} (us)")));
+        heading.extend(self.mesh_basis().map(|basis| format!("Mesh {basis}{unit}")));
         heading
     }
 
@@ -93,11 +99,11 @@ impl Ranking {
         self.kinds.is_empty().then_some(if self.rows[0].scores[0].is_simulated() { "simulated" } else { "modelled" })
     }
 
-    fn cells(&self) -> impl Iterator<Item = Vec<String>> {
-        let row = |Ranked { plan: TpuPlan { slice, .. }, network, scores }: &Ranked| {
+    fn cells(&self, time: fn(Picos) -> String) -> impl Iterator<Item = Vec<String>> {
+        let row = move |Ranked { plan: TpuPlan { slice, .. }, network, scores }: &Ranked| {
             let accepted = if slice.ray_accepts() { "yes" } else { "no" };
             let facts = [slice.shape().to_string(), form(network).into(), slice.hosts().to_string(), accepted.into()];
-            facts.into_iter().chain(scores.iter().map(|score| format!("{:.3}", score.time().micros()))).collect()
+            facts.into_iter().chain(scores.iter().map(|score| time(score.time()))).collect()
         };
         self.rows.iter().map(row)
     }

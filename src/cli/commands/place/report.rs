@@ -1,7 +1,7 @@
 //! A TPU plan as text, JSON and CSV.
 
 use super::request::AXES;
-use crate::cli::output::{Align, HEADING, count, field, printable, write_table};
+use crate::cli::output::{Align, HEADING, WIDTH, count, field, printable, write_line, write_table};
 use crate::support::names::joined;
 use crate::tools::place::tpu::{Bundle, Network, Slice, TpuPlan, ray};
 use serde_json::{Map, Value, json};
@@ -107,13 +107,10 @@ impl Report<'_> {
         if plan.bundle_count() as usize > limit {
             writeln!(out, "{limit} of {} bundles. See the rest with --all.", plan.bundle_count())?;
         }
-        if plan.slice.hosts() > 1 {
-            writeln!(out, "The chips assume that worker ids follow the hosts' positions, which no cluster promises.")?;
-        }
         if plan.slices > 1 {
             let shared = plan.megascale(0).into_iter().filter(|(name, _)| !name.ends_with("SLICE_ID"));
             let shared = joined(shared.map(|(name, value)| format!("{name}={}", printable(&value))), " ");
-            writeln!(out, "Every worker also gets {shared}")?;
+            write_line(out, format_args!("Every worker also gets {shared}"))?;
         }
         Ok(())
     }
@@ -136,6 +133,10 @@ impl Report<'_> {
         let Some(call) = ray::slice_placement_group(plan, self.name) else {
             return writeln!(out, "SlicePlacementGroup refuses this shape; --emit ray reserves it with plain groups.");
         };
+        // Python goes on within brackets, so a line may break before any keyword.
+        let keywords: &[_] = if call.len() > WIDTH { &["resources_per_bundle", "name"] } else { &[] };
+        let call =
+            keywords.iter().fold(call, |call, it| call.replacen(&format!(", {it}="), &format!(",\n    {it}="), 1));
         writeln!(out, "\nfrom ray.util.tpu import SlicePlacementGroup\n{call}")?;
         writeln!(out, "# This call does not select by topology; the script of --emit ray does.")
     }

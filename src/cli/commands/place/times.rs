@@ -4,7 +4,7 @@ use crate::cli::args::inputs::protect_input;
 use crate::cli::args::{SearchArgs, search};
 use crate::cli::output::expansion::{self, ExpansionArgs};
 use crate::cli::output::schedule_table::TableArgs;
-use crate::cli::output::{HEADING, OutputFile, Summary, field, printable, progress};
+use crate::cli::output::{HEADING, OutputFile, Summary, field, printable, progress, words};
 use crate::model::collective::{Chunking, Collective, Kind};
 use crate::model::topology::Topology;
 use crate::support::parallel::in_parallel;
@@ -186,10 +186,9 @@ impl Times<'_> {
         }
         writeln!(out, "{HEADING}Collectives of {} over all chips{HEADING:#}", self.args.size)?;
         for (kind, Estimate { time, bound, simulated, .. }) in &self.rows {
-            let (time, least) = (time.micros(), bound.time.micros());
             let text = match simulated {
-                true => format!("{time:.3} us simulated (lower bound {least:.3} us)"),
-                false => format!("at least {least:.3} us, a lower bound ({})", printable(&bound.bottleneck)),
+                true => words::against_bound(*time, " simulated", bound.time),
+                false => format!("at least {}, a lower bound ({})", bound.time, printable(&bound.bottleneck)),
             };
             field(out, kind.name(), text)?;
         }

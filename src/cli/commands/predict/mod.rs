@@ -5,8 +5,7 @@ mod report;
 use crate::cli::CheckFailed;
 use crate::cli::args::inputs::{CollectiveArgs, FaultArgs, MatrixArgs};
 use crate::cli::args::{Given, ImportArgs, RoutingArgs};
-use crate::cli::output::{self, Format};
-use crate::formats::schedule::Micros;
+use crate::cli::output::{self, Format, words};
 use crate::model::collective::Chunking;
 use crate::support::units::Picos;
 use crate::tools::cluster::Cluster;
@@ -102,6 +101,5 @@ fn check(forecast: &Forecast, most: Picos) -> Result<()> {
     let Some(row) = forecast.rows.iter().filter(|row| row.time > most).min_by_key(|row| row.size) else {
         return Ok(());
     };
-    let (size, time, most) = (row.size, Micros(row.time), Micros(most));
-    bail!(CheckFailed(format!("at {size} the predicted time of {time} us is over --max-time {most} us")))
+    bail!(CheckFailed(format!("at {} the predicted time of {}", row.size, words::over_max_time(row.time, most))))
 }

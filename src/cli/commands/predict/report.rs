@@ -1,19 +1,22 @@
 //! The predicted times, and what limits them.
 
 use crate::cli::args::inputs::{Loaded, SEND_RECV};
-use crate::cli::output::{self, Align, Format, print_csv, write_table};
+use crate::cli::output::{self, Align, Format, field, print_csv, summary, words, write_table};
 use crate::formats::topology::Machine;
 use crate::model::topology::Topology;
+use crate::support::host_list;
 use crate::support::units::{Bytes, Picos};
 use crate::tools::predict::{Forecast, Routing};
 use serde::Serialize;
 use std::io::{self, Write};
 
-/// The table names no more hosts than this.
-const LISTED_HOSTS: usize = 16;
+/// The table names no more runs of hosts than this.
+const LISTED_RUNS: usize = 16;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
+    #[serde(skip)]
+    fabric: &'a Topology,
     topology: &'a str,
     collective: &'static str,
     library: Option<&'static str>,
@@ -78,6 +81,7 @@ impl<'a> Report<'a> {
             }
         });
         Self {
+            fabric: topology,
             topology: topology.name(),
             collective: if loaded.is_shift { SEND_RECV } else { loaded.collective.kind.name() },
             library: machine.library_name(),
@@ -103,51 +107,72 @@ impl<'a> Report<'a> {
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Some(largest) = self.rows.iter().max_by_key(|row| row.size_bytes) else { return Ok(()) };
+        self.write_verdict(largest, out)?;
+        self.write_job(out)?;
+        writeln!(out)?;
+        self.write_sizes(out)?;
+        let runs: Vec<_> = self.rows.chunk_by(|a, b| a.limit == b.limit).collect();
+        if runs.len() == 1 {
+            return Ok(());
+        }
+        let row = |run: &[Row]| match run {
+            [first, .., last] => {
+                [format!("{} to {}", Bytes(first.size_bytes), Bytes(last.size_bytes)), first.limit.clone()]
+            }
+            _ => [Bytes(run[0].size_bytes).to_string(), run[0].limit.clone()],
+        };
+        writeln!(out)?;
+        write_table(["sizes", "limited by"], runs.into_iter().map(row), Align::Left, out)
+    }
+
+    fn write_verdict(&self, row: &Row, out: &mut dyn Write) -> io::Result<()> {
+        let [time, bound] = [row.time_us, row.lower_bound_us].map(Picos::from_micros);
+        field(out, "Predicted time", words::against_bound(time, format_args!(" at {}", Bytes(row.size_bytes)), bound))?;
+        field(out, "Limited by", &row.limit)?;
+        if let Some((healthy, loss)) = row.healthy_time_us.zip(row.loss_percent) {
+            let ranks =
+                self.healthy_ranks.filter(|&ranks| ranks != self.ranks).map(|ranks| format!(" on {ranks} ranks"));
+            let loss = if loss < 0.5 { "none against".to_owned() } else { format!("{loss:.0}% more than") };
+            let (healthy, ranks) = (words::time(healthy), ranks.unwrap_or_default());
+            field(out, "Loss", format_args!("{loss} the {healthy}{ranks} without the faults"))?;
+        }
+        let Some(hosts) = self.best_order.map(host_list::compress) else { return Ok(()) };
+        let list = match hosts.split(',').count() <= LISTED_RUNS {
+            true => format!(": {}", output::printable(&hosts)),
+            false => "; --format json lists them".to_owned(),
+        };
+        field(out, "Best order", format_args!("{}, with the hosts leaf by leaf{list}", words::time(row.best_order_us)))
+    }
+
+    fn write_job(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { library, collective, ranks, model, .. } = self;
-        let name =
-            if self.topology.is_empty() { String::new() } else { format!(" on {}", output::printable(self.topology)) };
-        let nodes = output::count(self.nodes, "node");
         let library = library.map(|name| format!("{name} ")).unwrap_or_default();
+        let nodes = output::count(self.nodes, "node");
         let network =
             self.interconnect.filter(|_| *model != "plain").map(|it| format!(" over {it}")).unwrap_or_default();
-        writeln!(
-            out,
-            "Predicted {library}{collective}{name}: {ranks} ranks in {nodes}{network}, by the {model} model\n"
-        )?;
+        summary::write_topology(self.fabric, out)?;
+        let job = format!("{library}{collective} on {ranks} ranks in {nodes}{network}, by the {model} model");
+        field(out, "Collective", job)
+    }
 
-        let micros = |time: f64| format!("{time:.1}");
-        let columns: [Column<'_>; 12] = [
-            ("size\n", &|row| Some(Bytes(row.size_bytes).to_string())),
-            ("time\n(us)", &|row| Some(micros(row.time_us))),
-            ("p95\n(us)", &|row| row.p95_us.map(micros)),
+    fn write_sizes(&self, out: &mut dyn Write) -> io::Result<()> {
+        let is_hashed = self.rows.iter().any(|row| row.p95_us.is_some());
+        let columns: [Column<'_>; 11] = [
+            ("\nsize", &|row| Some(Bytes(row.size_bytes).to_string())),
+            (if is_hashed { "predicted\nmedian" } else { "predicted\ntime" }, &|row| Some(words::time(row.time_us))),
+            ("p95 of\nhashes", &|row| row.p95_us.map(words::time)),
             ("algbw\n(GB/s)", &|row| Some(format!("{:.2}", row.algbw_gb_per_s))),
             ("busbw\n(GB/s)", &|row| Some(format!("{:.2}", row.busbw_gb_per_s))),
-            ("algo\n", &|row| Some(row.algorithm.to_owned())),
-            ("proto\n", &|row| Some(row.protocol.to_owned())),
-            ("bound\n(us)", &|row| Some(micros(row.lower_bound_us))),
-            ("healthy\n(us)", &|row| row.healthy_time_us.map(micros)),
-            ("loss\n", &|row| row.loss_percent.map(|loss| format!("{loss:.0}%"))),
-            ("best order\n(us)", &|row| self.best_order.map(|_| micros(row.best_order_us))),
-            ("limited by\n", &|row| Some(row.limit.clone())),
+            ("\nalgo", &|row| Some(row.algorithm.to_owned())),
+            ("\nproto", &|row| Some(row.protocol.to_owned())),
+            ("lower\nbound", &|row| Some(words::time(row.lower_bound_us))),
+            ("\nhealthy", &|row| row.healthy_time_us.map(words::time)),
+            ("\nloss", &|row| row.loss_percent.map(|loss| format!("{loss:.0}%"))),
+            ("best\norder", &|row| self.best_order.map(|_| words::time(row.best_order_us))),
         ];
         let shown = || columns.iter().filter(|column| self.rows.iter().any(|row| column.1(row).is_some()));
         let rows = self.rows.iter().map(|row| shown().map(|column| column.1(row).unwrap_or_default()));
-        write_table(shown().map(|column| column.0), rows, Align::RightButLast, out)?;
-
-        writeln!(out, "\nThese times are predicted, not measured. No schedule is faster than the bound.")?;
-        if self.rows.iter().any(|row| row.p95_us.is_some()) {
-            writeln!(out, "The time is the median over ECMP's hashes, and one hash in twenty is slower than p95.")?;
-        }
-        if let Some(healthy) = self.healthy_ranks.filter(|&healthy| healthy != self.ranks) {
-            writeln!(out, "The healthy job has {healthy} ranks.")?;
-        }
-        match self.best_order {
-            Some(hosts) if hosts.len() <= LISTED_HOSTS => {
-                writeln!(out, "The best order takes the hosts leaf by leaf: {}", output::printable(&hosts.join(",")))
-            }
-            Some(_) => writeln!(out, "The best order takes the hosts leaf by leaf; --format json lists them."),
-            None if self.nodes > 2 => writeln!(out, "Ranking the same hosts leaf by leaf would gain nothing."),
-            None => Ok(()),
-        }
+        write_table(shown().map(|column| column.0), rows, Align::Right, out)
     }
 }
