@@ -1,6 +1,6 @@
 //! Hashed routing: each connection takes one cable at each switch, so some cables get more than their share.
 
-use super::layout::{Flow, Layout};
+use super::layout::{Block, Flow, Layout};
 use super::links::{Fabric, Split};
 use super::work::Work;
 use itertools::{Itertools, iproduct};
@@ -22,9 +22,6 @@ pub const SKETCH: Sample = Sample { connections: 4_000, hashes: 3..=41 };
 
 /// Fewer connections than this are not worth another thread.
 const THREAD_CONNECTIONS: usize = 20_000;
-
-/// An all-to-all of more connections than this gets a draw for each cable, and not for each connection.
-const MOST_LISTED: usize = 100_000;
 
 /// The busiest cable under one hash.
 #[derive(Clone, Copy, Debug, Default)]
@@ -81,7 +78,7 @@ type Crowd = (usize, Poisson<f64>, f64);
 fn connections(fabric: &Fabric<'_>, layouts: &[&Layout]) -> (Vec<Flow>, Vec<Crowd>) {
     let blocks = || layouts.iter().flat_map(|layout| &layout.blocks);
     let counts = || blocks().map(|block| block.senders.len() * block.receivers.len() * block.connections as usize);
-    if counts().sum::<usize>() <= MOST_LISTED {
+    if counts().sum::<usize>() <= Block::MOST_LISTED {
         let listed = blocks().flat_map(|block| {
             let pairs = iproduct!(&block.senders, &block.receivers, 0..block.connections);
             let pairs = pairs.filter(|(from, to, _)| from.0 != to.0 && from.1 != to.1);

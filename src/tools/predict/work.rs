@@ -16,8 +16,8 @@ impl Work {
     /// Laying out one algorithm.
     pub(super) const FABRIC_LINK: Self = Self(1);
     pub(super) const USED_LINK: Self = Self(25);
-    pub(super) const HOP: Self = Self(300);
-    pub(super) const PAIR: Self = Self(80);
+    pub(super) const CONNECTION: Self = Self(50);
+    pub(super) const PAIR: Self = Self(60);
     pub(super) const SEND: Self = Self(500);
     /// Routing it.
     pub(super) const SWEEP: Self = Self(400);

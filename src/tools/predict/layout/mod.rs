@@ -17,7 +17,7 @@ mod sends;
 mod traffic;
 
 pub use group::Group;
-pub use traffic::{Flow, Layout, View};
+pub use traffic::{Block, Flow, Layout, View};
 
 use super::algorithm::Algorithm;
 use super::links::Fabric;

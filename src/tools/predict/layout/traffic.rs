@@ -27,6 +27,11 @@ pub struct Block {
     pub bytes_each: f64,
 }
 
+impl Block {
+    /// Under ECMP, an all-to-all of more connections than this gets a draw for each cable, and not for each connection.
+    pub const MOST_LISTED: usize = 100_000;
+}
+
 /// The longest chain of hops: within nodes, and between them. Sends overlap, so theirs counts a rank's peers, and has the
 /// latency of one path.
 #[derive(Clone, Copy, Debug, Default)]
@@ -83,6 +88,7 @@ pub struct Traffic<'a> {
     used: Vec<LinkId>,
     flows: Vec<Flow>,
     hops: u32,
+    connections: usize,
     borrowed: FxHashMap<LinkId, f64>,
     /// By node that has more NICs than channels: the ratio.
     spare: FxHashMap<usize, f64>,
@@ -116,7 +122,7 @@ impl<'a> Traffic<'a> {
         fabric.meter.add(Work::FABRIC_LINK * fabric.tiers.len());
         let (loads, (used, flows, blocks, borrowed)) = (vec![0.0; fabric.tiers.len()], Default::default());
         let spare = spare.iter().map(|(node, member)| (*node, member.installed as f64 / channels as f64)).collect();
-        Self { fabric, view, blocks, loads, used, flows, hops: 0, borrowed, spare }
+        Self { fabric, view, blocks, loads, used, flows, hops: 0, connections: 0, borrowed, spare }
     }
 
     pub fn add(&mut self, link: LinkId, bytes: f64) {
@@ -163,6 +169,7 @@ impl<'a> Traffic<'a> {
         bytes: f64,
     ) -> Result<f64, Obstacle> {
         let (sender, receiver) = (self.add_at_nic(group, from, bytes, 0.0), self.add_at_nic(group, to, 0.0, bytes));
+        self.connections += 1;
         if sender.leaf != receiver.leaf {
             self.flows.push(Flow { from: sender.leaf, to: receiver.leaf, bytes, hop: self.hops });
         }
@@ -177,7 +184,7 @@ impl<'a> Traffic<'a> {
 
     pub fn finish(self) -> Layout {
         let Self { fabric, mut view, blocks, mut loads, used, flows, borrowed, spare, .. } = self;
-        fabric.meter.add(Work::USED_LINK * used.len() + Work::HOP * self.hops as usize);
+        fabric.meter.add(Work::USED_LINK * used.len() + Work::CONNECTION * self.connections);
         let loads = used.into_iter().map(|link| (link, std::mem::take(&mut loads[link.index()])));
         let loads = loads.filter(|&(_, bytes)| bytes > 1e-12).collect_vec();
         // All nodes take the speed of the slowest NIC that any reports.
