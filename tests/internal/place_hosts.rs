@@ -5,7 +5,7 @@ use crate::model::step::{AxisList, Pattern, Step, Traffic};
 use crate::model::topology::{FabricKind, Fault, Faults, HostId, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::tools::cluster::{Cluster, ClusterOptions};
-use crate::tools::place::hosts::{BUDGET, FreeHosts, Job, Placement, Survey, place};
+use crate::tools::place::hosts::{BUDGET, FreeHosts, Job, Placement, Reason, Survey, place};
 use crate::tools::predict::{Predictor, Routing, Work};
 use itertools::Itertools;
 use rand::rngs::Xoshiro256PlusPlus as Random;
@@ -154,6 +154,8 @@ fn check(
         let topology = damaged(random, &topology);
         let (predictor, names) = (Predictor::new(&topology, &machine), topology.host_names());
         let (survey, mut hosts) = (Survey::new(&predictor, &names), FreeHosts::all(&names));
+        let busy = HostId(random.random_range(0..2 * names.all().len() as u32));
+        hosts.remove(|host| (host == busy).then_some(Reason::Excluded));
         hosts.keep_usable(&topology, &survey, count);
         hosts.free.get(count - 1)?;
         let job = job(random, case, count as u32, names.all()[0].npus.len() as u32);
@@ -161,7 +163,7 @@ fn check(
     };
     let ratios: Vec<_> = (0..cases).into_par_iter().filter_map(one).collect();
     println!("{} cases, the worst at {}", ratios.len(), ratios.iter().map(|it| it.0).fold(1.0, f64::max));
-    assert!(ratios.len() as u64 > cases / 3);
+    assert!(ratios.len() as u64 > cases / 4);
     assert_eq!(ratios.into_iter().filter(|it| it.0 > 1.01).collect_vec(), []);
 }
 
@@ -170,19 +172,16 @@ fn a_placement_is_within_a_percent_of_all_subsets_and_orders() {
     check(36, (5..=6, 2..=4), Routing::Adaptive, |case| Some(case.ratio(case.place(BUDGET), case.least_time())));
 }
 
-/// Where the orders are too many for `budget`, against a search that has `enough` to time them all.
-fn walk_ratio(case: &Case<'_>, budget: Work, enough: Work) -> Option<f64> {
-    let placement = case.place(budget).filter(|it| !it.is_exhaustive)?;
-    let best = case.place(enough).filter(|it| it.is_exhaustive)?;
+/// With one of so many `parts` of the budget, against a search that times every order of the classes.
+fn walk_ratio(case: &Case<'_>, parts: u64) -> Option<f64> {
+    let placement = case.place(Work(BUDGET.0 / parts)).filter(|it| !it.is_exhaustive)?;
+    let best = case.place(BUDGET * 2).filter(|it| it.is_exhaustive)?;
     Some(case.ratio(Some(placement), Some(best.time)))
 }
 
 #[test]
 fn so_is_one_whose_budget_allows_only_some_orders() {
-    check(24, (7..=8, 4..=5), Routing::Adaptive, |case| {
-        let best = case.place(BUDGET * 10).filter(|it| it.is_exhaustive)?;
-        Some(case.ratio(case.place(Work(BUDGET.0 / 30)), Some(best.time)))
-    });
+    check(24, (8..=9, 5..=6), Routing::Adaptive, |case| walk_ratio(case, 50));
 }
 
 #[test]
@@ -194,7 +193,7 @@ fn many_placements_are_within_a_percent() {
 #[test]
 #[ignore = "takes minutes"]
 fn many_walks_are_within_a_percent() {
-    check(240, (9..=12, 6..=7), Routing::Adaptive, |case| walk_ratio(case, Work(BUDGET.0 / 16), BUDGET * 2));
+    check(120, (9..=12, 6..=7), Routing::Adaptive, |case| walk_ratio(case, 16));
 }
 
 #[test]

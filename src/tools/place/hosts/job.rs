@@ -39,6 +39,11 @@ impl Job {
         Self { step: Step { axes, traffic: vec![line], compute: None, relay: false }, root }
     }
 
+    /// Whether the library runs some line as sends and receives.
+    pub fn has_sends(&self) -> bool {
+        self.step.traffic.iter().any(|line| !matches!(line.pattern, Pattern::Collective(kind) if kind.phases() > 0))
+    }
+
     fn task(&self, line: &Traffic, npus: &[NodeId]) -> Task {
         Task { root: self.root, ..Task::of_pattern(&line.pattern, self.step.groups(&line.axes, npus), line.size) }
     }

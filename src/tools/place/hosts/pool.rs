@@ -31,12 +31,14 @@ pub struct Footprint {
 }
 
 impl<'a> Pool<'a> {
-    pub fn new(survey: &'a Survey, hosts: &'a [HostId]) -> Self {
+    /// A send between racks takes the NIC in its receiver's slot, so if the job `has_sends`, each tray is a class.
+    pub fn new(survey: &'a Survey, hosts: &'a [HostId], has_sends: bool) -> Self {
         let mut places = vec![(0, 0); hosts.iter().max().map_or(0, |last| last.index() + 1)];
         let (mut classes, mut numbers) = (Vec::<Vec<_>>::new(), FxHashMap::default());
         let mut free = vec![Vec::new(); survey[hosts[0]].domains.len()];
         for (at, &host) in hosts.iter().enumerate() {
-            let class = *numbers.entry(survey[host].class).or_insert(classes.len());
+            let slot = (has_sends && survey[host].is_tray).then_some(host);
+            let class = *numbers.entry((survey[host].class, slot)).or_insert(classes.len());
             classes.resize_with(classes.len().max(class + 1), Vec::new);
             classes[class].push(host);
             places[host.index()] = (at, class);

@@ -42,7 +42,7 @@ pub fn place(
     (job, count): (&Job, usize),
     budget: Work,
 ) -> Result<Placement, PredictError> {
-    let pool = Pool::new(survey, free);
+    let pool = Pool::new(survey, free, job.has_sends());
     let (mut finalists, mut sketched, mut budget) = (Vec::new(), 0, budget);
     if let Routing::Ecmp { seed } = routing {
         let mut sketch = Trials::new(&pool, job, predictor, Routing::EcmpSketch { seed });

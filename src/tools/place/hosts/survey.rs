@@ -6,6 +6,7 @@ use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
+use std::collections::HashMap;
 use std::hash::Hash;
 
 /// The sites of all hosts.
@@ -21,6 +22,8 @@ pub struct Site {
     pub leaves: Vec<NodeId>,
     /// Hosts of one class have the same links to the same switches, so that either can stand in for the other.
     pub class: usize,
+    /// Whether it is one of several trays of a rack.
+    pub is_tray: bool,
     /// Those that hold it, the widest first: all that it still reaches, and then such as its pod, its leaf and its rack.
     pub domains: Vec<Domain>,
     /// More is better: the NICs that reach most hosts, the speed of the slowest, and that of its worst-connected NPU.
@@ -57,6 +60,7 @@ impl Survey {
         let reach = cables.iter().flat_map(|own| own.iter().map(|cable| cable.plane).unique()).counts();
         let widest = reach.values().copied().max().unwrap_or(0);
         let owners = hosts.iter().flat_map(|host| host.switches.iter().copied()).counts();
+        let trays = hosts.iter().map(|host| node_of(fabric, host)).counts();
         let classes = numbered(hosts.iter().map(|host| wiring(fabric, host, &owners)));
         let levels = levels(predictor, hosts, &cables);
         let site = |(at, (host, cables)): (usize, (&Host, &Vec<Cable>))| Site {
@@ -64,6 +68,7 @@ impl Survey {
             switches: host.switches.clone(),
             leaves: cables.iter().map(|cable| cable.leaf).sorted().dedup().collect(),
             class: classes[at],
+            is_tray: trays[&node_of(fabric, host)] > 1,
             domains: levels.iter().map(|level| level[at]).collect(),
             health: [
                 cables.iter().filter(|cable| 2 * reach[&cable.plane] > widest).count() as f64,
@@ -116,11 +121,7 @@ fn links_at(topology: &Topology, part: NodeId) -> impl Iterator<Item = LinkId> {
 }
 
 /// All that a prediction can depend on. The host's own parts go by their position, and the others by their id.
-fn wiring(
-    fabric: &Fabric<'_>,
-    host: &Host,
-    owners: &std::collections::HashMap<NodeId, usize>,
-) -> impl Hash + Eq + use<> {
+fn wiring(fabric: &Fabric<'_>, host: &Host, owners: &HashMap<NodeId, usize>) -> impl Hash + Eq + use<> {
     let own = host.npus.iter().chain(host.switches.iter().filter(|it| owners[it] == 1)).copied().collect_vec();
     let end = |part: NodeId| own.binary_search(&part).map_err(|_| part);
     let links = own.iter().flat_map(|&part| links_at(fabric.topology, part)).map(|id| {
