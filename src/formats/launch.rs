@@ -2,6 +2,7 @@
 //!
 //! A list of nodes is not enough: Slurm sorts it, and so does torchrun's `c10d` rendezvous.
 
+use crate::support::host_list::{compress, name_order};
 use itertools::Itertools;
 use std::borrow::Cow;
 
@@ -69,7 +70,7 @@ impl Launch<'_> {
     }
 
     /// The lines up to a `$hostfile` that has `lines_per_host` lines for each host.
-    fn head(&self, usage: &str, lines_per_host: usize) -> String {
+    fn head(&self, directives: &str, usage: &str, lines_per_host: usize) -> String {
         let names = self.hosts.iter().map(|host| quoted(host)).collect_vec();
         let per_line = (LIST_WIDTH / (1 + names.iter().map(|name| name.len()).max().unwrap_or(0))).max(1);
         let list = names.chunks(per_line).map(|names| names.join(" ")).join(" \\\n    ");
@@ -79,7 +80,7 @@ impl Launch<'_> {
         };
         format!(
             r#"#!/bin/sh
-# Starts {ranks} ranks, {each} on each of the hosts below, in their order.
+{directives}# Starts {ranks} ranks, {each} on each of the hosts below, in their order.
 set -eu
 [ $# -gt 0 ] || {{ echo "usage: $0 {usage} [ARGUMENT...]" >&2; exit 2; }}
 hostfile=$(mktemp)
@@ -91,17 +92,26 @@ printf '%s\n' {list}{repeat} >"$hostfile"
         )
     }
 
-    /// Runs `"$@"`, first in an allocation of its own if there is none. That goes by a plain list, since newer Slurm
-    /// takes an arbitrary order only for a step.
-    fn allocate_and_run(&self, indent: &str) -> String {
+    /// The options that allocate the hosts. They give no order, since newer Slurm takes an arbitrary one only for a step.
+    fn allocation(&self) -> String {
         let partition = self.partition.map(|name| format!(" --partition={}", quoted(name))).unwrap_or_default();
+        let hosts = compress(self.hosts.iter().sorted_by_cached_key(|host| name_order(host)));
+        format!("--exclusive{partition} --nodes={} --nodelist={}", self.hosts.len(), quoted(&hosts))
+    }
+
+    fn for_sbatch(&self) -> String {
+        format!("#SBATCH {}\n", self.allocation())
+    }
+
+    /// Runs `"$@"`, in an allocation of its own if there is none.
+    fn allocate_and_run(&self, indent: &str) -> String {
         format!(
             r#"{indent}if [ -z "${{SLURM_JOB_ID-}}" ]; then
-{indent}    set -- salloc --exclusive{partition} --nodes={nodes} --nodelist="$(uniq "$hostfile" | paste -sd, -)" "$@"
+{indent}    set -- salloc {allocation} "$@"
 {indent}fi
 {indent}"$@"
 "#,
-            nodes = self.hosts.len(),
+            allocation = self.allocation(),
         )
     }
 
@@ -109,7 +119,7 @@ printf '%s\n' {list}{repeat} >"$hostfile"
         format!(
             r#"{head}set -- env SLURM_HOSTFILE="$hostfile" srun --ntasks={ranks} --distribution=arbitrary "$@"
 {run}"#,
-            head = self.head("[SRUN_OPTION...] PROGRAM", self.ranks_per_host),
+            head = self.head(&self.for_sbatch(), "[SRUN_OPTION...] PROGRAM", self.ranks_per_host),
             ranks = self.ranks(),
             run = self.allocate_and_run(""),
         )
@@ -129,7 +139,7 @@ if command -v srun >/dev/null; then
     torchrun --node-rank=$((${{line%%:*}} - 1)) "$@"
 fi
 "#,
-            head = self.head("[TORCHRUN_OPTION...] SCRIPT", 1),
+            head = self.head(&self.for_sbatch(), "[TORCHRUN_OPTION...] SCRIPT", 1),
             nodes = self.hosts.len(),
             each = self.ranks_per_host,
             master = quoted(self.hosts[0]),
@@ -138,7 +148,7 @@ fi
     }
 
     fn mpirun(&self) -> String {
-        let head = self.head("[MPIRUN_OPTION...] PROGRAM", self.ranks_per_host);
+        let head = self.head("", "[MPIRUN_OPTION...] PROGRAM", self.ranks_per_host);
         format!("{head}mpirun -np {} --hostfile \"$hostfile\" --map-by seq \"$@\"\n", self.ranks())
     }
 }

@@ -57,6 +57,16 @@ pub struct Columns {
     may_lack_one: bool,
 }
 
+/// The columns of a listing without headings, under one separator.
+struct Guess {
+    columns: Columns,
+    /// The line at which its table starts.
+    first: usize,
+    /// How many lines then have a state, and how many of those also a host of the fabric.
+    stated: usize,
+    known: usize,
+}
+
 pub struct Cells<'a> {
     pub hosts: &'a str,
     pub state: &'a str,
@@ -81,7 +91,8 @@ impl Columns {
         });
         let by_content = |separator| Self::by_content(lines, separator, names);
         // A reason such as "link down" can make another separator seem right, but not for as many hosts.
-        headed.or_else(|| SEPARATORS.into_iter().rev().filter_map(by_content).max_by_key(|it| it.0).map(|it| it.1))
+        let guess = || SEPARATORS.into_iter().rev().filter_map(by_content).max_by_key(|it| (it.known, it.stated));
+        headed.or_else(|| guess().map(|it| (it.columns, &lines[it.first..])))
     }
 
     fn by_heading(line: &Line<'_>, separator: char) -> Option<Self> {
@@ -99,12 +110,7 @@ impl Columns {
         })
     }
 
-    /// With the count of the lines that have both a state and a host of the fabric, and of those that have a state.
-    fn by_content<'a>(
-        lines: &'a [Line<'a>],
-        separator: char,
-        names: &HostNames<'_>,
-    ) -> Option<([usize; 2], (Self, &'a [Line<'a>]))> {
+    fn by_content(lines: &[Line<'_>], separator: char, names: &HostNames<'_>) -> Option<Guess> {
         let is_known =
             |cell: &str| host_list::expand(cell).is_ok_and(|list| list.iter().any(|it| names.get(it).is_some()));
         let all = lines.iter().map(|line| line.split(separator)).collect_vec();
@@ -132,13 +138,17 @@ impl Columns {
         let stated = rows.iter().filter(|cells| cells.get(state).is_some_and(|cell| is_state(cell)));
         let known = stated.clone().filter(|cells| cells.get(hosts).is_some_and(|cell| is_known(cell))).count();
         let columns = Self { separator, hosts, state, partition, avail, may_lack_one: false };
-        Some(([known, stated.count()], (columns, &lines[first..]))).filter(|(counts, _)| counts[1] > 0)
+        Some(Guess { columns, first, known, stated: stated.count() }).filter(|guess| guess.stated > 0)
     }
 
     /// `None` for a repeated heading, and for a partition without hosts.
     pub fn cells<'a>(&self, line: &Line<'a>) -> Result<Option<Cells<'a>>, TooFew> {
         let cells = line.split(self.separator);
         let cell = |at: usize| cells.get(at).copied().ok_or(TooFew);
+        let is_blank_first = self.separator == ' ' && self.hosts < self.state && !cell(self.state).is_ok_and(is_state);
+        if is_blank_first && cell(self.state - 1).is_ok_and(is_no_state) {
+            return Ok(None);
+        }
         let state = cell(self.state)?;
         if is_no_state(state) || Self::by_heading(line, self.separator).is_some() {
             return Ok(None);

@@ -64,8 +64,14 @@ pub fn read(source: &Source, names: &HostNames<'_>) -> Result<Sinfo, InputError>
         let busy =
             busy.or(cells.avail.filter(|it| !it.eq_ignore_ascii_case("up")).map(|_| "in a closed partition".into()));
         let partition = cells.partition.map(|name| name.trim_end_matches('*').to_owned());
-        if cells.partition.is_some_and(|name| name.ends_with('*')) {
-            sinfo.default.clone_from(&partition);
+        if let Some(cell) = cells.partition.filter(|name| name.ends_with('*'))
+            && let Some(other) =
+                std::mem::replace(&mut sinfo.default, partition.clone()).filter(|it| Some(it) != partition.as_ref())
+        {
+            return Err(refuse(
+                cell,
+                format!("{other:?} is the default partition already; give the listing of one cluster"),
+            ));
         }
         for name in host_list::expand(cells.hosts).map_err(|error| refuse(cells.hosts, error.to_string()))? {
             match names.get(&name) {
