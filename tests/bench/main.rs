@@ -4,6 +4,7 @@ mod damaged;
 mod files;
 mod inputs;
 mod measure;
+mod place;
 mod predict;
 mod quality;
 mod runtime;
@@ -36,13 +37,14 @@ fn main() -> anyhow::Result<()> {
         (_, true) => Mode::Rewrite,
         _ => Mode::Check,
     };
-    let tables: [(_, &dyn Fn() -> _); 8] = [
+    let tables: [(_, &dyn Fn() -> _); 9] = [
         ("speed", &speed::table),
         ("files", &files::table),
         ("quality", &|| quality::table(mode)),
         ("symmetry", &symmetry::table),
         ("damaged", &damaged::table),
         ("predict", &predict::table),
+        ("place", &place::table),
         ("runtime", &runtime::table),
         ("largest", &speed::largest),
     ];

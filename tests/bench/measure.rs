@@ -11,6 +11,8 @@ pub struct Measured {
     pub summary: serde_json::Value,
     /// The median of the runs.
     pub wall: Duration,
+    /// Of that run, over all threads.
+    pub cpu: Duration,
     pub peak_mib: u64,
 }
 
@@ -41,7 +43,8 @@ pub fn tacos(line: &str, paths: &[&OsStr], runs: usize) -> anyhow::Result<Measur
         let ended = child.wait4()?;
         let wall = began.elapsed();
         ensure!(ended.status.success(), "tacos {line} failed on {paths:?}");
-        all.push(Measured { summary: serde_json::from_str(&output)?, wall, peak_mib: ended.rusage.maxrss >> 20 });
+        let (cpu, peak_mib) = (ended.rusage.utime + ended.rusage.stime, ended.rusage.maxrss >> 20);
+        all.push(Measured { summary: serde_json::from_str(&output)?, wall, cpu, peak_mib });
     }
     all.sort_by_key(|run| run.wall);
     Ok(all.swap_remove(runs / 2))
