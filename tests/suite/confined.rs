@@ -6,13 +6,13 @@ pub const SHARED_MEMORY: &str = "--mca btl self,vader --mca btl_vader_single_cop
 
 /// Runs `script` with loopback as its only network, and the binary as `$TACOS`.
 pub fn shell(script: &str) -> Command {
-    unshare(&[], script)
+    unshare(Command::new("unshare"), script)
 }
 
-fn unshare(flags: &[&str], script: &str) -> Command {
+/// `command` ends in unshare or in a flag of it.
+fn unshare(mut command: Command, script: &str) -> Command {
     let is_root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
-    let mut command = Command::new("unshare");
-    command.args((!is_root).then_some("--map-root-user")).args(flags).args(["--net", "--mount", "sh", "-ec"]);
+    command.args((!is_root).then_some("--map-root-user")).args(["--net", "--mount", "sh", "-ec"]);
     command.arg(format!("PATH=$PATH:/usr/sbin; ip link set lo up; {script}")).env("TACOS", env!("CARGO_BIN_EXE_tacos"));
     command
 }
@@ -56,9 +56,10 @@ chmod +x /run/bin/on
 /// Runs `script` beside the named hosts. There `on HOST LINE` runs a line on one, as ssh does. Every process ends with
 /// the script, or after two minutes.
 pub fn cluster(hosts: &[&str], script: &str) -> Command {
-    let flags =
-        ["--uts", "--ipc", "--pid", "--kill-child", "--mount-proc", "timeout", "--signal=KILL", "120", "unshare"];
-    let mut command = unshare(&flags, &format!("{HOSTS}{script}"));
+    // The shell stays the namespace's first process and reaps the orphans, which Slurm waits for.
+    let mut timeout = Command::new("timeout");
+    timeout.args(["--signal=KILL", "120", "unshare", "--uts", "--ipc", "--pid", "--kill-child", "--mount-proc"]);
+    let mut command = unshare(timeout, &format!("{HOSTS}{script}\nexit"));
     command.env("HOSTS", hosts.join(" ")).stdin(Stdio::null());
     command
 }
