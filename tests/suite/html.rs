@@ -139,6 +139,22 @@ fn a_large_cluster_is_drawn_by_hosts_and_bundles() {
 }
 
 #[test]
+fn a_large_timeline_has_a_row_for_each_host_by_its_short_name() {
+    let mut parts = tree(128, 16, "leaf");
+    for host in 0..64 {
+        parts.host(
+            format!("ip-10-200-131-{host}.us-west-2.compute.internal"),
+            vec![NodeId(2 * host), NodeId(2 * host + 1)],
+            Vec::new(),
+        );
+    }
+    let page = page(parts, Kind::Scatter);
+    let rows: Vec<_> = page.lines().filter(|line| line.contains(" x='174' ")).collect();
+    assert_eq!(rows.len(), 64 + 8 + 1);
+    assert!(rows[7].ends_with(">ip-10-200-131-7</text>") && rows[72].ends_with(">leaf112</text>"), "{rows:?}");
+}
+
+#[test]
 fn the_names_of_hosts_stay_text() {
     for hosts in [2, 8] {
         let mut parts = tree(hosts, 2, "leaf");

@@ -10,7 +10,7 @@
 //! The switches of a tier share a block if they have a block below them in common. So each block has at most one
 //! above it, and no two bundles cross, whether the fabric has rails or not.
 
-use super::markup::NAME_LENGTH;
+use super::markup::{self, NAME_LENGTH};
 use super::positions::{Position, WIDTH};
 use crate::model::topology::{HostNames, NodeId, Topology};
 use itertools::Itertools;
@@ -67,7 +67,7 @@ impl Blocks {
                 .iter()
                 .chain(&host.switches)
                 .for_each(|node| _ = tile_of[node.index()].get_or_insert(tiles.len()));
-            tiles.push(tile(host.name.clone(), host.npus.clone()));
+            tiles.push(tile(markup::host(&host.name), host.npus.clone()));
         }
         let mut add = |node| {
             tiles.push(tile(topology.label(node), vec![node]));

@@ -1,7 +1,7 @@
 //! A fabric drawn NPU by NPU.
 
 use super::marks::{Mark, State};
-use super::markup::{label, name};
+use super::markup::{self, label, name};
 use super::picture::{Loads, Picture, Stroke, Wire, intact, open};
 use super::positions::{Position, arrange};
 use crate::model::topology::{HostNames, LinkId, NodeId, Topology};
@@ -106,7 +106,7 @@ impl<'a> Drawing<'a> {
             let places = || host.npus.iter().map(|npu| self.spots[self.spot_of[npu.index()]].at);
             let x = places().map(|at| at[0]).sum::<f64>() / host.npus.len() as f64;
             let y = places().map(|at| at[1]).fold(0.0, f64::max) + self.radius + 12.0;
-            writeln!(out, "<text class='caption' x='{x:.0}' y='{y:.0}'>{}</text>", name(&host.name))?;
+            writeln!(out, "<text class='caption' x='{x:.0}' y='{y:.0}'>{}</text>", name(&markup::host(&host.name)))?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! The tests of pairs of hosts, as a square with a row and a column for each host.
 
-use super::markup::{GIGA, NAME_LENGTH, name};
+use super::markup::{self, GIGA, NAME_LENGTH, name};
 use super::positions::WIDTH;
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
@@ -64,6 +64,7 @@ impl Outcome {
 
 /// The names of the `suspects`, which are positions in `hosts`, stand out.
 pub fn write(hosts: &[String], pairs: &[Pair], suspects: &BTreeSet<usize>, out: &mut dyn Write) -> io::Result<()> {
+    let hosts = hosts.iter().map(|host| markup::host(host)).collect_vec();
     let per_row = hosts.len().div_ceil(MAX_ROWS).max(1);
     let (rows, mut cells) = (hosts.len().div_ceil(per_row), BTreeMap::new());
     for pair in pairs {

@@ -1,6 +1,6 @@
 //! What the pages share: the frame, users' text and the colour scale.
 
-use crate::model::topology::{HostNames, NodeId, Topology};
+use crate::model::topology::{HostNames, NodeId, Topology, short_name};
 use std::io::{self, Write};
 
 pub const GIGA: f64 = 1e9;
@@ -47,8 +47,14 @@ pub fn name(raw: &str) -> String {
     text(raw, kept - 1) + &text(&raw.chars().skip(length - kept).collect::<String>(), kept)
 }
 
+/// A long name of a host loses its domain first. This is plain text, for [`name`].
+pub fn host(raw: &str) -> String {
+    if raw.chars().count() > NAME_LENGTH { short_name(raw) } else { raw.to_owned() }
+}
+
 pub fn label(hosts: &HostNames<'_>, node: NodeId) -> String {
-    name(&hosts.label(node))
+    let label = hosts.label(node);
+    name(&hosts.place(node).map_or(label.clone(), |(own, _)| label.replacen(&own.name, &host(&own.name), 1)))
 }
 
 pub fn fabric_name(topology: &Topology) -> String {
