@@ -98,7 +98,10 @@ impl<'a> Report<'a> {
     }
 
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let by_name = format!("the first {} by name", count(self.hosts.len(), "free host"));
+        let by_name = match self.hosts.len() {
+            1 => "the first free host by name".to_owned(),
+            hosts => format!("the first {hosts} free hosts by name"),
+        };
         let verdict = match self.placement.baseline.zip(self.gain_percent) {
             Some((time, gain)) if gain >= 1.0 => format!("{gain:.0}% less than the {time} of {by_name}"),
             Some(_) => format!("about the same as on {by_name}"),
