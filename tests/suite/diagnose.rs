@@ -258,7 +258,7 @@ fn a_crash_that_nothing_explains_still_fails_the_check() {
 
 #[test]
 fn a_host_that_crashes_often_is_in_doubt() {
-    let crashes = |hosts: &[usize]| hosts[0] == 2 && hosts[1] % 3 == 0 || hosts == [7, 8];
+    let crashes = |hosts: &[usize]| hosts[0] == 2 && hosts[1].is_multiple_of(3) || hosts == [7, 8];
     let report = Sweep::of(all_pairs(16), |hosts| if crashes(hosts) { 0.0 } else { 1.0 }).report("");
     assert_eq!(suspects(&report), ["host Gpu02?"]);
     assert_eq!(report["suspects"][0]["evidence"], "crashed in 5 of 15 runs");

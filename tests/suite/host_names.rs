@@ -85,6 +85,15 @@ fn an_unknown_host_gets_the_nearest_name() {
 }
 
 #[test]
+fn an_error_names_the_host_that_is_cut_off() {
+    for command in ["synth", "predict", "compare"] {
+        cluster()
+            .run(&format!("{command} {FABRIC} --size 1MiB --fail-nic gpu-03:0-7"))
+            .fails(2, &["no path joins", "gpu-03"]);
+    }
+}
+
+#[test]
 fn a_log_runs_on_the_hosts_that_it_names() {
     let devices: Vec<_> =
         ["gpu-06", "gpu-02"].into_iter().flat_map(|host| (0..8).map(move |gpu| (host, gpu))).collect();
@@ -116,7 +125,9 @@ fn a_repair_is_timed_as_the_fabric_without_that_fault() {
 fn each_part_is_one_repair_also_in_a_written_file() {
     let sandbox = Sandbox::new();
     let slow: String = (0..4).map(|spine| format!(" --slow-link leaf1-spine{spine}=0.5")).collect();
-    let flags = format!("--fail-node node7 --fail-npu node6:2 --fail-nic node0:3 --fail-link leaf0-spine2{slow}");
+    let flags = format!(
+        "--fail-node node7 --fail-npu node6:2 --fail-nic node0:3 --fail-link leaf0-spine2 --slow-nic node1:0-7=0.5{slow}"
+    );
     let fabric = "dgx-h100 --nodes 8 --fabric leaf-spine --leaf-nodes 2 --spines 4";
     sandbox.run(&format!("topo {fabric} {flags} -o bad.toml")).ok();
     let report = sandbox.run("compare bad.toml --each-repair --format json").json();
@@ -125,7 +136,14 @@ fn each_part_is_one_repair_also_in_a_written_file() {
     let uplinks = "uplinks of leaf1, at 50% of its speed";
     assert_eq!(
         found,
-        ["NIC 3 of node0, down", "NPU 2 of node6, down", "host node7, down", "link leaf0-spine2, down", uplinks]
+        [
+            "NIC 3 of node0, down",
+            "NPU 2 of node6, down",
+            "all NICs of node1, at 50% of its speed",
+            "host node7, down",
+            "link leaf0-spine2, down",
+            uplinks
+        ]
     );
     let report = sandbox.run(&format!("compare {fabric} --fail-switch spine1 --each-repair --format json")).json();
     assert_eq!(faults(&report), ["switch spine1, down"]);

@@ -90,9 +90,9 @@ fn every_report_fits_opens_with_its_verdict_and_needs_no_note() {
 }
 
 #[test]
-fn notes_wrap_and_quiet_silences_them_but_no_error() {
+fn a_note_is_one_line_of_a_log_and_quiet_silences_it_but_no_error() {
     let noted = tacos("predict ring-8 --size 1GiB").fails(0, &["plain model"]).stderr;
-    assert!(noted.lines().count() == 2 && noted.lines().all(|line| line.len() <= 120), "{noted}");
+    assert_eq!(noted.lines().count(), 1, "{noted}");
     let quiet = tacos("predict ring-8 --size 1GiB --chunks 2 --quiet --max-time 1ms").fails(1, &[]).stderr;
     assert!(quiet.starts_with("error: ") && quiet.ends_with(" ms is over --max-time 1 ms\n"), "{quiet}");
 }

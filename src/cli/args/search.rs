@@ -71,7 +71,8 @@ pub fn what_if(
 ) -> anyhow::Result<(Solution, Option<Loss>)> {
     let found =
         progress::with_bar("Synthesizing", |done| synth::what_if((topology, healthy), collective, options, done));
-    let WhatIf { solution, loss } = found.map_err(with_exit_status)?;
+    let WhatIf { solution, loss } =
+        found.map_err(|error| output::advice::naming_hosts(with_exit_status(error), topology))?;
     if let Some(Err(error)) = &loss {
         output::note(format_args!("there is no healthy time, because the job fails without the faults: {error}"));
     }

@@ -1,7 +1,26 @@
-//! Names the flags that carry out an error's advice. The library cannot: each command has different ones.
+//! What the library cannot put into an error: the flags that carry out its advice, and the hosts that it is about.
 
 use super::expansion::TooManyMoves;
+use super::printable;
+use crate::model::topology::Topology;
 use crate::synth::SynthError;
+use crate::tools::predict::PredictError;
+
+/// Adds the hosts of two NPUs that do not reach each other.
+pub fn naming_hosts(error: anyhow::Error, topology: &Topology) -> anyhow::Error {
+    let ((Some(&SynthError::Unreachable { from, to, .. }), _) | (_, Some(&PredictError::Apart(from, to)))) =
+        (error.downcast_ref(), error.downcast_ref())
+    else {
+        return error;
+    };
+    let hosts = topology.host_names();
+    match hosts.of(from).zip(hosts.of(to)).filter(|(from, to)| from != to) {
+        Some((from, to)) => {
+            error.context(printable(&format!("no path joins {} and {}", hosts[from].name, hosts[to].name)))
+        }
+        None => error,
+    }
+}
 
 /// Such as " (see --chunks and --ranks)", with only the flags that `command` has.
 pub fn flags_for(error: &anyhow::Error, command: &clap::Command) -> String {

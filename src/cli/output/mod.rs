@@ -111,7 +111,7 @@ fn is_quiet() -> bool {
 
 pub fn note(message: impl Display) {
     if !is_quiet() {
-        tell(NOTE, "note", layout::hanging(&message.to_string(), "note: ".len()));
+        tell(NOTE, "note", wrapped("note: ", message));
     }
 }
 
@@ -123,10 +123,14 @@ pub fn with_notes<T>(work: impl FnOnce(&mut Vec<Note>) -> T) -> T {
     result
 }
 
-/// In a log an error stays on one line, so that a search for it finds the cause and the fix.
 pub fn error(message: impl Display) {
+    tell(BAD, "error", wrapped("error: ", message));
+}
+
+/// In a log a message stays on one line, so that a search for it finds all of it.
+fn wrapped(label: &str, message: impl Display) -> String {
     let text = message.to_string();
-    tell(BAD, "error", if io::stderr().is_terminal() { layout::hanging(&text, "error: ".len()) } else { text });
+    if io::stderr().is_terminal() { layout::hanging(&text, label.len()) } else { text }
 }
 
 /// From now on, prints what the library logs of its searches.

@@ -63,7 +63,7 @@ impl Mark {
         let (nodes, links) = match damage.part {
             Part::Host(_) | Part::Npu(_) => (damage.npus, Vec::new()),
             Part::Switch(switch) => (vec![switch], Vec::new()),
-            Part::Uplinks(_) | Part::Nic(..) | Part::Cable(..) => (Vec::new(), damage.links),
+            Part::Uplinks(_) | Part::Nic(..) | Part::HostLinks(_) | Part::Cable(..) => (Vec::new(), damage.links),
         };
         Self { state, words, nodes, links }
     }

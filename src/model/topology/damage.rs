@@ -1,6 +1,6 @@
 //! The faults that a fabric has, part by part, as someone would mend them.
 
-use super::{Faults, HostId, LinkId, NodeId, Topology};
+use super::{Faults, Host, HostId, LinkId, NodeId, Port, Topology};
 use crate::support::names::count;
 use crate::support::units::Bandwidth;
 use itertools::Itertools;
@@ -16,6 +16,8 @@ pub enum Part {
     /// All of a switch's links to other switches.
     Uplinks(NodeId),
     Nic(HostId, usize),
+    /// All of a host's NICs, or all the links within it.
+    HostLinks(HostId),
     /// One cable, or parallel ones with the same fault.
     Cable(NodeId, NodeId),
 }
@@ -119,6 +121,17 @@ impl Topology {
             }
         }
         for (host, nics) in hosts.ids().zip(hosts.nics()) {
+            let Host { name, npus, switches, .. } = &hosts[host];
+            let is_own = |node: NodeId| npus.binary_search(&node).is_ok() || switches.binary_search(&node).is_ok();
+            let within = npus.iter().chain(switches).flat_map(|&node| intact.outgoing(node)).copied();
+            let within = within.filter(|&id| hosts.all().len() > 1 && is_own(intact.link(id).to)).collect();
+            for (links, what) in
+                [(nics.iter().flat_map(Port::links).collect_vec(), "NICs of"), (within, "links within")]
+            {
+                if are_alike(&links) {
+                    survey.take(Part::HostLinks(host), format!("all {what} {name}"), links, Vec::new());
+                }
+            }
             for (nic, port) in nics.iter().enumerate() {
                 let links = port.links().collect_vec();
                 if links.iter().any(|link| survey.shares[link.index()] < 1.0) {

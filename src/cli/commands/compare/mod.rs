@@ -118,7 +118,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let page = args.html.as_deref().map(OutputFile::open).transpose()?;
     let points = with_bar("Comparing", |done| compare::sweep(&topology, &collective, &sizes, &options, done));
-    let mut points = points.map_err(with_exit_status)?;
+    let mut points = points.map_err(|error| output::advice::naming_hosts(with_exit_status(error), &topology))?;
     with_bar("Predicting", |done| {
         compare::add_library((&topology, &machine), &collective, &options, &mut points, done)
     })

@@ -83,7 +83,8 @@ pub fn run(args: &Args) -> Result<()> {
     let predictor = Predictor::new(&topology, &machine);
     let routing = args.routing.on(&predictor, args.seed, &args.given);
     let settings = Settings { algorithms: args.algorithm.clone(), routing };
-    let forecast = predictor.forecast(&Question { collective, is_shift, sizes: sizes.as_deref(), settings })?;
+    let forecast = predictor.forecast(&Question { collective, is_shift, sizes: sizes.as_deref(), settings });
+    let forecast = forecast.map_err(|error| output::advice::naming_hosts(error.into(), &topology))?;
     if routing == Routing::Adaptive {
         args.given.note_idle("seed", "only --routing ecmp draws hashes");
     }
