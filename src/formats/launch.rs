@@ -38,12 +38,14 @@ pub enum LaunchError {
     Partition(String),
 }
 
-fn is_plain(name: &str) -> bool {
+/// Whether a hostfile can carry it.
+pub fn is_plain(name: &str) -> bool {
     !name.starts_with('-')
         && !name.contains(|c: char| c.is_whitespace() || c.is_control() || HOSTFILE_SYNTAX.contains(&c))
 }
 
-fn quoted(text: &str) -> Cow<'_, str> {
+/// A plain name as one word of a shell.
+pub fn quoted(text: &str) -> Cow<'_, str> {
     shlex::try_quote(text).expect("a plain name has no NUL")
 }
 

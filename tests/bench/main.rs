@@ -1,6 +1,7 @@
 //! Runs the release binary, whole process, and prints the tables of docs/internals/performance.md.
 
 mod damaged;
+mod diagnose;
 mod files;
 mod inputs;
 mod measure;
@@ -37,7 +38,7 @@ fn main() -> anyhow::Result<()> {
         (_, true) => Mode::Rewrite,
         _ => Mode::Check,
     };
-    let tables: [(_, &dyn Fn() -> _); 9] = [
+    let tables: [(_, &dyn Fn() -> _); 10] = [
         ("speed", &speed::table),
         ("files", &files::table),
         ("quality", &|| quality::table(mode)),
@@ -45,6 +46,7 @@ fn main() -> anyhow::Result<()> {
         ("damaged", &damaged::table),
         ("predict", &predict::table),
         ("place", &place::table),
+        ("diagnose", &diagnose::table),
         ("runtime", &runtime::table),
         ("largest", &speed::largest),
     ];

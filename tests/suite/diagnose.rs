@@ -280,7 +280,9 @@ fn bad_input_says_what_to_mend() {
     sweep.run("--nic 400Gbps").fails(2, &["--nic", "--topology"]);
     sweep.run("lost").fails(2, &["lost: no such file"]);
     sweep.sandbox.run("diagnose --plan").fails(2, &["--nodelist"]);
-    sweep.sandbox.run("diagnose --plan --nodelist a,$(reboot)").fails(2, &["cannot hold the name"]);
+    sweep.sandbox.run("diagnose --plan --nodelist a,b=c").fails(2, &["cannot hold the name \"b=c\""]);
+    let script = sweep.sandbox.run("diagnose --plan --nodelist a,$(id)").ok();
+    assert!(script.contains(" all a '$(id)' &") && script.contains("--nodelist='a,$(id)' "), "{script}");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use super::plan::{Aim, Round};
 use super::sweep::HOSTS_LINE;
+use crate::formats::launch::{is_plain, quoted};
 use crate::model::topology::HostId;
 use crate::support::host_list;
 use crate::support::names::count;
@@ -21,8 +22,7 @@ pub struct BadName(String);
 pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher) -> Result<String, BadName> {
     let word = |host: &HostId| {
         let name = &names[host.index()];
-        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-".contains(c)) && !name.starts_with('-');
-        Some(name.as_str()).filter(|_| is_plain).ok_or_else(|| BadName(name.clone()))
+        Some(name).filter(|name| is_plain(name)).ok_or_else(|| BadName(name.clone()))
     };
     let hosts: Vec<_> =
         rounds.iter().flat_map(|round| round.tests.iter().flatten()).sorted().dedup().map(word).try_collect()?;
@@ -31,9 +31,9 @@ pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher
         Launcher::Srun => (
             r#"env SLURM_HOSTFILE="$hostfile" srun --ntasks=$ranks --distribution=arbitrary --overlap --kill-on-bad-exit"#,
             format!(
-                "[ -n \"${{SLURM_JOB_ID:-}}\" ] || exec salloc --exclusive --nodes={} --nodelist='{}' sh \"$0\" \"$@\"\n",
+                "[ -n \"${{SLURM_JOB_ID:-}}\" ] || exec salloc --exclusive --nodes={} --nodelist={} sh \"$0\" \"$@\"\n",
                 hosts.len(),
-                host_list::compress(&hosts)
+                quoted(&host_list::compress(&hosts))
             ),
         ),
         Launcher::Mpirun => (r#"mpirun -np $ranks --hostfile "$hostfile" --map-by seq --bind-to none"#, String::new()),
@@ -51,7 +51,10 @@ pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher
             &format!("\necho 'Round {number} of {}: {} of {purpose}'\n", rounds.len(), count(tests.len(), "test"));
         for (test, hosts) in (1..).zip(tests) {
             let hosts: Vec<_> = hosts.iter().map(word).try_collect()?;
-            script += &format!("{call} round{number}-{test}{arguments} {} &\n", hosts.join(" "));
+            script += &format!(
+                "{call} round{number}-{test}{arguments} {} &\n",
+                hosts.iter().map(|host: &&String| quoted(host)).join(" ")
+            );
         }
         script += "wait\n";
     }

@@ -9,6 +9,7 @@ use crate::tools::diagnose::Log;
 use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use std::path::{Path, PathBuf};
+use walkdir::{DirEntry, WalkDir};
 
 /// What lies beside the logs in a folder, and is none.
 const NO_LOGS: [&str; 12] = ["csv", "conf", "html", "jpg", "md", "pdf", "png", "py", "sh", "svg", "toml", "yaml"];
@@ -19,8 +20,7 @@ pub fn find(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
     for path in arguments {
         let before = files.len();
         if path.is_dir() {
-            walk(path, &mut files).with_context(|| format!("cannot read the folder {}", path.display()))?;
-            files[before..].sort_by_cached_key(|file| name_order(&file.to_string_lossy()));
+            files.extend(walk(path).with_context(|| format!("cannot read the folder {}", path.display()))?);
         } else {
             ensure!(path == "-" || path.exists(), "{}: no such file or folder; check the path", path.display());
             files.push(path.clone());
@@ -30,21 +30,11 @@ pub fn find(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files.into_iter().unique_by(|file| file.canonicalize().unwrap_or_else(|_| file.clone())).collect())
 }
 
-fn walk(folder: &Path, files: &mut Vec<PathBuf>) -> std::io::Result<()> {
-    for entry in folder.read_dir()? {
-        let entry = entry?;
-        match entry.file_name().to_string_lossy().starts_with('.') {
-            false if entry.file_type()?.is_dir() => walk(&entry.path(), files)?,
-            false
-                if entry.path().is_file()
-                    && !NO_LOGS.iter().any(|it| entry.path().extension() == Some(it.as_ref())) =>
-            {
-                files.push(entry.path())
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+fn walk(folder: &Path) -> walkdir::Result<Vec<PathBuf>> {
+    let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
+    let is_log = |file: &PathBuf| file.is_file() && !NO_LOGS.iter().any(|it| file.extension() == Some(it.as_ref()));
+    let entries = WalkDir::new(folder).sort_by_key(|entry| name_order(&entry.file_name().to_string_lossy()));
+    entries.into_iter().filter_entry(is_shown).map_ok(DirEntry::into_path).filter_ok(is_log).collect()
 }
 
 pub fn read(files: &[PathBuf]) -> Result<Vec<Log>> {
