@@ -1,12 +1,13 @@
 //! Runs the examples of the README and the manual.
 //!
 //! In a `console` block, each `$ tacos ...` line must succeed, unless it ends in `# exits with N`. The lines below
-//! it, if any, must be its standard output or its error, with `...` for lines left out, `…` for any text within a
+//! it, if any, must be its standard output, and then any error, with `...` for lines left out, `…` for any text within a
 //! line, and `~N` for a number within 3% of N, such as the result of a search. `$ cat FILE` makes the file that it
-//! shows. A page's examples share one folder.
+//! shows, and `$ cd FOLDER` brings the files of that folder. A page's examples share one folder.
 
 use crate::{Sandbox, repo_path};
 use rayon::prelude::*;
+use std::path::Path;
 
 fn blocks<'a>(page: &'a str, language: &str) -> Vec<&'a str> {
     page.split("```").skip(1).step_by(2).filter_map(|block| block.strip_prefix(language)?.strip_prefix('\n')).collect()
@@ -48,6 +49,14 @@ fn matches(shown: &[&str], printed: &[&str]) -> bool {
     }
 }
 
+fn copy(from: &Path, to: &Path) {
+    std::fs::create_dir_all(to).unwrap();
+    for file in from.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
+        let target = to.join(file.file_name().unwrap());
+        if file.is_dir() { copy(&file, &target) } else { _ = std::fs::copy(file, target).unwrap() }
+    }
+}
+
 fn run_examples(path: &str) {
     let (page, sandbox) = (page(path), Sandbox::new());
     let script = format!("\n{}", blocks(&page, "console").concat());
@@ -59,9 +68,16 @@ fn run_examples(path: &str) {
             sandbox.write(file, shown.join("\n") + "\n");
             continue;
         }
+        if let Some(folder) = command.strip_prefix("cd ") {
+            copy(&repo_path(folder), &sandbox.path(""));
+            continue;
+        }
         let run = sandbox.run(command.strip_prefix("tacos ").expect("only tacos is run"));
         let printed = match lines[0].split_once("# exits with ") {
-            Some((_, status)) => run.fails(status.parse().unwrap(), &[]).stderr,
+            Some((_, status)) => {
+                let run = run.fails(status.parse().unwrap(), &[]);
+                run.stdout + &run.stderr
+            }
             None => run.ok(),
         };
         let same = shown.is_empty() || matches(shown, &printed.lines().collect::<Vec<_>>());
