@@ -30,7 +30,7 @@ pub fn find(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
     Ok(files.into_iter().unique_by(|file| file.canonicalize().unwrap_or_else(|_| file.clone())).collect())
 }
 
-fn walk(folder: &Path) -> walkdir::Result<Vec<PathBuf>> {
+fn walk(folder: &Path) -> Result<Vec<PathBuf>, walkdir::Error> {
     let is_shown = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.');
     let is_log = |file: &PathBuf| file.is_file() && !NO_LOGS.iter().any(|it| file.extension() == Some(it.as_ref()));
     let entries = WalkDir::new(folder).sort_by_key(|entry| name_order(&entry.file_name().to_string_lossy()));
