@@ -26,7 +26,7 @@ struct Cli {
     #[command(subcommand)]
     command: Command,
     /// Print no notes and no progress; results and errors stay
-    #[arg(short, long, global = true, display_order = 1000, help_heading = "Options")]
+    #[arg(short, long, global = true, display_order = 1000)]
     quiet: bool,
 }
 

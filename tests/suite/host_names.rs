@@ -85,6 +85,15 @@ fn an_unknown_host_gets_the_nearest_name() {
 }
 
 #[test]
+fn a_link_within_a_host_is_named_as_that_host_counts() {
+    let report = cluster()
+        .run(&format!("predict {FABRIC} --size 8GiB --slow-link gpu-06:3-node5.nvswitch=0.1 --format json"))
+        .json();
+    let limit = report["rows"][0]["limit"].as_str().unwrap();
+    assert!(limit.starts_with("link 3->nvswitch of gpu-06, slowed"), "{limit}");
+}
+
+#[test]
 fn an_error_names_the_host_that_is_cut_off() {
     for command in ["synth", "predict", "compare"] {
         cluster()

@@ -60,9 +60,15 @@ fn name(fabric: &Fabric<'_>, link: LinkId) -> String {
     }
     let (topology, ends) = (fabric.topology, [fabric.topology.link(link).from, fabric.topology.link(link).to]);
     let is_its = |host: &&Host| ends.iter().all(|end| host.npus.contains(end) || host.switches.contains(end));
-    match fabric.hosts().iter().find(is_its).filter(|_| fabric.hosts().len() > 1) {
-        Some(host) => {
-            format!("link {} of {}", topology.link_label(link).replace(&format!("{}.", host.name), ""), host.name)
+    match fabric.hosts().iter().find_position(is_its).filter(|_| fabric.hosts().len() > 1) {
+        Some((number, host)) => {
+            // A host's switches start with its name, or with its position.
+            let prefixes = [format!("{}.", host.name), format!("node{number}.")];
+            let [from, to] = ends.map(|end| match (host.npus.binary_search(&end), topology.label(end)) {
+                (Ok(npu), _) => npu.to_string(),
+                (_, label) => prefixes.iter().find_map(|it| label.strip_prefix(it)).unwrap_or(&label).to_owned(),
+            });
+            format!("link {from}->{to} of {}", host.name)
         }
         None => format!("link {}", topology.link_label(link)),
     }
