@@ -82,6 +82,8 @@ fn slurms_three_forms_give_one_fabric_without_a_note() {
     let conf = read(&pasted(CONF), "--server dgx-h100").json();
     assert_eq!((&conf["links"], host_names(&conf)), (&fabric["links"], host_names(&fabric)));
     assert_eq!(conf["switches"][0], "node0.nvswitch");
+    read(&SCONTROL[..SCONTROL.rfind(" Level").unwrap()], "").fails(2, &["in:3", "cut short"]);
+    read("0x1 \"a x\" 1 1[  ] ==( 4X 53.125 Gbps Active/ LinkUp)==> 0x2 2 1[  ] \"s\"\n0x2 \"", "").fails(2, &["in:2"]);
     read(&SCONTROL[..SCONTROL.len() - 19], "").fails(2, &["in:3", "cut short"]);
 }
 
@@ -187,7 +189,7 @@ fn nodes_that_differ_are_named() {
     let nodes = list([node("n1", 8, leaf()), cordoned, node("n3", 7, leaf()), node("n4", 8, json!({}))]);
     let notes = ["labels of the others: n4", "taken as failed: n2", "hosts offer 7: n3"];
     let fabric = read(&nodes, "--server dgx-h100").fails(0, &notes).json();
-    assert_eq!(fabric["failed_npus"], json!(Vec::from_iter(8..16)));
+    assert_eq!(fabric["failed_npus"], json!(Vec::from_iter((8..16).chain([23]))));
     assert_eq!(speeds(&read(&nodes, "--nodelist n2.example.org,n1").json(), "n2", "a"), [50.0]);
 
     assert_eq!(read(&node("n1", 8, leaf()).to_string(), "--server dgx-h100").json()["npus"], 8);

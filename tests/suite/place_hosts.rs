@@ -187,11 +187,12 @@ fn bad_input_is_refused_with_its_cause() {
         .write("other", "m1|gpu|idle\n")
         .write("cut", "n1|gpu|idle\nn2|gp")
         .write("odd", "n1|gpu|idle\nn2|gpu|asleep\n");
-    sandbox.write("two", "n1|a*|idle\nn2|b*|idle");
+    sandbox.write("two", "n1|a*|idle\nn2|b*|idle").write("reasons", "REASON USER NODELIST\nidle root n[1-4]");
     sandbox.write("empty", "").write("summary", "PARTITION AVAIL NODES(A/I/O/T) NODELIST\ngpu up 0/2/0/2 n[1-2]");
     for (flags, phrases) in [
         ("--exclude m11", &["--exclude", "\"n11\""][..]),
         ("--sinfo other", &["other:1:1", "did you mean \"n1\""]),
+        ("--sinfo reasons", &["shows no hosts with their states"]),
         ("--sinfo cut", &["cut:2:1", "cut short"]),
         ("--sinfo odd", &["odd:2:8", "\"asleep\" is no state"]),
         ("--sinfo two", &["two:2:4", "one cluster"]),

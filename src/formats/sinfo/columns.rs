@@ -92,7 +92,10 @@ impl Columns {
         let by_content = |separator| Self::by_content(lines, separator, names);
         // A reason such as "link down" can make another separator seem right, but not for as many hosts.
         let guess = || SEPARATORS.into_iter().rev().filter_map(by_content).max_by_key(|it| (it.known, it.stated));
-        headed.or_else(|| guess().map(|it| (it.columns, &lines[it.first..])))
+        // A heading without a state is that of `sinfo -R`, whose reasons may hold any word.
+        let has_heading =
+            lines.iter().any(|line| SEPARATORS.into_iter().any(|it| line.split(it).contains(&"NODELIST")));
+        headed.or_else(|| guess().filter(|_| !has_heading).map(|it| (it.columns, &lines[it.first..])))
     }
 
     fn by_heading(line: &Line<'_>, separator: char) -> Option<Self> {

@@ -2,6 +2,7 @@
 
 use super::{ClusterError, Faults, NodeId, Topology, TopologyBuilder, TopologyError};
 use crate::support::units::{Bandwidth, Picos};
+use itertools::Itertools;
 use petgraph::algo::toposort;
 use petgraph::graph::DiGraph;
 use rustc_hash::FxHashMap;
@@ -35,14 +36,22 @@ impl HostNetwork {
         self.hosts.iter().any(|host| host.block.is_some())
     }
 
-    /// `intact`, which was built of this network, without the hosts that are down.
+    /// `intact`, which was built of this network, without the hosts that are down. One that offers fewer GPUs than most
+    /// loses as many of its last NPUs.
     pub fn fail_down_hosts(&self, intact: Topology) -> Result<Topology, TopologyError> {
-        if !self.hosts.iter().any(|host| host.is_down) {
+        let counts =
+            self.hosts.iter().chain(&self.others).filter_map(|host| host.gpus).filter(|&gpus| gpus > 0).counts();
+        let usual = counts.into_iter().max_by_key(|&(gpus, count)| (count, gpus)).map_or(0, |it| it.0);
+        let lost = |host: &ListedHost| match host.is_down {
+            true => usize::MAX,
+            false => host.gpus.map_or(0, |gpus| usual.saturating_sub(gpus) as usize),
+        };
+        if self.hosts.iter().all(|host| lost(host) == 0) {
             return Ok(intact);
         }
         let (mut faults, hosts) = (Faults::new(&intact), intact.hosts());
-        let down = hosts.iter().zip(&self.hosts).filter(|(_, listed)| listed.is_down);
-        down.flat_map(|(host, _)| &host.npus).for_each(|&npu| faults.fail_npu(npu));
+        let npus = hosts.iter().zip(&self.hosts).flat_map(|(host, listed)| host.npus.iter().rev().take(lost(listed)));
+        npus.for_each(|&npu| faults.fail_npu(npu));
         faults.finish()
     }
 

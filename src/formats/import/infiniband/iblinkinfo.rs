@@ -25,6 +25,9 @@ pub fn ports(source: &Source) -> Result<Vec<Port<'_>>, InputError> {
     let (mut ports, mut section) = (Vec::new(), None);
     for line in lines() {
         let Some((own, rest)) = line.split_once("==(") else {
+            if line.starts_with("0x") {
+                return Err(unreadable(source, line, TOOL));
+            }
             section = header(line).or(section);
             continue;
         };

@@ -10,6 +10,8 @@ use rustc_hash::FxHashSet;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+const CUT_SHORT: &str = "this line is cut short; save the whole output of `scontrol show topology`";
+
 pub fn recognises(text: &str) -> bool {
     let is_name =
         |key: &str| ["switchname", "blockname", "ringname"].iter().any(|it| key.trim().eq_ignore_ascii_case(it));
@@ -48,6 +50,7 @@ struct Reader {
 impl Reader {
     fn read(&mut self, source: &Source) -> Result<(), InputError> {
         let (source, mut text, mut span) = (Rc::new(without_prompts(source)), String::new(), 0..0);
+        let is_listing = source.text.lines().any(is_printed);
         for line in source.text.split_inclusive('\n').chain([""]) {
             span.end += line.len();
             let own = line.split('#').next().unwrap_or_default().trim_end();
@@ -59,6 +62,7 @@ impl Reader {
             span.start = span.end;
             match included(&text) {
                 Some(path) => self.include(path, &entry)?,
+                None if is_listing && text.split_whitespace().count() == 1 => return Err(entry.error(CUT_SHORT)),
                 None => parse(&text, entry)?.into_iter().try_for_each(|entry| self.entries.add(entry))?,
             }
         }
@@ -117,10 +121,7 @@ fn parse(line: &str, mut entry: Entry) -> Result<Option<Entry>, InputError> {
     match (entry.name.is_empty(), entry.hosts.is_empty(), entry.children.is_empty()) {
         (true, true, true) => Ok(None),
         (true, ..) => Err(entry.error("this line has no name; start it with SwitchName= or BlockName=")),
-        (.., true) if !is_leaf => {
-            Err(entry
-                .error("this line is cut short before Switches=; save the whole output of `scontrol show topology`"))
-        }
+        (.., true) if !is_leaf => Err(entry.error(CUT_SHORT)),
         (.., false) if entry.is_block => Err(entry.error("a block has no Switches; remove them")),
         _ => Ok(Some(entry)),
     }
