@@ -33,8 +33,13 @@ impl UnknownName {
         const LISTED: usize = 60;
         let name: String = name.chars().take(LONGEST).collect();
         let distance = |host: &str| {
+            // `gpu1` is more likely `gpu01` than `gpu13`.
             let shared = host.chars().zip(name.chars()).take_while(|(a, b)| a == b).count();
-            (strsim::damerau_levenshtein(&name, &host.chars().take(LONGEST).collect::<String>()), LONGEST - shared)
+            (
+                split_numbers(host).1 != split_numbers(&name).1,
+                strsim::damerau_levenshtein(&name, &host.chars().take(LONGEST).collect::<String>()),
+                LONGEST - shared,
+            )
         };
         let near = hosts.iter().min_by_key(|host| distance(host)).unwrap_or(&"");
         let mut sorted = hosts.to_vec();

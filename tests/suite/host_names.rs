@@ -25,11 +25,26 @@ fn a_name_is_the_numbers_that_it_stands_for() {
         ("--fail-nic gpu-02:3,gpu-[05-06]:0-1", "--fail-nic 11,32-33,40-41"),
         ("--fail-nic gpu-02:mlx5_3", "--fail-nic 11"),
         ("--slow-nic gpu-06:2=0.25", "--slow-link 42-west=0.25"),
+        ("--fail-switch gpu-05.nvswitch", "--fail-switch node4.nvswitch"),
         ("--fail-link gpu-01-east", "--fail-nic 0-7"),
         ("--slow-link gpu-02:1>east=0.5", "--slow-link 9>east=0.5"),
     ] {
         assert_eq!(fabric(named), fabric(numbered), "{named}");
     }
+}
+
+#[test]
+fn hosts_that_are_called_by_numbers_go_by_those() {
+    let sandbox = Sandbox::new();
+    sandbox.write("numbers.conf", "SwitchName=s Nodes=[01-12]");
+    assert_eq!(
+        sandbox.run("topo numbers.conf --fail-node 2-3 --format json").json()["failed_npus"],
+        serde_json::json!([1, 2])
+    );
+    sandbox
+        .write("names.conf", "SwitchName=s Nodes=gpu[01-16]")
+        .run("topo names.conf --fail-node gpu1")
+        .fails(2, &["mean \"gpu01\""]);
 }
 
 #[test]
@@ -156,6 +171,8 @@ fn each_part_is_one_repair_also_in_a_written_file() {
     );
     let report = sandbox.run(&format!("compare {fabric} --fail-switch spine1 --each-repair --format json")).json();
     assert_eq!(faults(&report), ["switch spine1, down"]);
+    let report = sandbox.run("compare dgx-h100 --nodes 8 --fail-nic node[2-4,6]:5 --each-repair --format json").json();
+    assert_eq!(faults(&report), ["NIC 5 of node[2-4,6], down"]);
 }
 
 #[test]

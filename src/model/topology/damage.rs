@@ -1,11 +1,15 @@
 //! The faults that a fabric has, part by part, as someone would mend them.
 
 use super::{Faults, Host, HostId, LinkId, NodeId, Port, Topology};
+use crate::support::host_list;
 use crate::support::names::count;
 use crate::support::units::Bandwidth;
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 use std::fmt;
+
+/// So many NICs with the same fault under one leaf are one repair.
+const LEAST_RAIL: usize = 3;
 
 /// What one repair mends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +19,7 @@ pub enum Part {
     Switch(NodeId),
     /// All of a switch's links to other switches.
     Uplinks(NodeId),
+    /// With those of its rail that have the same fault.
     Nic(HostId, usize),
     /// All of a host's NICs, or all the links within it.
     HostLinks(HostId),
@@ -132,11 +137,20 @@ impl Topology {
                     survey.take(Part::HostLinks(host), format!("all {what} {name}"), links, Vec::new());
                 }
             }
-            for (nic, port) in nics.iter().enumerate() {
-                let links = port.links().collect_vec();
-                if links.iter().any(|link| survey.shares[link.index()] < 1.0) {
-                    survey.take(Part::Nic(host, nic), hosts[host].nic_name(nic), links, Vec::new());
-                }
+        }
+        // Like faults at one position under one leaf hide each other, and most likely have one cause.
+        let nics = hosts
+            .ids()
+            .zip(hosts.nics())
+            .flat_map(|(host, nics)| (0..).zip(nics).map(move |(nic, port)| (host, nic, port)));
+        let nics = nics.filter(|(.., port)| port.links().any(|link| survey.shares[link.index()] < 1.0));
+        let rail = |&(_, nic, port): &(HostId, usize, Port)| (intact.link(port.out).to, nic, share(port.out).to_bits());
+        for alike in nics.sorted_by_key(rail).collect_vec().chunk_by(|a, b| rail(a) == rail(b)) {
+            for own in alike.chunks(if alike.len() < LEAST_RAIL { 1 } else { alike.len() }) {
+                let ((host, nic, _), links) = (own[0], own.iter().flat_map(|it| it.2.links()).collect());
+                let names = host_list::compress(own.iter().map(|it| &hosts[it.0].name));
+                let name = Host { name: names, ..hosts[host].clone() }.nic_name(nic);
+                survey.take(Part::Nic(host, nic), name, links, Vec::new());
             }
         }
 

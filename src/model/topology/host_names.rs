@@ -100,9 +100,17 @@ impl HostNames<'_> {
         })
     }
 
-    /// The hosts of a list such as `gpu[01-04],gpu09`, in its order. A number is a host's position.
+    /// The hosts of a list such as `gpu[01-04],gpu09`, in its order. A number is a host's position, unless the
+    /// hosts' names are numbers.
     pub fn list(&self, text: &str) -> Result<Vec<HostId>, NodeError> {
-        if !self.has_names(text) {
+        if !self.has_names(text) && !self.hosts.is_empty() && self.hosts.iter().all(|it| it.name.parse::<u32>().is_ok())
+        {
+            let numbered = |number: u32| self.ids().find(|&id| self[id].name.parse() == Ok(number));
+            return ranges::parse(text)?
+                .into_iter()
+                .map(|it| numbered(it).map_or_else(|| self.find(&it.to_string()), Ok))
+                .collect();
+        } else if !self.has_names(text) {
             let last = (self.hosts.len() as u32).saturating_sub(1);
             let known = |server| match server < self.hosts.len() as u32 {
                 true => Ok(HostId(server)),

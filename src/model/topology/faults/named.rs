@@ -31,6 +31,10 @@ impl<'a> Faults<'a> {
         // A name may hold commas.
         let entries = if self.nodes.could_be(text) { vec![text] } else { ranges::entries(text).collect() };
         for entry in entries {
+            if let Some(switch) = self.own_switch(entry).filter(|_| !self.nodes.could_be(entry)) {
+                nodes.push(switch.0);
+                continue;
+            }
             let start = format!("{}.", entry.to_lowercase());
             let named = (before.npus()..).zip(before.switches());
             let family: Vec<_> = named.filter(|(_, name)| name.to_lowercase().starts_with(&start)).collect();
@@ -47,6 +51,13 @@ impl<'a> Faults<'a> {
             self.fail_links_at(node);
         }
         Ok(())
+    }
+
+    /// `gpu05.nvswitch`, where the switch itself is named after its host's position.
+    fn own_switch(&self, text: &str) -> Option<NodeId> {
+        let (host, name) = text.rsplit_once('.')?;
+        let switches = &self.hosts()[self.hosts().get(host)?].switches;
+        switches.iter().copied().find(|&switch| self.before.label(switch).ends_with(&format!(".{name}")))
     }
 
     /// Servers and ports are those of the intact fabric, so that earlier faults do not renumber them.
