@@ -251,7 +251,7 @@ fn no_log_stops_the_report() {
 fn a_crash_that_nothing_explains_still_fails_the_check() {
     let sweep = Sweep::of(all_pairs(5), |hosts| if hosts == [1, 3] { 0.0 } else { 1.0 });
     assert_eq!(suspects(&sweep.report("")), ["link Gpu01 to Gpu03?"]);
-    assert_eq!(suspects(&Sweep::of(all_pairs(5), |_| 0.0).report("")), ["group Gpu[00-04]"]);
+    assert_eq!(suspects(&Sweep::of(all_pairs(5), |_| 0.0).report("")), ["group Gpu[00-04]?"]);
     let dead = Sweep::of(all_pairs(16), slowest(&[(0, 0.0), (5, 0.0), (10, 0.0)]));
     assert_eq!(suspects(&dead.report(FABRIC)), ["host Gpu00", "host Gpu05", "host Gpu10"]);
 }
@@ -262,6 +262,71 @@ fn a_host_that_crashes_often_is_in_doubt() {
     let report = Sweep::of(all_pairs(16), |hosts| if crashes(hosts) { 0.0 } else { 1.0 }).report("");
     assert_eq!(suspects(&report), ["host Gpu02?"]);
     assert_eq!(report["suspects"][0]["evidence"], "crashed in 5 of 15 runs");
+}
+
+#[test]
+fn a_host_that_dies_before_any_rank_speaks_is_known_by_its_error() {
+    let sweep = Sweep::of(all_pairs(4), |_| 1.0);
+    (0..2).for_each(|_| sweep.add("Gpu07: Test CUDA failure common.cu:9 'system not yet initialized'\n".into()));
+    assert_eq!([suspects(&sweep.report("")), suspects(&sweep.report(FABRIC))], [["host Gpu07"]; 2]);
+
+    let nameless = Sweep::of(all_pairs(4), |_| 1.0);
+    nameless.add("Segmentation fault\n".into());
+    assert!(nameless.run("").fails(1, &["does not name"]).stdout.contains("A crash on unknown hosts is in 1 log"));
+
+    let missing = Sweep::new();
+    let text = "env: 'all_reduce_perf': No such file or directory\nThe launcher exited with exit code 127\n";
+    all_pairs(3).for_each(|pair| missing.add(format!("# Hosts: {}\n{text}", pair.into_iter().map(name).join(" "))));
+    assert!(missing.report("")["suspects"][0]["evidence"].as_str().unwrap().ends_with("No such file or directory"));
+}
+
+#[test]
+fn what_no_healthy_run_shows_is_not_cleared() {
+    let star = Sweep::of((1..5).map(|host| vec![0, host]), |_| 0.4);
+    let report = star.report("");
+    assert_eq!(report["hidden_hosts"], json!(["Gpu00"]));
+    star.run_all(hosts_of(&report["next_tests"]), slowest(&[(0, 0.4)]));
+    assert_eq!(suspects(&star.report("")), ["host Gpu00"]);
+
+    let sweep = Sweep::of(all_pairs(8).filter(|pair| pair[0] / 4 == pair[1] / 4), slowest(&[(0, 0.0)]));
+    sweep.add(log("all_gather", &[0, 4, 1, 5, 2, 6, 3, 7], 0..8, 0.0));
+    let report = sweep.report(FABRIC);
+    assert_eq!(report["hidden_uplinks"], json!(["uplinks of leaf0", "uplinks of leaf1"]));
+    assert_eq!(hosts_of(&report["next_tests"])[0], [1, 4, 2, 5, 3, 6]);
+
+    let alone = Sweep::new();
+    (0..3).for_each(|host| {
+        alone.add(
+            log("all_reduce", &[host], 0..1, 0.0)
+                .replace("x: Test NCCL failure", "8 2 float sum -1 8 0.00 0.00 0 8 0.00 0.00 0\n#"),
+        )
+    });
+    alone.run("").fails(2, &["one rank each", "MPI=1"]);
+}
+
+#[test]
+fn peers_have_one_model_of_gpu_one_test_and_one_kind_of_path() {
+    let sweep = Sweep::of(all_pairs(4), |_| 1.0);
+    all_pairs(3).for_each(|pair| {
+        sweep.add(log("all_reduce", &[pair[0] + 4, pair[1] + 4], 0..8, 190.0).replace("H100", "A100"))
+    });
+    for (folder, busbw) in [("all_gather", 340.0), ("alltoall", 90.0)] {
+        for pair in all_pairs(4) {
+            let text = log("x", &pair, 0..8, busbw).split_once('\n').unwrap().1.replace("sum", "none");
+            sweep.sandbox.write(&format!("logs/{folder}.{}.log", pair.iter().join("-")), text);
+        }
+    }
+    assert_eq!(suspects(&sweep.report("")), [""; 0]);
+
+    let racks = Sweep::new();
+    racks.sandbox.write("racks.conf", "BlockName=a Nodes=Gpu[00-03]\nBlockName=b Nodes=Gpu[04-07]");
+    for pair in all_pairs(8) {
+        let busbw = if pair[0] / 4 != pair[1] / 4 { 330.0 } else { 800.0 * slowest(&[(2, 0.4)])(&pair) };
+        racks.add(log("all_reduce", &pair, 0..4, busbw));
+    }
+    assert_eq!(suspects(&racks.report("--topology racks.conf --server gb200-tray -o found.toml")), ["host Gpu02"]);
+    let placed = racks.sandbox.run("place hosts found.toml --count 4 --format json").json();
+    assert_eq!(placed["hosts"], json!([4, 5, 6, 7].map(name)));
 }
 
 #[test]

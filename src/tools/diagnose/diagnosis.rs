@@ -2,10 +2,10 @@
 
 use super::error::DiagnoseError;
 use super::fabric::Fabric;
-use super::parts::{Finder, Part};
+use super::parts::{Candidate, Finder, Part};
 use super::peers::{CLEAR_LAG, Class, Norm, Peers};
 use super::suspect::{Suspect, Symptom};
-use super::sweep::Sweep;
+use super::sweep::{Run, Sweep};
 use super::{failures, next, slow};
 use crate::formats::nccl_tests::Failure;
 use crate::model::topology::HostId;
@@ -44,6 +44,7 @@ pub struct Diagnosis {
     pub unexplained: Vec<usize>,
     /// No suspects, but each of their runs is with one.
     pub hidden: Vec<HostId>,
+    pub hidden_uplinks: Vec<Part>,
     pub next_tests: Vec<Vec<HostId>>,
     pub comparisons: Vec<Comparison>,
 }
@@ -78,7 +79,9 @@ pub fn diagnose(sweep: &Sweep, fabric: Option<&Fabric<'_>>) -> Result<Diagnosis,
             && !blamed.contains(&run)
             && lag_of.get(&run).is_some_and(|&lag| lag < CLEAR_LAG)
     };
-    let (next_tests, hidden) = next::tests(&finder, &suspects, &left, is_healthy);
+    let shown = shown(sweep, &peers, (&hardware, &suspects), is_healthy);
+    let (next_tests, hidden) = next::tests(&finder, &suspects, &left, &shown);
+    let hidden_uplinks = shown.hidden_uplinks.iter().map(|it| it.part.clone()).collect();
     let comparison = |(class, norm): (&Class, &Norm)| Comparison {
         runs: class
             .runs
@@ -95,7 +98,35 @@ pub fn diagnose(sweep: &Sweep, fabric: Option<&Fabric<'_>>) -> Result<Diagnosis,
         is_judged: class.runs.len() > 1 || class.predicted.is_some(),
     };
     let comparisons = peers.classes.iter().zip(&norms).map(comparison).collect();
-    Ok(Diagnosis { suspects, unexplained: left, hidden, next_tests, comparisons })
+    Ok(Diagnosis { suspects, unexplained: left, hidden, hidden_uplinks, next_tests, comparisons })
+}
+
+fn shown<'a>(
+    sweep: &Sweep,
+    peers: &Peers,
+    (hardware, suspects): (&'a [Candidate], &[Suspect]),
+    is_healthy: impl Fn(usize) -> bool,
+) -> next::Shown<'a> {
+    let healthy = || {
+        peers
+            .timed
+            .iter()
+            .filter(|timed| is_healthy(timed.run))
+            .map(|it| (&sweep.runs[it.run], &peers.classes[it.class]))
+    };
+    let cleared = healthy()
+        .flat_map(|(run, class)| run.hosts().filter(|host| class.predicted.is_some() || !class.in_all.contains(host)));
+    let is_pair =
+        |(run, class): (&Run, &Class)| run.members.len() == 2 && (class.predicted.is_some() || class.in_all.is_empty());
+    let is_hidden = |it: &&Candidate| {
+        let is_suspect = suspects.iter().any(|suspect| suspect.part == it.part || matches!(suspect.part, Part::All(_)));
+        matches!(it.part, Part::Uplinks(_)) && !is_suspect && !it.runs.iter().any(|&run| is_healthy(run))
+    };
+    next::Shown {
+        cleared: cleared.collect(),
+        has_pairs: healthy().any(is_pair),
+        hidden_uplinks: hardware.iter().filter(is_hidden).collect(),
+    }
 }
 
 /// A failure is worth a report even if no two runs can be compared.

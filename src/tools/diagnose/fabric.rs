@@ -14,6 +14,8 @@ pub struct Fabric<'a> {
     pub hosts: HostNames<'a>,
     /// By host.
     pub nics: Vec<Vec<Port>>,
+    /// By host: a number that the trays of one NVLink domain share.
+    pub racks: Vec<u32>,
     /// The network's switches, from the leaves up.
     pub switches: Vec<Switch>,
 }
@@ -71,7 +73,9 @@ impl<'a> Fabric<'a> {
                 switches.push(switch);
             }
         }
-        Self { cluster, nics: hosts.nics(), hosts, switches }
+        let racks =
+            hosts.all().iter().map(|host| intact.servers().and_then(|it| it.of(host.npus[0])).unwrap_or(0)).collect();
+        Self { cluster, nics: hosts.nics(), racks, hosts, switches }
     }
 
     pub fn intact(&self) -> &'a Topology {

@@ -70,7 +70,7 @@ pub fn explain(
                 share: 1.0 - lost / among.len() as f64,
                 bad,
                 runs: among.len(),
-                is_certain: is_steady && is_alone && explained.len() > 1,
+                is_certain: is_steady && is_alone && !matches!(part, Part::All(_)) && explained.len() > 1,
                 rivals: best.iter().map(|it| it.part.clone()).filter(|other| other != part).collect(),
             });
         }

@@ -32,10 +32,12 @@ impl Fabric<'_> {
         }
     }
 
-    /// A host that is slow on its own is slow within.
+    /// A host that is slow without the network is slow within.
     fn slowed_links(&self, sweep: &Sweep, suspect: &Suspect) -> Vec<LinkId> {
         match (&suspect.part, suspect.symptom) {
-            (&Part::Host(host), Symptom::Slow { typical: Some((run, _)) }) if sweep.runs[run].members.len() == 1 => {
+            (&Part::Host(host), Symptom::Slow { typical: Some((run, _)) })
+                if sweep.are_local(sweep.runs[run].hosts()) =>
+            {
                 let (intact, own) = (self.intact(), &self.hosts[host]);
                 let links = own.npus.iter().chain(&own.switches).flat_map(|&node| intact.outgoing(node)).copied();
                 let is_own = |node| own.npus.contains(&node) || own.switches.contains(&node);

@@ -1,7 +1,7 @@
 //! From the logs of many nccl-tests runs to the parts that are at fault.
 //!
 //! ```text
-//!   sweep      the runs, with their hosts and GPUs          fabric   the switches above them, and predictions
+//!   log, sweep the runs, with their hosts and GPUs          fabric   the switches above them, and predictions
 //!   peers      how far each run lags behind its like
 //!   parts      what could be at fault; `groups` adds what no file names
 //!   fit, slow  the fewest parts that explain the slow runs
@@ -17,6 +17,7 @@ mod failures;
 mod faults;
 mod fit;
 mod groups;
+mod log;
 mod next;
 mod parts;
 mod peers;
@@ -30,6 +31,7 @@ pub mod unknown_fabric;
 pub use diagnosis::{Comparison, Diagnosis, diagnose};
 pub use fabric::Fabric;
 pub use faults::with_faults;
+pub use log::{Log, hosts_of};
 pub use parts::Part;
 pub use suspect::{Suspect, Symptom, failure_words};
-pub use sweep::{Log, Sweep, hosts_of};
+pub use sweep::Sweep;

@@ -1,6 +1,6 @@
 //! The tests that would settle what the logs leave open.
 
-use super::parts::{Finder, Part};
+use super::parts::{Candidate, Finder, Part};
 use super::suspect::{Suspect, Symptom};
 use super::sweep::Member;
 use crate::model::topology::HostId;
@@ -10,21 +10,28 @@ use rustc_hash::FxHashSet;
 /// So many hosts of a part are tried as one end of its test.
 const TRIED: usize = 8;
 
-/// Mostly pairs, each of which passes through one doubtful part and no other. `is_healthy` goes by run. Returns the tests, and
-/// the hosts that are no suspects and yet have no healthy run.
+/// What the healthy runs have shown, and what they have not.
+pub struct Shown<'a> {
+    pub cleared: FxHashSet<HostId>,
+    /// Whether some pairs can serve as the peers of more.
+    pub has_pairs: bool,
+    /// Uplinks whose runs all had another fault.
+    pub hidden_uplinks: Vec<&'a Candidate>,
+}
+
+/// Mostly pairs, each of which passes through one doubtful part and no other. Also returns the hosts that are no
+/// suspects and yet have no healthy run.
 pub fn tests(
     finder: &Finder<'_>,
     suspects: &[Suspect],
     unexplained: &[usize],
-    is_healthy: impl Fn(usize) -> bool,
+    Shown { cleared, has_pairs, hidden_uplinks }: &Shown<'_>,
 ) -> (Vec<Vec<HostId>>, Vec<HostId>) {
     let (sweep, switches) = (finder.sweep, finder.switches);
     let is_hardware = |it: &&Suspect| it.symptom != Symptom::SlowerThanPredicted && !matches!(it.part, Part::All(_));
     let blamed = suspects.iter().filter(is_hardware).map(|it| it.part.clone()).unique().collect_vec();
     let is_blamed =
         |host: &HostId| blamed.iter().any(|part| matches!(part, Part::Host(own) | Part::Nic(own, _) if own == host));
-    let cleared: FxHashSet<_> =
-        (0..sweep.runs.len()).filter(|&at| is_healthy(at)).flat_map(|at| sweep.runs[at].hosts()).collect();
     let all_fail = suspects.iter().any(|it| it.symptom == Symptom::Fails && matches!(it.part, Part::All(_)));
     let hidden = sweep
         .tested()
@@ -38,6 +45,7 @@ pub fn tests(
     let (mut tests, mut used) = (Vec::<Vec<HostId>>::new(), FxHashSet::default());
     let doubtful =
         suspects.iter().filter(is_hardware).filter(|it| !it.is_certain).map(|it| (it.part.clone(), &it.bad[..]));
+    let doubtful = doubtful.chain(hidden_uplinks.iter().map(|it| (it.part.clone(), &it.runs[..])));
     for (part, bad) in
         doubtful.chain(hidden.iter().map(|&host| (Part::Host(host), &[][..]))).unique_by(|it| it.0.clone())
     {
@@ -48,12 +56,14 @@ pub fn tests(
         }
         let members = |(a, b): (HostId, HostId)| [a, b].map(|host| Member { host, gpus: Vec::new() });
         let is_new = |&(a, b): &(HostId, HostId)| {
-            a != b && !bad.iter().any(|&at| [a, b].iter().all(|it| sweep.runs[at].hosts().contains(it)))
+            a != b
+                && !(blamed.contains(&part)
+                    && bad.iter().any(|&at| [a, b].iter().all(|it| sweep.runs[at].hosts().contains(it))))
         };
         let tells = |&pair: &(HostId, HostId)| {
             let is_same_host = |other: &Part| other.hosts(switches) == [pair.0] && own.len() == 1;
-            let mut others = blamed.iter().filter(|&other| other.carries(&members(pair), switches));
-            part.carries(&members(pair), switches) && others.all(|other| *other == part || is_same_host(other))
+            let mut others = blamed.iter().filter(|&other| finder.carries(other, &members(pair)));
+            finder.carries(&part, &members(pair)) && others.all(|other| *other == part || is_same_host(other))
         };
         let ends =
             own.iter().copied().sorted_by_key(|host| (is_blamed(host), used.contains(host))).take(TRIED).collect_vec();
@@ -84,7 +94,6 @@ pub fn tests(
     }
     tests.extend(unexplained.iter().map(|&at| sweep.runs[at].hosts().collect_vec()));
     // A pair needs peers.
-    let has_pairs = (0..sweep.runs.len()).any(|at| is_healthy(at) && sweep.runs[at].members.len() == 2);
     if !has_pairs && tests.iter().any(|test| test.len() == 2) {
         let spare =
             partners.iter().copied().filter(|host| cleared.contains(host)).sorted_by_key(|host| used.contains(host));

@@ -42,8 +42,7 @@ impl Part {
         }
     }
 
-    /// Whether a run on `members` passes through it.
-    pub fn carries(&self, members: &[Member], switches: &[Switch]) -> bool {
+    fn carries(&self, members: &[Member], switches: &[Switch]) -> bool {
         let uses =
             |member: &Member, gpus: &[u32]| member.gpus.is_empty() || member.gpus.iter().any(|it| gpus.contains(it));
         let enters =
@@ -53,14 +52,15 @@ impl Part {
             |hosts: &[HostId]| members.iter().filter(|member| hosts.binary_search(&member.host).is_ok()).count();
         match self {
             Self::Host(host) => among(&[*host]) > 0,
-            Self::Nic(host, gpu) => members.len() > 1 && members.iter().any(|it| it.host == *host && uses(it, &[*gpu])),
+            Self::Nic(host, gpu) => members.iter().any(|it| it.host == *host && uses(it, &[*gpu])),
             Self::Rail(hosts, gpu) => {
-                members.len() > 1 && members.iter().any(|it| uses(it, &[*gpu]) && hosts.binary_search(&it.host).is_ok())
+                members.iter().any(|it| uses(it, &[*gpu]) && hosts.binary_search(&it.host).is_ok())
             }
             Self::Uplinks(own) => own.iter().any(|&at| enters(&switches[at]) && !holds(&switches[at])),
-            Self::Switch(own) => own.iter().map(|&at| &switches[at]).any(|switch| {
-                members.len() > 1 && enters(switch) && !switch.children.iter().any(|&child| holds(&switches[child]))
-            }),
+            Self::Switch(own) => own
+                .iter()
+                .map(|&at| &switches[at])
+                .any(|switch| enters(switch) && !switch.children.iter().any(|&child| holds(&switches[child]))),
             Self::Group(hosts) => (1..members.len()).contains(&among(hosts)),
             Self::Together(hosts) => among(hosts) == hosts.len() && hosts.len() == members.len(),
             Self::All(hosts) => among(hosts) > 0,
@@ -82,10 +82,16 @@ impl<'a> Finder<'a> {
         Self { sweep, switches: fabric.map_or(&[], |fabric| &fabric.switches), by_host }
     }
 
+    /// Whether a run on `members` passes through a part.
+    pub fn carries(&self, part: &Part, members: &[Member]) -> bool {
+        let is_network = matches!(part, Part::Nic(..) | Part::Rail(..) | Part::Uplinks(_) | Part::Switch(_));
+        !(is_network && self.sweep.are_local(members.iter().map(|it| it.host))) && part.carries(members, self.switches)
+    }
+
     pub fn candidate(&self, part: Part) -> Candidate {
         let near = part.hosts(self.switches).into_iter().flat_map(|host| &self.by_host[host.index()]);
         let runs = near.copied().sorted_unstable().dedup();
-        Candidate { runs: runs.filter(|&at| part.carries(&self.sweep.runs[at].members, self.switches)).collect(), part }
+        Candidate { runs: runs.filter(|&at| self.carries(&part, &self.sweep.runs[at].members)).collect(), part }
     }
 
     /// The hosts, the NICs that some runs single out, and the switches and their uplinks.

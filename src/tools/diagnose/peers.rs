@@ -3,10 +3,12 @@
 //! A *lag* is the logarithm of a run's time over a healthy run's, so 0.05 is about 5% slower.
 
 use super::fabric::Fabric;
+use super::log::UNNAMED;
 use super::sweep::{Run, Sweep};
 use crate::formats::nccl_tests::Failure;
 use crate::model::collective::Kind;
 use crate::model::step::Pattern;
+use crate::model::topology::HostId;
 use crate::support::units::Bytes;
 use itertools::Itertools;
 use rayon::prelude::*;
@@ -19,6 +21,8 @@ const MILD_LAG: f64 = 0.04;
 const FILLING: Bytes = Bytes(64 << 20);
 /// Healthy runs take no longer than the prediction times this: a collective that fills the links, and any other test.
 const PREDICTION_BANDS: [f64; 2] = [1.35, 2.0];
+/// A run is excused this many times the lag that is predicted for it, since that prediction errs too.
+const EXCUSED: f64 = 1.25;
 /// The noise that a class is taken to have until its runs show otherwise, and as how many runs that counts.
 const USUAL_NOISE: (f64, f64) = (0.02, 3.0);
 const LEAST_NOISE: f64 = 0.01;
@@ -38,8 +42,8 @@ pub struct Class {
     pub fills_nics: bool,
     /// The logarithm of the best predicted time of its runs.
     pub predicted: Option<f64>,
-    /// Whether its runs can vouch for each other: two of them have no host in common.
-    pub has_peers: bool,
+    /// The hosts that are in all its runs, which those runs cannot vouch for.
+    pub in_all: Vec<HostId>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -85,7 +89,11 @@ impl Peers {
         let is_timed = |run: &Run| !run.rows.is_empty() && run.failure.is_none_or(|it| it == Failure::BrokeOff);
         let key = |&at: &usize| {
             let run = &sweep.runs[at];
-            ((run.members.len() > 1, &run.test, run.gpus_per_host()), run.members.len(), run.ranks())
+            (
+                (!sweep.are_local(run.hosts()), &run.test, run.gpus_per_host(), &run.models),
+                run.members.len(),
+                run.ranks(),
+            )
         };
         let sorted = (0..sweep.runs.len()).filter(|&at| is_timed(&sweep.runs[at])).sorted_by_key(key).collect_vec();
         let predictor =
@@ -105,17 +113,19 @@ impl Peers {
     fn add_class(&mut self, sweep: &Sweep, (series, size): (usize, Bytes), runs: &[usize], predicted: &[Option<f64>]) {
         let (first, best) = (&sweep.runs[runs[0]], predicted.iter().flatten().copied().reduce(f64::min));
         let is_all_to_all = first.pattern == Some(Pattern::Collective(Kind::AllToAll));
-        let is_collective = matches!(first.pattern, Some(Pattern::Collective(_))) || first.test.starts_with("unnamed");
+        let is_collective = matches!(first.pattern, Some(Pattern::Collective(_))) || first.test.starts_with(UNNAMED);
         let fills = is_collective && size >= FILLING && !(is_all_to_all && first.gpus_per_host() == 1);
-        let in_all = first.hosts().any(|host| runs.iter().all(|&at| sweep.runs[at].hosts().contains(&host)));
+        let in_all =
+            first.hosts().filter(|host| runs.iter().all(|&at| sweep.runs[at].hosts().contains(host))).collect();
         let (class, start) = (self.classes.len(), self.timed.len());
         self.timed.extend(runs.iter().zip(predicted).map(|(&run, predicted)| {
             let times = sweep.runs[run].rows.iter().filter(|row| row.size == size).map(|row| row.time.micros().ln());
-            let excuse = predicted.zip(best).map_or(0.0, |(own, best)| own - best);
+            let excuse = predicted.zip(best).map_or(0.0, |(own, best)| EXCUSED * (own - best));
             Timed { run, class, time: median(times.collect()), excuse }
         }));
-        let fills_nics =
-            fills && first.members.len() > 1 && sweep.runs.iter().all(|it| it.gpus_per_host() <= first.gpus_per_host());
+        let fills_nics = fills
+            && !sweep.are_local(first.hosts())
+            && sweep.runs.iter().all(|it| it.gpus_per_host() <= first.gpus_per_host());
         let least_lag = if fills { MILD_LAG } else { CLEAR_LAG };
         self.classes.push(Class {
             runs: start..self.timed.len(),
@@ -124,7 +134,7 @@ impl Peers {
             least_lag,
             fills_nics,
             predicted: best,
-            has_peers: !in_all,
+            in_all,
         });
     }
 
@@ -164,7 +174,7 @@ impl Peers {
 
 /// Runs that all share a host may all be slow for it, so only the prediction can judge them.
 fn by_prediction(class: &Class, norm: Norm) -> Norm {
-    let lag = class.lag_behind_prediction(norm.time).filter(|_| !class.has_peers);
+    let lag = class.lag_behind_prediction(norm.time).filter(|_| !class.in_all.is_empty());
     Norm { time: norm.time - lag.unwrap_or(0.0), ..norm }
 }
 

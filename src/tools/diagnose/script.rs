@@ -1,7 +1,7 @@
 //! Rounds of tests as a shell script.
 
+use super::log::HOSTS_LINE;
 use super::plan::{Aim, Round};
-use super::sweep::HOSTS_LINE;
 use crate::formats::launch::{is_plain, quoted};
 use crate::model::topology::HostId;
 use crate::support::host_list;
@@ -58,5 +58,5 @@ pub fn write(rounds: &[Round], names: &[String], gpus: usize, launcher: Launcher
         }
         script += "wait\n";
     }
-    Ok(script + "\necho \"Now run: tacos diagnose ${1:-nccl-logs}\"\n")
+    Ok(script + "\necho \"Now run tacos diagnose on ${1:-nccl-logs}, with --topology if you have one\"\n")
 }

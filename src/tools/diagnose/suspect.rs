@@ -103,6 +103,10 @@ impl Suspect {
         };
         match self.symptom {
             Symptom::Slow { .. } | Symptom::SlowAtTimes => format!("slow in {bad} of {whose}"),
+            Symptom::Fails if matches!(self.part, Part::All(_)) => {
+                let first = sweep.first_trouble.iter().map(|trouble| format!(": {trouble}")).join("");
+                format!("every run failed, so check the setup first{first}")
+            }
             Symptom::Fails => format!("{} in {bad} of {whose}", failures.map(failure_words).join(" or ")),
             Symptom::SlowerThanPredicted => {
                 format!(

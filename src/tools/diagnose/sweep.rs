@@ -1,52 +1,15 @@
 //! The runs of many logs, with their hosts and GPUs.
 
 use super::error::DiagnoseError;
+use super::log::{Log, hosts_of};
 use crate::formats::nccl_tests::row::Row;
-use crate::formats::nccl_tests::{self, Device, Failure, Table};
-use crate::formats::text::{InputError, Source};
-use crate::model::collective::Kind;
+use crate::formats::nccl_tests::{Device, Failure};
 use crate::model::gpu::Gpu;
 use crate::model::step::Pattern;
 use crate::model::topology::{HostId, HostNames, short_name};
-use crate::support::host_list;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
-use std::path::Path;
-
-/// Starts the line on which a plan's script lists a run's hosts. A run that dies early prints none itself.
-pub const HOSTS_LINE: &str = "# Hosts:";
-
-/// What one file tells, without its text.
-pub struct Log {
-    name: String,
-    runs: Vec<Table>,
-    /// The hosts on its [`HOSTS_LINE`].
-    listed: Vec<String>,
-    /// Its first failure, or why it cannot be read.
-    trouble: Option<String>,
-}
-
-impl Log {
-    pub fn read(name: &str, source: Result<Source, InputError>) -> Self {
-        let first_line = |error: InputError| error.to_string().lines().next().unwrap_or_default().to_owned();
-        let source = match source {
-            Ok(source) => source,
-            Err(error) => {
-                return Self { name: name.into(), runs: vec![], listed: vec![], trouble: Some(first_line(error)) };
-            }
-        };
-        let nccl_tests::Log { tables, mut runs, failures, .. } = nccl_tests::read(&source);
-        let listed = source.text.lines().next().and_then(|line| line.strip_prefix(HOSTS_LINE)).unwrap_or_default();
-        if runs.is_empty() && (!listed.is_empty() || source.text.trim().is_empty()) {
-            runs.push(Table { failure: Some(Failure::BrokeOff), ..Table::default() });
-        }
-        let no_run = || format!("{name}: no run of nccl-tests is in it");
-        let error = tables.err().map(|error| if error.line().is_some() { first_line(error) } else { no_run() });
-        let trouble = failures.first().map(|failure| format!("{failure}, on hosts that it does not name")).or(error);
-        Self { name: name.into(), runs, listed: listed.split_whitespace().map(str::to_owned).collect(), trouble }
-    }
-}
 
 /// A host of a run, and the GPUs of its ranks, by their position in it.
 #[derive(Clone, Debug, PartialEq)]
@@ -65,6 +28,8 @@ pub struct Run {
     pub pattern: Option<Pattern>,
     /// In rank order.
     pub members: Vec<Member>,
+    /// Of its GPUs, as far as they are known.
+    pub models: Vec<&'static str>,
     pub rows: Vec<Row>,
     pub failure: Option<Failure>,
 }
@@ -91,18 +56,20 @@ pub struct Sweep {
     pub runs: Vec<Run>,
     /// Why each file that adds no run adds none.
     pub skipped: Vec<String>,
+    /// How many of those tell of a crash.
+    pub nameless_crashes: usize,
+    /// What the first log with a crash says.
+    pub first_trouble: Option<String>,
+    /// If all are of one model.
     pub gpu: Option<Gpu>,
-}
-
-/// The hosts that the logs name, in the order of their names.
-pub fn hosts_of(logs: &[Log]) -> Vec<String> {
-    let ranks = logs.iter().flat_map(|log| &log.runs).flat_map(|run| &run.devices).map(|device| &device.host);
-    let names = logs.iter().flat_map(|log| &log.listed).chain(ranks).dedup().unique_by(|name| short_name(name));
-    names.cloned().sorted_by_cached_key(|name| host_list::name_order(name)).collect()
+    /// By host: a number that the trays of one NVLink domain share.
+    racks: Vec<u32>,
 }
 
 impl Sweep {
-    pub fn new(logs: Vec<Log>, fabric: Option<&HostNames<'_>>) -> Result<Self, DiagnoseError> {
+    /// A `fabric` comes with the NVLink domain of each of its hosts.
+    pub fn new(logs: Vec<Log>, fabric: Option<(&HostNames<'_>, &[u32])>) -> Result<Self, DiagnoseError> {
+        let (fabric, racks) = fabric.unzip();
         let hosts =
             fabric.map_or_else(|| hosts_of(&logs), |it| it.all().iter().map(|host| host.name.clone()).collect());
         let ids: FxHashMap<_, _> = hosts.iter().map(|name| short_name(name)).zip((0..).map(HostId)).collect();
@@ -110,14 +77,20 @@ impl Sweep {
             Some(fabric) => fabric.find(name).map_err(|cause| DiagnoseError::Host { log: log.name.clone(), cause }),
             None => Ok(ids[&short_name(name)]),
         };
-        let devices = || logs.iter().flat_map(|log| &log.runs).flat_map(|run| &run.devices);
-        let (buses, gpu) = (Buses::of(devices(), fabric), devices().find_map(|device| device.gpu));
-        let usual =
-            logs.iter().flat_map(|log| &log.runs).map(|run| run.hosts().len()).filter(|&count| count > 0).counts();
-        let mut sweep = Self { gpu, ..Self::default() };
+        let tables = || logs.iter().flat_map(|log| &log.runs);
+        let devices = || tables().flat_map(|run| &run.devices);
+        let (buses, usual) = (Buses::of(devices(), fabric), tables().map(|run| run.hosts().len()).counts());
+        let gpu = devices().filter_map(|device| device.gpu).all_equal_value().ok();
+        let racks = racks.map_or_else(|| (0..hosts.len() as u32).collect(), <[_]>::to_vec);
+        let mut sweep = Self { gpu, racks, ..Self::default() };
         for log in &logs {
             let listed: Vec<_> = log.listed.iter().map(|name| id(log, name)).try_collect()?;
-            let before = sweep.runs.len();
+            let in_name = Some(log.hosts_in_name(&ids)).filter(|it| {
+                !it.is_empty() && (usual.keys().all(|&count| count == 0) || usual.contains_key(&it.len()))
+            });
+            let speakers = || log.speakers.iter().filter_map(|name| ids.get(&short_name(name))).copied().collect();
+            let known = Some(listed).filter(|it| !it.is_empty()).or(in_name).unwrap_or_else(speakers);
+            let (before, mut why_not) = (sweep.runs.len(), log.trouble.clone());
             for table in &log.runs {
                 let member = |name| {
                     let own = table.devices.iter().filter(|device| device.host == name).collect_vec();
@@ -127,34 +100,34 @@ impl Sweep {
                     table.hosts().into_iter().map(member).collect::<Result<_, DiagnoseError>>()?;
                 let failure = table.failure.filter(|&failure| failure != Failure::UnderMinimum);
                 // A run that fails before all its ranks have printed their lines still had all its hosts.
-                if failure.is_some() || members.is_empty() {
-                    let named = Some(in_file_name(&log.name, &ids))
-                        .filter(|it| usual.is_empty() || usual.contains_key(&it.len()));
-                    let known = if listed.is_empty() { named.unwrap_or_default() } else { listed.clone() };
-                    if known.len() > members.len() && members.iter().all(|member| known.contains(&member.host)) {
-                        members = known.into_iter().map(|host| Member { host, gpus: Vec::new() }).collect();
-                    }
+                let is_part = known.len() > members.len() && members.iter().all(|member| known.contains(&member.host));
+                if is_part && (failure.is_some() || members.is_empty()) {
+                    members = known.iter().map(|&host| Member { host, gpus: Vec::new() }).collect();
                 }
-                if !members.is_empty() && (failure.is_some() || !table.rows.is_empty()) {
-                    let (test, pattern) = test_of(table);
-                    sweep.runs.push(Run {
-                        log: sweep.logs.len(),
-                        test,
-                        pattern,
-                        members,
-                        rows: table.rows.clone(),
-                        failure,
-                    });
+                if failure.is_none() && table.ranks == Some(1) {
+                    why_not = Some(format!("{}: its runs have one rank each; build nccl-tests with MPI=1", log.name));
+                } else if !members.is_empty() && (failure.is_some() || !table.rows.is_empty()) {
+                    let ((test, pattern), rows) = (log.test_of(table), table.rows.clone());
+                    let models = table.devices.iter().filter_map(|it| Some(it.gpu?.name)).sorted().dedup().collect();
+                    sweep.runs.push(Run { log: sweep.logs.len(), test, pattern, members, models, rows, failure });
                 }
             }
             if sweep.runs.len() > before {
                 sweep.logs.push(log.name.clone());
+                sweep.first_trouble = sweep.first_trouble.or(why_not.filter(|_| log.has_crash()));
             } else {
-                let nameless = || format!("{}: the log names no host; keep its `Rank` lines", log.name);
-                sweep.skipped.push(log.trouble.clone().unwrap_or_else(nameless));
+                let why_not =
+                    why_not.unwrap_or_else(|| format!("{}: the log names no host; keep its `Rank` lines", log.name));
+                sweep.nameless_crashes += usize::from(log.has_crash());
+                sweep.skipped.push(why_not);
             }
         }
         Ok(Self { hosts, ..sweep })
+    }
+
+    /// Whether `hosts` reach each other without the network.
+    pub fn are_local(&self, hosts: impl IntoIterator<Item = HostId>) -> bool {
+        hosts.into_iter().map(|host| self.racks[host.index()]).all_equal()
     }
 
     pub fn names(&self, hosts: impl IntoIterator<Item = HostId>) -> Vec<String> {
@@ -165,40 +138,6 @@ impl Sweep {
     pub fn tested(&self) -> Vec<HostId> {
         self.runs.iter().flat_map(Run::hosts).sorted_unstable().dedup().collect()
     }
-}
-
-fn test_of(table: &Table) -> (String, Option<Pattern>) {
-    match (table.kind, table.other_test.as_deref()) {
-        (Some(kind), _) => (kind.name().into(), Some(Pattern::Collective(kind))),
-        (_, Some("sendrecv")) => ("send-recv".into(), Some(Pattern::Shift)),
-        (_, Some(test)) => (test.into(), None),
-        // Old versions name no test. Only an all-reduce has this ratio of bandwidths, and a reduction.
-        (None, None) => {
-            let factor = Kind::AllReduce.bus_factor(table.devices.len().max(1));
-            let fits = |row: &Row| {
-                row.reduces == Some(true) && row.busbw.is_some_and(|it| (it / row.algbw / factor - 1.0).abs() < 0.01)
-            };
-            match table.rows.last() {
-                Some(row) if fits(row) => test_of(&Table { kind: Some(Kind::AllReduce), ..Table::default() }),
-                row => (
-                    format!(
-                        "unnamed {}",
-                        if row.is_some_and(|it| it.reduces == Some(true)) { "reduction" } else { "test" }
-                    ),
-                    None,
-                ),
-            }
-        }
-    }
-}
-
-/// The hosts whose names stand as words in a log's file name, such as `pair_gpu01-gpu02.log`.
-fn in_file_name(log: &str, ids: &FxHashMap<String, HostId>) -> Vec<HostId> {
-    let name = Path::new(log).file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let marks = name.match_indices(|c: char| !c.is_alphanumeric()).map(|(at, mark)| (at, at + mark.len()));
-    let marks = [(0, 0)].into_iter().chain(marks).chain([(name.len(), name.len())]).collect_vec();
-    let words = marks.iter().tuple_combinations().map(|(before, after)| &name[before.1..after.0]);
-    words.filter_map(|word| ids.get(word)).copied().unique().collect()
 }
 
 /// By host: the PCI addresses of its GPUs, if the logs show all of them.

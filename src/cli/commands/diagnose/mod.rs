@@ -84,7 +84,7 @@ pub fn run(args: &Args) -> Result<()> {
     if files.is_empty() {
         return args.plan.cover(hosts, fabric.as_ref())?.print(args.format, &args.given, file);
     }
-    let sweep = Sweep::new(logs, fabric.as_ref().map(|fabric| &fabric.hosts))?;
+    let sweep = Sweep::new(logs, fabric.as_ref().map(|fabric| (&fabric.hosts, &fabric.racks[..])))?;
     let diagnosis = diagnose::diagnose(&sweep, fabric.as_ref())?;
     if args.plan.is_wanted() {
         return args.plan.follow_up(&sweep, &diagnosis).print(args.format, &args.given, file);
@@ -118,6 +118,7 @@ pub fn run(args: &Args) -> Result<()> {
         report.suspects.is_empty(),
         CheckFailed(format!("the logs show {}", output::count(report.suspects.len(), "suspect")))
     );
+    ensure!(sweep.nameless_crashes == 0, CheckFailed("a run crashed on hosts that its log does not name".into()));
     Ok(())
 }
 

@@ -8,8 +8,8 @@ use crate::tools::diagnose::{Comparison, Diagnosis, Fabric, Suspect, Sweep, fail
 use itertools::Itertools;
 use serde::Serialize;
 
-/// The verdict names no more hosts than this.
-const NAMED: usize = 8;
+/// The verdict counts the hosts of a longer list.
+const LONGEST_NAME: usize = 48;
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -21,6 +21,7 @@ pub struct Report<'a> {
     pub next_tests: Vec<Vec<String>>,
     /// No suspects, but without a healthy run.
     pub hidden_hosts: Vec<String>,
+    pub hidden_uplinks: Vec<String>,
     /// Those of the fabric that no log names.
     pub untested_hosts: Vec<String>,
     pub failed: Vec<RunRow<'a>>,
@@ -87,13 +88,14 @@ impl<'a> Report<'a> {
         let (tested, suspects) = (sweep.tested(), diagnosis.suspects.iter().map(suspect).collect_vec());
         let untested = (0..sweep.hosts.len() as u32).map(HostId).filter(|host| tested.binary_search(host).is_err());
         Self {
-            verdict: verdict(&suspects, tested.len()),
+            verdict: verdict(&suspects, tested.len()) + &reservations(sweep, diagnosis),
             hosts: tested.len(),
             logs: sweep.logs.len(),
             runs: sweep.runs.len(),
             suspects,
             next_tests: diagnosis.next_tests.iter().map(|test| sweep.names(test.iter().copied())).collect(),
             hidden_hosts: sweep.names(diagnosis.hidden.iter().copied()),
+            hidden_uplinks: diagnosis.hidden_uplinks.iter().map(|part| part.name(sweep, fabric)).collect(),
             untested_hosts: sweep.names(untested),
             failed: failed.unique_by(|row| (row.log, row.hosts.clone())).collect(),
             unexplained: diagnosis.unexplained.iter().copied().map(run).collect(),
@@ -120,16 +122,30 @@ fn test<'a>(sweep: &'a Sweep, comparison: &Comparison) -> TestRow<'a> {
     }
 }
 
+/// What keeps a verdict from being the whole answer.
+fn reservations(sweep: &Sweep, diagnosis: &Diagnosis) -> String {
+    let hidden = Some(diagnosis.hidden.len())
+        .filter(|&hosts| hosts > 0)
+        .map(|hosts| format!(". Not cleared: {}", count(hosts, "host")));
+    let crashes = Some(sweep.nameless_crashes)
+        .filter(|&logs| logs > 0)
+        .map(|logs| format!(". A crash on unknown hosts is in {}", count(logs, "log")));
+    hidden.into_iter().chain(crashes).collect()
+}
+
 fn verdict(suspects: &[SuspectRow], hosts: usize) -> String {
     let list = |certain: bool| {
         let by_kind = suspects.iter().filter(|it| it.certain == certain).into_group_map_by(|it| it.kind);
         let words = |(kind, own): (&str, Vec<&SuspectRow>)| match (kind, &own[..]) {
-            ("host", _) if own.len() <= NAMED => host_list::compress(
-                own.iter().map(|it| &it.name).sorted_by_cached_key(|name| host_list::name_order(name)),
-            ),
+            ("host", _) => {
+                let names = own.iter().map(|it| &it.name).sorted_by_cached_key(|name| host_list::name_order(name));
+                let list = Some(host_list::compress(names)).filter(|list| own.len() == 1 || list.len() <= LONGEST_NAME);
+                list.unwrap_or_else(|| count(own.len(), kind))
+            }
             ("nic", [one]) => format!("NIC {}", one.name),
             ("nic", _) => count(own.len(), "NIC"),
             ("link", [one]) if one.name.starts_with("uplinks") => format!("the {}", one.name),
+            (_, [one]) if one.name.len() > LONGEST_NAME => format!("a {kind} of {}", count(one.hosts.len(), "host")),
             (_, [one]) => format!("the {kind} {}", one.name),
             _ => count(own.len(), kind),
         };

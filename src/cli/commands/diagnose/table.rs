@@ -39,13 +39,19 @@ pub fn write(report: &Report<'_>, out: &mut dyn Write) -> io::Result<()> {
         report.unexplained.iter().map(|run| format!("{} {} ({})", compress(&run.hosts), run.outcome, file(run.log)));
     let hosts = |hosts: &[String], why: &str| Vec::from_iter((!hosts.is_empty()).then(|| compress(hosts) + why));
     let alone = report.tests.iter().filter(|test| !test.compared).count();
-    let alone =
-        (alone > 0).then(|| format!("{} with no peer; --topology would add the prediction", count(alone, "run")));
+    let alone = (alone > 0).then(|| format!("{} with no peer", count(alone, "run")));
+    // Hosts that are all slow look healthy to each other.
+    let is_unpredicted = suspects.is_empty() && report.tests.iter().all(|test| test.predicted_busbw_gb_per_s.is_none());
+    let unpredicted =
+        is_unpredicted.then(|| "the healthy runs with the prediction; add --server, such as dgx-h100".into());
     let lists = [
         ("Not explained", unexplained.collect_vec()),
-        ("Not cleared", hosts(&report.hidden_hosts, ", for want of a healthy run")),
+        (
+            "Not cleared",
+            [hosts(&report.hidden_hosts, ", for want of a healthy run"), report.hidden_uplinks.clone()].concat(),
+        ),
         ("Not tested", hosts(&report.untested_hosts, "")),
-        ("Not compared", Vec::from_iter(alone)),
+        ("Not compared", alone.into_iter().chain(unpredicted).collect()),
         ("Not read", report.skipped.to_vec()),
         ("Test next", report.next_tests.iter().map(|test| test.join(",")).collect()),
     ];
