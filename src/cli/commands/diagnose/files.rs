@@ -22,7 +22,11 @@ pub fn find(arguments: &[PathBuf]) -> Result<Vec<PathBuf>> {
         if path.is_dir() {
             files.extend(walk(path).with_context(|| format!("cannot read the folder {}", path.display()))?);
         } else {
-            ensure!(path == "-" || path.exists(), "{}: no such file or folder; check the path", path.display());
+            ensure!(
+                path.as_os_str() == "-" || path.exists(),
+                "{}: no such file or folder; check the path",
+                path.display()
+            );
             files.push(path.clone());
         }
         ensure!(files.len() > before, "{}: the folder holds no file; give the logs of nccl-tests", path.display());
