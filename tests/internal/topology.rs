@@ -34,8 +34,8 @@ fn reread(topology: &Topology) -> Topology {
 
 /// Asserts that a table of presets holds exactly the files of `folder`, and that each names its source.
 pub fn assert_presets_match(presets: &[Preset], folder: &str) {
-    let entries = std::fs::read_dir(repo_path(folder)).unwrap();
-    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let entries = std::fs::read_dir(repo_path(folder)).unwrap().map(Result::unwrap).filter(|it| it.path().is_file());
+    let mut files: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
     let mut listed: Vec<_> = presets.iter().map(|preset| format!("{}.toml", preset.name)).collect();
     files.sort();
     listed.sort();

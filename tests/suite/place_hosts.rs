@@ -115,7 +115,7 @@ fn a_step_keeps_its_heavier_axis_within_the_leaves() {
 #[test]
 fn a_model_is_placed_as_the_step_that_it_gives() {
     let sandbox = Sandbox::new();
-    sandbox.write("config.json", include_str!("../fixtures/llama3-70b.json"));
+    sandbox.write("config.json", include_str!("../../collectives/models/llama3-70b.json"));
     let (model, place) = ("--model config.json --parallel tp=8,pp=2,dp=2", "place hosts dgx-h100 --nodes 6 --count 4");
     let step = sandbox.run(&format!("step dgx-h100 --nodes 4 {model} -o -")).ok();
     let [derived, read] =

@@ -100,7 +100,7 @@ fn bad_steps_are_refused_with_their_place() {
 
 fn with_model(name: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.write("config.json", std::fs::read(repo_path(&format!("tests/fixtures/{name}.json"))).unwrap());
+    sandbox.write("config.json", std::fs::read(repo_path(&format!("collectives/models/{name}.json"))).unwrap());
     sandbox
 }
 

@@ -111,7 +111,7 @@ impl Args {
 struct PresetRow {
     preset: &'static str,
     name: &'static str,
-    /// `None` for a collective.
+    /// `None` for all but a topology.
     npus: Option<u32>,
     summary: &'static str,
     /// Of its accelerators. `None` for a generic shape or a collective.
@@ -125,8 +125,11 @@ fn presets() -> Result<Vec<PresetRow>> {
         let (npus, vendor) = (Some(topology.npus()), machine.gpu.map(|gpu| gpu.vendor));
         rows.push(PresetRow { preset: "topology", name: preset.name, npus, summary: preset.summary(), vendor });
     }
-    for (preset, all) in [("collective", crate::formats::collective::PRESETS), ("step", crate::formats::step::PRESETS)]
-    {
+    for (preset, all) in [
+        ("collective", crate::formats::collective::PRESETS),
+        ("step", crate::formats::step::PRESETS),
+        ("model", crate::formats::model_config::PRESETS),
+    ] {
         rows.extend(all.iter().map(|it| PresetRow {
             preset,
             name: it.name,
@@ -149,9 +152,13 @@ fn write_presets(rows: &[PresetRow], format: Format, out: &mut dyn Write) -> io:
                 write_table([vendor.unwrap_or("Topology"), "NPUs", "Summary"], own, Align::Left, out)?;
                 writeln!(out)?;
             }
-            let collectives =
-                rows.iter().filter(|row| row.npus.is_none()).map(|row| [row.name.into(), row.summary.into()]);
-            write_table(["Collective", "Summary"], collectives, Align::Left, out)
+            let of = |presets: &'static [&str]| {
+                let own = rows.iter().filter(|row| presets.contains(&row.preset));
+                own.map(|row| [row.name.into(), row.summary.into()])
+            };
+            write_table(["Collective", "Summary"], of(&["collective", "step"]), Align::Left, out)?;
+            writeln!(out)?;
+            write_table(["Model", "Summary"], of(&["model"]), Align::Left, out)
         }
     }
 }

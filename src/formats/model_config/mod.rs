@@ -3,12 +3,21 @@
 mod family;
 mod keys;
 
-use super::text::{InputError, Source};
-use crate::model::transformer::{Mixture, Transformer};
+use super::text::{InputError, Preset, Source, presets};
+use crate::model::step::Router;
+use crate::model::transformer::{self as shape, BlockKind, Cut, Matrix, Transformer};
 use crate::support::names::joined;
 use family::{Attention, Block, Experts, Family};
 use keys::{Keys, error_at_key};
 use serde_json::Value;
+
+/// The configs in `collectives/models/`.
+pub const PRESETS: &[Preset] = presets!("collectives/models", ".json":
+    "llama3-8b", "llama3-70b", "llama3-405b", "gpt3-175b", "mixtral-8x7b", "qwen3-30b-a3b", "qwen3-235b-a22b",
+    "gpt-oss-120b", "deepseek-v3", "kimi-k2",
+);
+
+const MOST_LAYERS: u64 = 4096;
 
 const HIDDEN: &[&str] = &["hidden_size", "n_embd", "n_embed", "d_model"];
 const LAYERS: &[&str] = &["num_hidden_layers", "n_layer", "n_layers", "num_layers"];
@@ -23,7 +32,7 @@ const PER_TOKEN: &[&str] = &["num_experts_per_tok", "experts_per_token"];
 const ATTENDING: [&str; 3] = ["full_attention", "sliding_attention", "chunked_attention"];
 
 /// A thousand times the largest models, and few enough for an `f64` to count exactly.
-const MOST_PARAMETERS: f64 = 1e15;
+const MOST_PARAMETERS: u64 = 10u64.pow(15);
 
 pub fn read(source: &Source) -> Result<Transformer, InputError> {
     // Python writes these two words, which JSON lacks. No dimension may be so large.
@@ -69,16 +78,24 @@ fn family_of(source: &Source, config: &Value) -> Result<&'static Family, InputEr
 
 fn transformer(keys: &mut Keys<'_>, family: &Family) -> Result<Transformer, InputError> {
     let (hidden, layers, heads) = (keys.need(HIDDEN)?, keys.need(LAYERS)?, keys.need(HEADS)?);
+    keys.number(LAYERS, (1, MOST_LAYERS))?;
     let kv_heads = kv_heads(keys, family, heads)?;
     if !heads.is_multiple_of(kv_heads) {
         let cause = format_args!("is {kv_heads} for this {}, and must divide its {heads} heads; mend it", family.name);
         return Err(keys.error(KV_HEADS, cause));
     }
-    let (attention, kv_width) = match family.attention {
+    let (matrices, key_width, value_width) = match family.attention {
         Attention::Latent => latent_attention(keys, hidden, heads)?,
         _ => {
             let head = head_width(keys, family, hidden, heads)?;
-            (2 * hidden * head * (heads + kv_heads), 2 * kv_heads * head)
+            (
+                vec![
+                    matrix(hidden, head * (heads + 2 * kv_heads), Cut::Outputs),
+                    matrix(head * heads, hidden, Cut::Inputs),
+                ],
+                head,
+                head,
+            )
         }
     };
     let attends = |kinds: &Vec<Value>| kinds.iter().all(|kind| ATTENDING.iter().any(|known| kind == known));
@@ -89,26 +106,70 @@ fn transformer(keys: &mut Keys<'_>, family: &Family) -> Result<Transformer, Inpu
         Block::Fourfold => keys.size(WIDTH)?.unwrap_or(4 * hidden),
         _ => keys.need(WIDTH)?,
     };
-    let per_width = hidden * if family.block == Block::Gated { 3 } else { 2 };
+    let ups = if family.block == Block::Gated { 2 } else { 1 };
+    let pair = |width| vec![matrix(hidden, ups * width, Cut::Outputs), matrix(width, hidden, Cut::Inputs)];
 
     keys.fixed("word_embed_proj_dim", hidden)?;
     let longest_sequence = keys.number(POSITIONS, (1, u32::MAX.into()))?;
     let positions = if family.learns_positions { keys.need(POSITIONS)? } else { 0 };
-    let copies = if keys.flag("tie_word_embeddings")?.unwrap_or(family.is_tied) { 1 } else { 2 };
-    let dense = Transformer {
+    let is_latent = family.attention == Attention::Latent;
+    let window = keys.size(&["sliding_window"])?.filter(|_| family.name == "gpt_oss");
+    let block = |kind, matrices| shape::Block { kind, matrices, other_parameters: hidden };
+    let attention = |window| {
+        let kv_heads = if is_latent { heads } else { kv_heads };
+        let attention = shape::Attention { heads, kv_heads, key_width, value_width, window, is_latent };
+        block(BlockKind::Attention(attention), matrices.clone())
+    };
+    let mut mixture = None;
+    let (mut first, mut step) = (0, 1);
+    if family.experts != Experts::None {
+        let expert = if family.experts == Experts::Mixtral { width } else { keys.need(&["moe_intermediate_size"])? };
+        let router = router(keys)?;
+        keys.fixed("moe_layer_freq", 1)?;
+        let mut own = vec![matrix(hidden, router.experts, Cut::Whole)];
+        if matches!(family.experts, Experts::Qwen | Experts::QwenShared) {
+            step = keys.size(&["decoder_sparse_step"])?.unwrap_or(1);
+        }
+        if family.experts == Experts::QwenShared {
+            own.extend(pair(keys.count("shared_expert_intermediate_size")?));
+            own.push(matrix(hidden, 1, Cut::Whole));
+        } else if family.experts == Experts::Deepseek {
+            first = keys.count("first_k_dense_replace")?;
+            own.extend(pair(expert * keys.count("n_shared_experts")?));
+        }
+        own.retain(|matrix| matrix.parameters() > 0);
+        mixture = Some(block(
+            BlockKind::Experts(shape::Experts { router, matrices: pair(expert), other_parameters: 0 }),
+            own,
+        ));
+    }
+    let mut blocks = Vec::new();
+    let mut position = |block| {
+        blocks.iter().position(|known| *known == block).unwrap_or_else(|| {
+            blocks.push(block);
+            blocks.len() - 1
+        })
+    };
+    let layers = Vec::from_iter((0..layers).map(|layer| {
+        let experts = mixture.clone().filter(|_| layer >= first && (layer + 1) % step == 0);
+        let second = experts.unwrap_or_else(|| block(BlockKind::FeedForward, pair(width)));
+        vec![position(attention(window.filter(|_| layer % 2 == 0))), position(second)]
+    }));
+    Ok(Transformer {
         hidden,
+        vocabulary: keys.need(&["vocab_size"])?,
+        is_tied: keys.flag("tie_word_embeddings")?.unwrap_or(family.is_tied),
+        other_parameters: (positions + 1) * hidden,
+        longest_sequence,
+        blocks,
         layers,
         extra_layers: keys.count("num_nextn_predict_layers")?,
-        heads,
-        kv_heads,
-        kv_width,
-        attention,
-        feed_forward: per_width * width,
-        embeddings: (copies * keys.need(&["vocab_size"])? + positions) * hidden,
-        longest_sequence,
-        mixture: None,
-    };
-    Ok(Transformer { mixture: mixture(keys, family.experts, &dense, per_width)?, ..dense })
+        left_out: Vec::new(),
+    })
+}
+
+fn matrix(inputs: u64, outputs: u64, cut: Cut) -> Matrix {
+    Matrix { inputs, outputs, cut }
 }
 
 fn kv_heads(keys: &mut Keys<'_>, family: &Family, heads: u64) -> Result<u64, InputError> {
@@ -133,62 +194,38 @@ fn head_width(keys: &mut Keys<'_>, family: &Family, hidden: u64, heads: u64) -> 
     given.or(even).ok_or_else(|| keys.error(HEADS, format_args!("must divide the hidden size of {hidden}; mend it")))
 }
 
-/// The parameters, and the width of the keys and values.
-fn latent_attention(keys: &mut Keys<'_>, hidden: u64, heads: u64) -> Result<(u64, u64), InputError> {
+/// The matrices, and the widths of a key and a value.
+fn latent_attention(keys: &mut Keys<'_>, hidden: u64, heads: u64) -> Result<(Vec<Matrix>, u64, u64), InputError> {
     let (rank, value) = (keys.need(&["kv_lora_rank"])?, keys.need(&["v_head_dim"])?);
     let (plain, rotary) = (keys.need(&["qk_nope_head_dim"])?, keys.need(&["qk_rope_head_dim"])?);
     // Saved files repeat these sizes, in keys that the model overwrites.
     let _ = ["head_dim", "qk_head_dim"].map(|name| keys.take(name));
     let queries = heads * (plain + rotary);
-    let query = match keys.count("q_lora_rank")? {
-        0 => hidden * queries,
-        rank => rank * (hidden + queries),
+    let mut matrices = match keys.count("q_lora_rank")? {
+        0 => vec![matrix(hidden, queries, Cut::Outputs)],
+        rank => vec![matrix(hidden, rank, Cut::Whole), matrix(rank, queries, Cut::Outputs)],
     };
-    let keys_and_values = hidden * (rank + rotary) + rank * heads * (plain + value);
-    Ok((query + keys_and_values + heads * value * hidden, heads * (plain + rotary + value)))
+    matrices.extend([
+        matrix(hidden, rank + rotary, Cut::Whole),
+        matrix(rank, heads * (plain + value), Cut::Outputs),
+        matrix(heads * value, hidden, Cut::Inputs),
+    ]);
+    Ok((matrices, plain + rotary, value))
 }
 
-/// A block has `per_width` parameters for each unit of its width.
-fn mixture(
-    keys: &mut Keys<'_>,
-    kind: Experts,
-    dense: &Transformer,
-    per_width: u64,
-) -> Result<Option<Mixture>, InputError> {
-    let expert = match kind {
-        Experts::None => return Ok(None),
-        Experts::Mixtral => dense.feed_forward,
-        _ => per_width * keys.need(&["moe_intermediate_size"])?,
-    };
+fn router(keys: &mut Keys<'_>) -> Result<Router, InputError> {
     let (experts, per_token) = (keys.need(EXPERTS)?, keys.need(PER_TOKEN)?);
-    let choice = choice(keys, experts)?;
+    let (groups, groups_per_token) = keys.size(&["n_group"])?.zip(keys.size(&["topk_group"])?).unwrap_or((1, 1));
+    if !experts.is_multiple_of(groups) {
+        return Err(keys.error(&["n_group"], format_args!("must divide the {experts} experts; mend it")));
+    }
+    if groups_per_token > groups {
+        return Err(keys.error(&["topk_group"], format_args!("is more than the {groups} groups; lower it")));
+    }
+    let choice = experts / groups * groups_per_token;
     if per_token > choice {
         let cause = format_args!("is {per_token}, but a token has only {choice} experts to choose from; lower it");
         return Err(keys.error(PER_TOKEN, cause));
     }
-    keys.fixed("moe_layer_freq", 1)?;
-    let layers = match kind {
-        Experts::Qwen | Experts::QwenShared => dense.layers / keys.size(&["decoder_sparse_step"])?.unwrap_or(1),
-        Experts::Deepseek => dense.layers.saturating_sub(keys.count("first_k_dense_replace")?),
-        _ => dense.layers,
-    };
-    let shared = match kind {
-        Experts::QwenShared => per_width * keys.count("shared_expert_intermediate_size")? + dense.hidden,
-        Experts::Deepseek => expert * keys.count("n_shared_experts")?,
-        _ => 0,
-    };
-    let router = dense.hidden * experts;
-    Ok((layers > 0).then_some(Mixture { layers, experts, per_token, expert, shared: shared + router }))
-}
-
-/// The experts among which a token chooses. A router may first choose some of their groups.
-fn choice(keys: &mut Keys<'_>, experts: u64) -> Result<u64, InputError> {
-    let Some((groups, chosen)) = keys.size(&["n_group"])?.zip(keys.size(&["topk_group"])?) else { return Ok(experts) };
-    if !experts.is_multiple_of(groups) {
-        return Err(keys.error(&["n_group"], format_args!("must divide the {experts} experts; mend it")));
-    }
-    if chosen > groups {
-        return Err(keys.error(&["topk_group"], format_args!("is more than the {groups} groups; lower it")));
-    }
-    Ok(experts / groups * chosen)
+    Ok(Router { experts, per_token, groups, groups_per_token })
 }

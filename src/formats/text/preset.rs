@@ -7,15 +7,15 @@ use std::path::Path;
 /// A built-in file.
 #[derive(Clone, Copy, Debug)]
 pub struct Preset {
-    /// The file's name without `.toml`.
+    /// The file's name without its extension.
     pub name: &'static str,
     pub text: &'static str,
 }
 
 impl Preset {
-    /// The preset called `name`, in any letter case and with or without `.toml`.
+    /// The preset called `name`, in any letter case and with or without `.toml` or `.json`.
     pub fn find(presets: &[Self], name: &str) -> Option<Self> {
-        let name = name.strip_suffix(".toml").unwrap_or(name);
+        let name = name.strip_suffix(".toml").or(name.strip_suffix(".json")).unwrap_or(name);
         presets.iter().copied().find(|preset| names::same(preset.name, name))
     }
 
@@ -43,9 +43,10 @@ impl Preset {
         )
     }
 
-    /// The comment on its first line.
+    /// The comment on its first line or, since JSON has none, the text there.
     pub fn summary(&self) -> &'static str {
-        self.text.lines().next().unwrap_or_default().trim_start_matches(['#', ' ']).trim_end_matches('.')
+        let line = self.text.lines().next().unwrap_or_default();
+        line.trim_start_matches("{\"summary\": \"").trim_start_matches(['#', ' ']).trim_end_matches(['.', '"', ','])
     }
 
     pub fn source(&self) -> Source {
@@ -53,12 +54,15 @@ impl Preset {
     }
 }
 
-/// The table of the named TOML files in a folder at the top of the repository.
+/// The table of the named files in a folder of the repository. They are TOML unless an extension is given.
 macro_rules! presets {
     ($folder:literal: $($name:literal),* $(,)?) => {
+        presets!($folder, ".toml": $($name),*)
+    };
+    ($folder:literal, $extension:literal: $($name:literal),* $(,)?) => {
         &[$($crate::formats::text::Preset {
             name: $name,
-            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $folder, "/", $name, ".toml")),
+            text: include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/", $folder, "/", $name, $extension)),
         }),*]
     };
 }

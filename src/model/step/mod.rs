@@ -4,9 +4,11 @@
 
 pub mod axes;
 mod roles;
+mod router;
 
 pub use axes::{Axis, AxisError, AxisList};
 pub use roles::Role;
+pub use router::Router;
 
 use super::collective::{Collective, Kind, TrafficMatrix};
 use super::topology::NodeId;

@@ -2,7 +2,7 @@
 
 use crate::model::collective::Kind;
 use crate::model::step::{Axis, AxisError, AxisList, Pattern, Step, Traffic};
-use crate::model::transformer::Transformer;
+use crate::model::transformer::{Attention, Block, BlockKind, Transformer};
 use crate::support::names::{self, UnknownName};
 use crate::support::units::Bytes;
 
@@ -111,7 +111,11 @@ fn divides(split: String, parts: u64, count: u64, what: &'static str, fix: &'sta
 
 /// The embedding and the output may each take a layer's place in a pipeline, as in Llama 3.
 fn places(model: &Transformer) -> u64 {
-    model.layers + model.extra_layers + 2
+    model.layers.len() as u64 + model.extra_layers + 2
+}
+
+fn attentions(model: &Transformer) -> impl Iterator<Item = Attention> {
+    model.blocks.iter().filter_map(|block| if let BlockKind::Attention(it) = block.kind { Some(it) } else { None })
 }
 
 /// A model that a split divides.
@@ -130,17 +134,25 @@ impl<'a> Parallel<'a> {
             sharding: if split.shards() > 1 { training.sharding } else { Sharding::None },
             ..training
         };
-        divides(format!("tp={tp}"), tp, model.heads, "attention heads", other)?;
-        divides(format!("tp={tp}"), tp, model.kv_heads, "key-value heads", other)?;
-        let experts = model.mixture.map(|mixture| mixture.experts).or((ep == 1).then_some(1));
+        for attention in attentions(model) {
+            divides(format!("tp={tp}"), tp, attention.heads, "attention heads", other)?;
+            divides(format!("tp={tp}"), tp, attention.kv_heads, "key-value heads", other)?;
+        }
+        let experts = model.router().map(|router| router.experts).or((ep == 1).then_some(1));
         divides(format!("ep={ep}"), ep, experts.ok_or(SplitError::NoExperts)?, "experts", other)?;
         divides(format!("cp={cp}"), cp, training.sequence, "tokens of a sequence", other)?;
         let stages = pp * training.virtual_stages;
-        let may_be_uneven = training.uneven_stages && stages <= model.layers;
+        let may_be_uneven = training.uneven_stages && stages <= model.layers.len() as u64;
         if !places(model).is_multiple_of(stages) && !may_be_uneven {
             let split =
                 if stages == pp { format!("pp={pp}") } else { format!("pp={pp} times {} virtual stages", stages / pp) };
-            divides(split, stages, model.layers, "layers", "choose a size that does, or add --uneven-stages")?;
+            divides(
+                split,
+                stages,
+                model.layers.len() as u64,
+                "layers",
+                "choose a size that does, or add --uneven-stages",
+            )?;
         }
         let round = format!("{} data-parallel ranks times a micro-batch of {}", split.replicas(), training.micro_batch);
         divides(
@@ -155,7 +167,7 @@ impl<'a> Parallel<'a> {
 
     pub fn has_even_stages(&self) -> bool {
         let stages = self.split.sizes()[4] * self.training.virtual_stages;
-        [self.model.layers, places(self.model)].iter().any(|count| count.is_multiple_of(stages))
+        [self.model.layers.len() as u64, places(self.model)].iter().any(|count| count.is_multiple_of(stages))
     }
 
     pub fn micro_batches(&self) -> u64 {
@@ -171,7 +183,8 @@ impl<'a> Parallel<'a> {
     /// One NPU's dense and expert parameters, before any sharding.
     pub fn parameters(&self) -> [f64; 2] {
         let [tp, _, ep, _, pp] = self.split.sizes().map(|size| size as f64);
-        [self.model.dense_parameters(), self.model.expert_parameters() / ep].map(|count| count / (tp * pp))
+        let experts: u64 = self.model.all_blocks().map(Block::expert_parameters).sum();
+        [(self.model.parameters() - experts) as f64, experts as f64 / ep].map(|count| count / (tp * pp))
     }
 
     /// The tokens of a micro-batch on one context-parallel rank.
@@ -187,7 +200,7 @@ impl<'a> Parallel<'a> {
             Sharding::Zero1 => HALF + GRADIENT + OPTIMIZER / shards,
             Sharding::Fsdp => (HALF + GRADIENT + OPTIMIZER) / shards,
         };
-        let ([dense, experts], layers) = (self.parameters(), (self.model.layers as f64 / pp).ceil());
+        let ([dense, experts], layers) = (self.parameters(), (self.model.layers.len() as f64 / pp).ceil());
         let gathered = if training.sharding == Sharding::Fsdp {
             (2.0 * HALF + GRADIENT) * (dense + experts) / layers
         } else {
@@ -213,7 +226,8 @@ impl<'a> Parallel<'a> {
         use {Kind::*, Pattern::*};
         let (Self { model, training, split }, [tp, cp, _, _, pp]) = (self, self.split.sizes());
         let (activation, runs) = (HALF * self.tokens() * model.hidden as f64, self.micro_batches() as f64);
-        let (passes, forward) = (model.layers.div_ceil(pp) as f64 * runs, if training.recompute { 2.0 } else { 1.0 });
+        let (passes, forward) =
+            ((model.layers.len() as u64).div_ceil(pp) as f64 * runs, if training.recompute { 2.0 } else { 1.0 });
         let scattered = activation / if training.sequence_parallel { tp as f64 } else { 1.0 };
         let mut lines = Lines { axes: &split.0, traffic: Vec::new(), overlap: false };
         if training.sequence_parallel {
@@ -222,18 +236,22 @@ impl<'a> Parallel<'a> {
         } else {
             lines.add("activations", &["tp"], Collective(AllReduce), activation, (2.0 * forward + 2.0) * passes)?;
         }
-        let keys = HALF * self.tokens() * model.kv_width as f64 / tp as f64;
+        let kv_width = attentions(model).map(|it| it.kv_heads * (it.key_width + it.value_width)).max().unwrap_or(0);
+        let keys = HALF * self.tokens() * kv_width as f64 / tp as f64;
         lines.add("keys and values", &["cp"], Shift, keys, (forward + 2.0) * (cp - 1) as f64 * passes)?;
-        let mixed = model.mixture.map_or(0, |mixture| mixture.layers.div_ceil(pp)) as f64;
-        let routed = model.mixture.map_or(0.0, |mixture| mixture.per_token as f64 * scattered);
+        let all_mixed = model.all_blocks().filter_map(Block::experts).count() as u64;
+        let mixed = all_mixed.div_ceil(pp) as f64;
+        let routed = model.router().map_or(0.0, |router| router.per_token as f64 * scattered);
         lines.add("routed tokens", &["ep"], Collective(AllToAll), routed, (2.0 * forward + 2.0) * mixed * runs)?;
         lines.add("stage outputs", &["pp"], Shift, scattered, 2.0 * training.virtual_stages as f64 * runs)?;
 
         lines.overlap = true;
         let [dense, experts] = self.parameters();
         let layer =
-            (model.attention + model.mixture.map_or(model.feed_forward, |mixture| mixture.shared)) as f64 / tp as f64;
-        let expert_layer = model.mixture.map_or(1.0, |mixture| experts * pp as f64 / mixture.layers as f64);
+            model.layers.last().into_iter().flatten().map(|&it| model.blocks[it].dense_parameters()).sum::<u64>()
+                as f64
+                / tp as f64;
+        let expert_layer = if all_mixed > 0 { experts * pp as f64 / all_mixed as f64 } else { 1.0 };
         for (names, axes, all, layer) in [
             (["gradients", "weights"], &["cp", "ep", "dp"][..], dense, layer),
             (["expert gradients", "expert weights"], &["cp", "dp"], experts, expert_layer),

@@ -9,8 +9,8 @@ pub use faults::FaultArgs;
 pub use matrix::MatrixArgs;
 
 use crate::cli::output;
-use crate::formats::step;
 use crate::formats::text::{Preset, Source};
+use crate::formats::{model_config, step};
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::{NodeId, Topology};
 use anyhow::{Context, Result, ensure};
@@ -20,6 +20,12 @@ use std::path::Path;
 /// The text of a step file, of standard input (`-`) or of a preset.
 pub fn step_source(arg: &str) -> Result<Source> {
     Ok(find(arg, step::PRESETS)?.ok_or_else(|| Preset::not_found("step", arg, step::PRESETS, &[]))?)
+}
+
+/// The text of a model's config, of standard input (`-`) or of a preset.
+pub fn model_source(arg: &str) -> Result<Source> {
+    let presets = model_config::PRESETS;
+    Ok(find(arg, presets)?.ok_or_else(|| Preset::not_found("model", arg, presets, &[]))?)
 }
 
 /// The text of a file or of standard input (`-`), with a note if some bytes could not be read.

@@ -37,7 +37,7 @@ impl clap::ValueEnum for Sharding {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Model")]
 pub struct ModelArgs {
-    /// Derive the step from this Hugging Face config.json
+    /// Derive the step from this Hugging Face config.json, or from a preset such as llama3-70b
     #[arg(long, value_name = "FILE", requires = "parallel")]
     pub model: Option<String>,
     /// The sizes of tp, cp, ep, dp and pp, the fastest first, such as tp=8,pp=16,dp=128; or auto to rank the splits that fit --memory
@@ -108,7 +108,7 @@ impl ModelArgs {
     ) -> Result<(Step, Derived)> {
         let (path, text) =
             self.model.as_ref().zip(self.parallel.as_ref()).context("give a step file, or --model and --parallel")?;
-        let (model, count) = (model_config::read(&inputs::read(path)?)?, ranks.len() as u32);
+        let (model, count) = (model_config::read(&inputs::model_source(path)?)?, ranks.len() as u32);
         let split = || Split::new(&text.parse().map_err(SplitError::from)?, count);
         let split = (!text.trim().eq_ignore_ascii_case("auto")).then(split).transpose().context("--parallel")?;
         let training =
@@ -130,7 +130,7 @@ impl ModelArgs {
         let step = adjusted(parallel.step()?);
         ensure!(!step.traffic.is_empty(), "a single rank communicates with none; give a topology of two NPUs or more");
         let derived = Derived {
-            parameters: model.parameters() as u64,
+            parameters: model.parameters(),
             parameters_per_npu: parallel.parameters().iter().sum::<f64>() as u64,
             batch: training.batch,
             sequence_length: training.sequence,
