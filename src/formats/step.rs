@@ -4,7 +4,7 @@ use super::matrix;
 use super::text::toml::{Document, Table, Value};
 use super::text::{InputError, Preset, Source, presets};
 use crate::model::collective::Kind;
-use crate::model::step::{Axis, AxisError, AxisList, Pattern, Step, Traffic, axes};
+use crate::model::step::{Axis, AxisError, AxisList, Overlap, Pattern, Step, Traffic, axes};
 use crate::support::names;
 use crate::support::units::Bytes;
 use std::io::{self, Write};
@@ -28,7 +28,9 @@ pub fn read(
     let list: AxisList = list_of(given)?.join(",").parse().map_err(|error| given.error(error))?;
     let mut step = Step {
         axes: resolve(&list).map_err(|error| given.error(error))?,
+        fold: None,
         traffic: Vec::new(),
+        bubble: 0.0,
         compute: table.read("compute", Value::parse)?,
         relay: table.read("relay", Value::boolean)?.unwrap_or(true),
     };
@@ -84,7 +86,8 @@ fn traffic(source: &Source, line: &Table<'_>, step: &Step) -> Result<Traffic, In
         pattern,
         size,
         count: line.read("count", |count| count.number(1))?.unwrap_or(1),
-        overlap: line.read("overlap", Value::boolean)?.unwrap_or(false),
+        overlap: line.read("overlap", Value::boolean)?.unwrap_or(false).then_some(Overlap::WHOLE),
+        outside_pipeline: false,
     })
 }
 
@@ -105,12 +108,12 @@ pub fn write(step: &Step, out: &mut dyn Write) -> io::Result<()> {
     if !step.relay {
         writeln!(out, "relay = false")?;
     }
-    for Traffic { name, axes, pattern, size, count, overlap } in &step.traffic {
+    for Traffic { name, axes, pattern, size, count, overlap, .. } in &step.traffic {
         let is_exact = size.to_string().parse::<Bytes>().is_ok_and(|shown| shown == *size);
         let size = if is_exact { format!("\"{size}\"") } else { size.0.to_string() };
         writeln!(out, "\n[[traffic]]\nname = {}\naxis = {}", quoted(name.clone()), quoted(step.names(axes)))?;
         writeln!(out, "kind = \"{}\"\nsize = {size}\ncount = {count}", pattern.name())?;
-        if *overlap {
+        if overlap.is_some() {
             writeln!(out, "overlap = true")?;
         }
     }

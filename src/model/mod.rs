@@ -9,4 +9,5 @@ pub mod matrix;
 pub mod schedule;
 pub mod step;
 pub mod topology;
+pub mod training;
 pub mod transformer;

@@ -1,7 +1,7 @@
 //! The placement of hosts, held against exhaustive searches on random damaged fabrics.
 
 use crate::model::collective::Kind;
-use crate::model::step::{AxisList, Pattern, Step, Traffic};
+use crate::model::step::{AxisList, Overlap, Pattern, Step, Traffic};
 use crate::model::topology::{FabricKind, Fault, Faults, HostId, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::tools::cluster::{Cluster, ClusterOptions};
@@ -98,10 +98,14 @@ fn job(random: &mut Random, case: u64, hosts: u32, per_host: u32) -> Job {
     let lines = [Pattern::Collective(Kind::AllGather), Pattern::Collective(by_data), Pattern::Shift];
     let line = |(axis, pattern)| {
         let (size, overlap) = (Bytes(1 << random.random_range(25..=30)), random.random_bool(0.3));
-        Traffic { name: String::new(), axes: vec![axis], pattern, size, count: random.random_range(1..5), overlap }
+        Traffic {
+            count: random.random_range(1..5),
+            overlap: bool::then_some(overlap, Overlap::WHOLE),
+            ..Traffic::new(vec![axis], pattern, size)
+        }
     };
     let traffic = lines.into_iter().enumerate().map(line).collect();
-    Job { step: Step { axes: axes.on(ranks, "ranks").unwrap(), traffic, compute: None, relay: true }, root: 0 }
+    Job { step: Step::new(axes.on(ranks, "ranks").unwrap(), traffic), root: 0 }
 }
 
 struct Case<'a> {

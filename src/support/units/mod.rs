@@ -80,6 +80,11 @@ impl Picos {
     pub fn seconds(self) -> f64 {
         self.0 as f64 / PICOS_PER_SECOND as f64
     }
+
+    /// Exact where `factor` is a whole number.
+    pub(crate) fn scaled(self, factor: f64) -> Self {
+        self * factor as u64 + Self((self.0 as f64 * factor.fract()) as u64)
+    }
 }
 
 impl Bytes {

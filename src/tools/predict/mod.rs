@@ -33,7 +33,7 @@ pub use fit::{Fit, Series};
 pub use forecast::{Forecast, Prediction, Question};
 pub use lines::Line;
 pub use links::{Fabric, Tier};
-pub use predictor::{Predictor, checked};
+pub use predictor::{Predictor, Run, checked};
 pub use task::Task;
 pub use work::Work;
 pub use workload::{Peak, Routing, Settings, Workload};

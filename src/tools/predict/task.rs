@@ -49,6 +49,7 @@ impl Task {
     pub fn of_pattern(pattern: &Pattern, groups: Vec<Vec<NodeId>>, size: Bytes) -> Self {
         let exchange = match pattern {
             Pattern::Collective(kind) => Exchange::Collective(*kind),
+            Pattern::Routed(_) => Exchange::Collective(Kind::AllToAll),
             Pattern::Shift => Exchange::Shift,
             Pattern::Matrix(matrix) => {
                 let sends = matrix.sends().map(|(from, to, bytes)| (from, to, bytes.0 as f64 / size.0 as f64));

@@ -268,7 +268,7 @@ impl<'a> Parallel<'a> {
                 lines.add(names[1], axes, Collective(AllGather), HALF * each, gathers * count)?;
             }
         }
-        Ok(Step { axes: split.0.clone(), traffic: lines.traffic, compute: None, relay: true })
+        Ok(Step::new(split.0.clone(), lines.traffic))
     }
 }
 
@@ -300,7 +300,8 @@ impl Lines<'_> {
                 pattern,
                 size,
                 count: count as u32,
-                overlap: self.overlap,
+                overlap: self.overlap.then_some(crate::model::step::Overlap::WHOLE),
+                outside_pipeline: false,
             });
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 mod clock;
 pub mod derive;
-pub mod library;
+mod library;
 pub mod orders;
 mod ranking;
 pub mod splits;
@@ -10,6 +10,7 @@ pub mod tiers;
 mod total;
 
 pub use clock::{Clock, Placed};
+pub use library::Library;
 pub use total::{TooLong, Total};
 
 use crate::synth::SynthError;

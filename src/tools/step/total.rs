@@ -1,16 +1,15 @@
-//! How the lines of a step add up. Computation is one given time, and is not simulated.
-//!
-//! Blocking lines run one after another. Overlapped lines run beside them and beside the computation, those of one
-//! communicator one after another. No link carries more than one message at a time.
+//! How the lines of a step add up. docs/reference/step-file.md has the rules.
 
-use crate::model::step::Step;
+use crate::model::step::{Step, Traffic};
 use crate::support::units::Picos;
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Total {
-    /// The time that the step takes beyond its computation.
+    /// What the step takes beyond [`Step::without_communication`].
     pub communication: Picos,
+    /// The lines' own times: the part that cannot hide, and the part that may.
     pub blocking: Picos,
     pub overlapped: Picos,
     /// Whether every line has a schedule.
@@ -21,28 +20,74 @@ pub struct Total {
 #[error("the step would take more than 11 days; check its sizes and counts, and the units of the bandwidths")]
 pub struct TooLong;
 
+/// A line, the time of one run, and how long that holds each link.
+struct Timed<'a> {
+    line: &'a Traffic,
+    time: Picos,
+    busy: &'a [Picos],
+}
+
+impl Timed<'_> {
+    fn all(&self) -> Picos {
+        self.time * u64::from(self.line.count)
+    }
+
+    fn overlapped(&self) -> Picos {
+        self.all().scaled(self.line.hidden_share())
+    }
+}
+
 impl Total {
     /// Each of `lines` is the time of one run, and how long that holds each link if it has a schedule.
-    pub fn of<'a>(step: &Step, lines: impl IntoIterator<Item = (Picos, Option<&'a [Picos]>)>) -> Self {
-        let (mut blocking, mut is_simulated) = (Picos::ZERO, true);
-        let (mut streams, mut links) = (FxHashMap::<_, Picos>::default(), Vec::new());
-        for (line, (time, busy)) in step.traffic.iter().zip(lines) {
-            let (count, axes) = (u64::from(line.count), line.axes.iter().fold(0u32, |set, axis| set | 1 << axis));
-            *if line.overlap { streams.entry(axes).or_default() } else { &mut blocking } += time * count;
+    pub fn of<'a>(step: &'a Step, lines: impl IntoIterator<Item = (Picos, Option<&'a [Picos]>)>) -> Self {
+        Self::by_line(step, lines).0
+    }
+
+    /// Also each line's part of the communication.
+    pub fn by_line<'a>(
+        step: &'a Step,
+        lines: impl IntoIterator<Item = (Picos, Option<&'a [Picos]>)>,
+    ) -> (Self, Vec<Picos>) {
+        let mut is_simulated = true;
+        let lines = step.traffic.iter().zip(lines).map(|(line, (time, busy))| {
             is_simulated &= busy.is_some();
-            let busy = busy.unwrap_or_default();
-            links.resize(links.len().max(busy.len()), Picos::ZERO);
-            links.iter_mut().zip(busy).for_each(|(sum, &time)| *sum += time * count);
+            Timed { line, time, busy: busy.unwrap_or_default() }
+        });
+        let lines = lines.collect_vec();
+        let those = |takes: &dyn Fn(&Traffic) -> bool| lines.iter().positions(|it| takes(it.line)).collect_vec();
+        let mut exposed = lines.iter().map(|it| it.all() - it.overlapped()).collect_vec();
+        let blocking = exposed.iter().copied().sum();
+
+        for window in step.traffic.iter().filter_map(Traffic::window).unique() {
+            let beside = those(&|line| line.window() == Some(window));
+            let need = longest(&lines, &beside, Traffic::hidden_share);
+            expose(&lines, &beside, need - window.min(need), &mut exposed);
         }
-        let longest = streams.values().chain(&links).copied().max().unwrap_or_default();
-        let communication = blocking.max(longest - step.compute.unwrap_or_default().min(longest));
-        Self { communication, blocking, overlapped: streams.into_values().sum(), is_simulated }
+        // What is left of `beside` once the computation and their exposed parts are over.
+        let left = |beside: &[usize], computing: Picos, exposed: &[Picos]| {
+            let need = longest(&lines, beside, |_| 1.0);
+            need - need.min(computing + beside.iter().map(|&at| exposed[at]).sum())
+        };
+        let inside = those(&|line| !line.outside_pipeline);
+        expose(&lines, &inside, left(&inside, step.compute.unwrap_or_default(), &exposed), &mut exposed);
+        inside.iter().for_each(|&at| exposed[at] = exposed[at] + exposed[at].scaled(step.bubble));
+        if inside.len() < lines.len() {
+            let all = those(&|_| true);
+            expose(&lines, &all, left(&all, step.without_communication(), &exposed), &mut exposed);
+        }
+        let (communication, overlapped) = (exposed.iter().copied().sum(), lines.iter().map(Timed::overlapped).sum());
+        (Self { communication, blocking, overlapped, is_simulated }, exposed)
+    }
+
+    /// The whole step.
+    pub fn time(&self, step: &Step) -> Picos {
+        step.without_communication() + self.communication
     }
 
     /// Sums saturate, so only a total that passes this may be reported.
     pub fn checked(self, step: &Step) -> Result<Self, TooLong> {
         let all = self.blocking + self.overlapped + step.compute.unwrap_or_default();
-        if all.max(self.communication) > Picos::LIMIT { Err(TooLong) } else { Ok(self) }
+        if all.max(self.time(step)) > Picos::LIMIT { Err(TooLong) } else { Ok(self) }
     }
 
     pub fn basis(&self) -> &'static str {
@@ -52,5 +97,31 @@ impl Total {
     /// The least is the best. Of equals, the one that hides less.
     pub fn key(&self) -> (Picos, Picos, bool) {
         (self.communication, self.blocking + self.overlapped, !self.is_simulated)
+    }
+}
+
+/// The least time in which a `share` of each of `those` lines can run side by side: the overlapped lines of one
+/// communicator run one after another, and no link carries two messages at once.
+fn longest(lines: &[Timed<'_>], those: &[usize], share: impl Fn(&Traffic) -> f64) -> Picos {
+    let (mut streams, mut links) = (FxHashMap::<_, Picos>::default(), Vec::new());
+    for timed @ Timed { line, busy, .. } in those.iter().map(|&at| &lines[at]) {
+        if line.overlap.is_some() {
+            let axes = line.axes.iter().fold(0u64, |set, axis| set | 1 << axis);
+            *streams.entry(axes).or_default() += timed.all().scaled(share(line));
+        }
+        let runs = f64::from(line.count) * share(line);
+        links.resize(links.len().max(busy.len()), Picos::ZERO);
+        links.iter_mut().zip(*busy).for_each(|(sum, &time)| *sum += time.scaled(runs));
+    }
+    streams.values().chain(&links).copied().max().unwrap_or_default()
+}
+
+/// Deals `excess` among `those` lines, by how much of each still hides.
+fn expose(lines: &[Timed<'_>], those: &[usize], mut excess: Picos, exposed: &mut [Picos]) {
+    let hidden = those.iter().map(|&at| lines[at].all() - exposed[at].min(lines[at].all())).collect_vec();
+    let mut all: u128 = hidden.iter().map(|time| u128::from(time.0)).sum();
+    for (&at, own) in those.iter().zip(hidden) {
+        let part = (u128::from(excess.0) * u128::from(own.0)).checked_div(all).map_or(excess, |it| Picos(it as u64));
+        (exposed[at], excess, all) = (exposed[at] + part, excess - part, all - u128::from(own.0));
     }
 }

@@ -18,7 +18,7 @@ use crate::support::units::Picos;
 use crate::synth::Effort;
 use crate::tools::cluster::Cluster;
 use crate::tools::predict::Predictor;
-use crate::tools::step::{Clock, library, orders};
+use crate::tools::step::{Clock, Library, orders};
 use anyhow::{Result, bail, ensure};
 use model::ModelArgs;
 use report::Report;
@@ -131,7 +131,8 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let predictor = Predictor::new(&topology, &machine);
     let routing = args.routing.on(&predictor, options.seed, &args.given);
-    let predicted = library::predict(&predictor, routing, &step, &ranks);
+    let library = Library::new(&predictor, routing, &ranks);
+    let predicted = step.traffic.iter().map(|line| library.line(&step, line).ok()).collect();
     let report = Report::new((&clock, &machine), (&written, &ranks), predicted, &orders, derived)?;
     report.print(args.format)?;
     if !total.is_simulated {

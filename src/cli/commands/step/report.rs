@@ -105,7 +105,7 @@ impl<'a> Report<'a> {
             kind: line.pattern.name(),
             size_bytes: line.size.0,
             count: line.count,
-            overlap: line.overlap,
+            overlap: line.overlap.is_some(),
             time_us: timing.time.micros(),
             predicted_us: predicted.map(Picos::micros),
             lower_bound_us: timing.bound.time.micros(),

@@ -34,9 +34,9 @@ pub struct Timing {
 
 impl Job {
     pub fn collective(pattern: Pattern, size: Bytes, ranks: u32, root: usize) -> Self {
-        let line = Traffic { name: String::new(), axes: vec![0], pattern, size, count: 1, overlap: false };
+        let line = Traffic::new(vec![0], pattern, size);
         let axes = vec![Axis { name: "ranks".into(), size: ranks }];
-        Self { step: Step { axes, traffic: vec![line], compute: None, relay: false }, root }
+        Self { step: Step { relay: false, ..Step::new(axes, vec![line]) }, root }
     }
 
     /// Whether the library runs some line as sends and receives.

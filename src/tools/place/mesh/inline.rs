@@ -1,7 +1,7 @@
 //! A mesh with its traffic in one line: `data=4:all-reduce:1GiB,model=4`.
 
 use crate::model::collective::Kind;
-use crate::model::step::{Axis, AxisError, AxisList, Pattern, Step, Traffic};
+use crate::model::step::{Axis, AxisError, AxisList, Overlap, Pattern, Step, Traffic};
 use crate::support::names::UnknownName;
 use crate::support::units::{Bytes, QuantityError};
 
@@ -68,8 +68,9 @@ impl Inline {
             pattern: Pattern::Collective(kind.unwrap_or(usual.0)),
             size: size.unwrap_or(usual.1),
             count: 1,
-            overlap: true,
+            overlap: Some(Overlap::WHOLE),
+            outside_pipeline: false,
         });
-        Step { axes, traffic: traffic.collect(), compute: None, relay: true }
+        Step::new(axes, traffic.collect())
     }
 }

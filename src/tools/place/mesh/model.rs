@@ -47,7 +47,7 @@ pub fn cost(wiring: &Wiring, step: &Step, chip: impl Fn(u32) -> NodeId) -> Cost 
     let lines: Vec<_> = lines.map(|line| Laid::new(wiring, step, line, &chip)).collect();
     let blocking: f64 = lines
         .iter()
-        .filter(|laid| !laid.line.overlap)
+        .filter(|laid| laid.line.overlap.is_none())
         .map(|laid| at_once(wiring, std::slice::from_ref(laid)).time)
         .sum();
     let all = at_once(wiring, &lines);
@@ -68,7 +68,7 @@ impl<'a> Laid<'a> {
             Pattern::Collective(kind) => kind,
             // Both have every chip take in the whole size.
             Pattern::Shift => Kind::Broadcast,
-            Pattern::Matrix(_) => Kind::AllToAll,
+            Pattern::Matrix(_) | Pattern::Routed(_) => Kind::AllToAll,
         };
         let ranks = step.group_size(&line.axes);
         let groups = step.ranks() / ranks;
