@@ -1,5 +1,6 @@
 //! The models of accelerator, which presets and importers share. The figures stand in `gpus.csv`.
 
+use super::training::Precision;
 use crate::support::{names, table};
 use serde::Deserialize;
 use std::str::FromStr;
@@ -23,6 +24,14 @@ pub struct Gpu {
     pub generation: Option<&'static str>,
     /// How many share a tray, if their NVLink leaves it for the switches of a rack.
     pub tray: Option<u32>,
+    /// The dense peak of 16-bit matrices, with sums in 32 bits.
+    pub tflops: Option<f64>,
+    pub fp8_tflops: Option<f64>,
+    /// The last that it has.
+    pub precision: Option<Precision>,
+    /// What its driver shows.
+    pub memory_gib: Option<f64>,
+    pub memory_gb_per_s: Option<f64>,
 }
 
 /// The richest wiring that a model is sold with.
@@ -142,6 +151,16 @@ impl FromStr for Gpu {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_peak_comes_with_its_precision_and_memory() {
+        for gpu in Gpu::all() {
+            assert_eq!(gpu.fp8_tflops.is_some(), gpu.precision == Some(Precision::Fp8), "{}", gpu.name);
+            assert!(gpu.fp8_tflops.is_none_or(|fp8| Some(fp8) >= gpu.tflops), "{}", gpu.name);
+            let rest = gpu.precision.and(gpu.memory_gib).and(gpu.memory_gb_per_s);
+            assert!(gpu.tflops.is_none() || rest.is_some(), "{}", gpu.name);
+        }
+    }
 
     #[test]
     fn printed_names_find_their_model_and_near_ones_none() {
