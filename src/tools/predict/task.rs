@@ -16,7 +16,8 @@ pub struct Task {
     pub groups: Vec<Vec<NodeId>>,
     /// A position in each group.
     pub root: usize,
-    /// Whether NPUs that are no ranks forward where nothing else joins two ranks of a node. No library does that.
+    /// Whether NPUs that are no ranks forward where nothing else joins two ranks of a node. No library for GPUs
+    /// does that. On a mesh or torus of other chips, it also makes collectives run along all the axes.
     pub relay: bool,
 }
 

@@ -19,6 +19,9 @@ impl Work {
     pub(super) const CONNECTION: Self = Self(50);
     pub(super) const PAIR: Self = Self(60);
     pub(super) const SEND: Self = Self(500);
+    /// Laying it on a grid: for each lane, and for each that a row takes.
+    pub(super) const LANE: Self = Self(10);
+    pub(super) const ROW_LANE: Self = Self(120);
     /// Routing it.
     pub(super) const SWEEP: Self = Self(400);
     pub(super) const EDGE: Self = Self(6);

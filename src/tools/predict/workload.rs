@@ -44,7 +44,7 @@ pub struct Workload<'a> {
     pub fabric: &'a Fabric<'a>,
     /// Groups with like nodes are a class, and choose alike. By class: a layout for each algorithm that can run.
     pub classes: Vec<Vec<Layout>>,
-    /// The first group of each class.
+    /// The first group of each class. There are none on a grid, whose groups are all one class.
     pub groups: Vec<Group>,
     routing: Routing,
     /// By choice, and then by class.
@@ -91,6 +91,10 @@ pub struct Timed {
 
 impl<'a> Workload<'a> {
     pub fn new(fabric: &'a Fabric<'a>, task: &Task, settings: &Settings) -> Result<Self, PredictError> {
+        if let Some(layout) = settings.algorithms.is_none().then(|| layout::grid::lay(fabric, task)).flatten() {
+            let (classes, groups) = (vec![vec![layout]], Vec::new());
+            return Ok(Self { fabric, classes, groups, routing: settings.routing, busiest: Mutex::default() });
+        }
         let (mut numbers, mut alike) = (FxHashMap::default(), Vec::<Vec<Group>>::new());
         for (number, ranks) in task.groups.iter().enumerate().filter(|(_, ranks)| ranks.len() > 1) {
             let group = Group::new(fabric, number, ranks, task.relay);

@@ -49,6 +49,8 @@ impl<'a> Library<'a> {
         let known = self.runs.lock().expect("no holder panics").get(&demand).cloned();
         known.unwrap_or_else(|| {
             let task = Task::of_pattern(&line.pattern, step.groups(&line.axes, self.npus), line.size);
+            // On a grid, relays also select its own collectives, so they are no mere fallback there.
+            let task = Task { relay: step.relay && self.predictor.fabric.grid().is_some(), ..task };
             let run = self.predictor.run(&task, &Settings { algorithms: None, routing: self.routing }).map(Arc::new);
             self.runs.lock().expect("no holder panics").insert(demand, run.clone());
             run

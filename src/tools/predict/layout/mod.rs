@@ -6,11 +6,13 @@
 //!   in_switch   NVLS and SHARP
 //!   sends       send and receive, one by one
 //!   all_to_all  the same for all pairs at once
+//!   grid        all of them on a mesh or torus whose chips relay
 //!   traffic     the bytes that they add up to, link by link
 //! ```
 
 mod all_to_all;
 mod channels;
+pub mod grid;
 mod group;
 mod in_switch;
 mod sends;

@@ -9,18 +9,23 @@ use crate::tools::predict::links::{Loads, Member};
 use crate::tools::predict::task::{Exchange, Message, Task};
 use crate::tools::predict::work::Work;
 use smallvec::SmallVec;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 pub fn lay(traffic: &mut Traffic<'_>, group: &Group, task: &Task) -> Result<(), Obstacle> {
-    let (ranks, root) = (group.ranks.len(), task.root);
+    each(traffic, group, &list(task, group.number))
+}
+
+/// The messages of one of the task's groups.
+pub fn list(task: &Task, group: usize) -> Cow<'_, [Message]> {
+    let (ranks, root) = (task.groups[group].len(), task.root);
     let (others, share) = ((0..ranks).filter(|&rank| rank != root), 1.0 / ranks as f64);
-    let sends: Vec<_> = match &task.exchange {
+    match &task.exchange {
         Exchange::Collective(kind) if kind.destinations_are(Role::Root) => others.map(|it| (it, root, share)).collect(),
         Exchange::Collective(_) => others.map(|rank| (root, rank, share)).collect(),
         Exchange::Shift => (0..ranks).map(|rank| (rank, (rank + 1) % ranks, 1.0)).collect(),
-        Exchange::Sends(by_group) => return each(traffic, group, &by_group[group.number]),
-    };
-    each(traffic, group, &sends)
+        Exchange::Sends(by_group) => Cow::Borrowed(&by_group[group]),
+    }
 }
 
 /// The pairs of NICs that share a message equally. A rank is a member and a position in it.

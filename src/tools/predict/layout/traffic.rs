@@ -71,6 +71,30 @@ pub struct View {
     pub pair_seconds: f64,
 }
 
+impl View {
+    /// Of one node, before any traffic.
+    pub fn new(algorithm: Algorithm, ranks: usize) -> Self {
+        Self {
+            algorithm,
+            ranks,
+            nodes: 1,
+            ranks_per_node: ranks,
+            channels: 0,
+            full_channels: 0,
+            chain: Chain::default(),
+            hop_micros: [0.0; 2],
+            inside: 0.0,
+            nic: 0.0,
+            inside_by_channel: 0.0,
+            own_share: 0.0,
+            has_nvls: false,
+            borrowed: None,
+            pair: None,
+            pair_seconds: 0.0,
+        }
+    }
+}
+
 pub struct Layout {
     pub view: View,
     /// Without the flows and blocks, which are routed only if the algorithm is chosen.
@@ -102,22 +126,11 @@ impl<'a> Traffic<'a> {
         let stops = groups.iter().flat_map(|group| group.stops.iter().map(|it| (it.node, &*group.members[it.member])));
         let spare = stops.filter(|(_, member)| counts(member) && member.installed > channels).collect_vec();
         let view = View {
-            algorithm,
-            ranks: group.ranks.len(),
             nodes: group.stops.len(),
             ranks_per_node: group.ranks_per_node(),
             channels,
             full_channels: spare.iter().map(|(_, member)| member.installed).fold(channels, usize::max),
-            chain: Chain::default(),
-            hop_micros: [0.0; 2],
-            inside: 0.0,
-            nic: 0.0,
-            inside_by_channel: 0.0,
-            own_share: 0.0,
-            has_nvls: false,
-            borrowed: None,
-            pair: None,
-            pair_seconds: 0.0,
+            ..View::new(algorithm, group.ranks.len())
         };
         fabric.meter.add(Work::FABRIC_LINK * fabric.tiers.len());
         let (loads, (used, flows, blocks, borrowed)) = (vec![0.0; fabric.tiers.len()], Default::default());

@@ -1,5 +1,6 @@
 //! A topology cut into nodes and a network, once for any number of jobs.
 
+use super::grid::Grid;
 use super::inside::{Design, Inside, Port, Switch};
 use super::member::Member;
 use super::nodes::nodes_of;
@@ -48,6 +49,7 @@ pub struct Fabric<'a> {
     designs: Vec<Arc<Design>>,
     members: Mutex<FxHashMap<MemberKey, Arc<[Arc<Member>]>>>,
     hosts: OnceLock<Vec<Host>>,
+    grid: OnceLock<Option<Grid>>,
 }
 
 /// A design, its ranks, and whether other NPUs relay.
@@ -145,7 +147,13 @@ impl<'a> Fabric<'a> {
             designs: distinct,
             members,
             hosts,
+            grid: if machine.constants().is_some() { None.into() } else { OnceLock::new() },
         }
+    }
+
+    /// If it is a mesh or a torus of chips for which no library is known.
+    pub fn grid(&self) -> Option<&Grid> {
+        self.grid.get_or_init(|| Grid::find(self.topology)).as_ref()
     }
 
     /// In bytes per second, before any fault.
