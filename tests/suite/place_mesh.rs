@@ -78,3 +78,11 @@ fn a_step_file_is_a_mesh_and_ranks_the_shapes_of_a_pod_type() {
     let ranking = sandbox.run("place --pod-type v5p-512 --mesh s.toml").ok();
     assert!(ranking.contains("the mesh in its best order") && ranking.contains("4x8x8"), "{ranking}");
 }
+
+#[test]
+fn maxtext_gets_only_the_axes_of_its_mesh() {
+    let settings = |axes: &str| mesh(&format!("--version v6e --topology 2x2 --mesh {axes}"))["maxtext"].take();
+    assert_eq!(settings("sequence=2,cp=2")["ici_context_parallelism"], 4);
+    assert_eq!(settings("diloco=2,tensor_sequence=2")["ici_tensor_sequence_parallelism"], 2);
+    assert!(settings("data=2,tensor_transpose=2").is_null());
+}

@@ -10,16 +10,19 @@ pub struct Role {
     others: &'static [&'static str],
 }
 
-const ROLES: [Role; 10] = [
+const ROLES: [Role; 13] = [
     Role { megatron: Some("tp"), maxtext: "tensor", others: &["model", "mp"] },
     Role { megatron: Some("cp"), maxtext: "context", others: &[] },
     Role { megatron: Some("ep"), maxtext: "expert", others: &["experts"] },
     Role { megatron: Some("dp"), maxtext: "data", others: &["batch", "replica", "dp_replicate"] },
     Role { megatron: Some("pp"), maxtext: "pipeline", others: &["stage"] },
     Role { megatron: None, maxtext: "fsdp", others: &["dp_shard"] },
-    Role { megatron: None, maxtext: "sequence", others: &["sp"] },
+    Role { megatron: None, maxtext: "context", others: &["sequence", "sp"] },
     Role { megatron: None, maxtext: "fsdp_transpose", others: &[] },
-    Role { megatron: None, maxtext: "tensor_transpose", others: &[] },
+    Role { megatron: None, maxtext: "tensor_sequence", others: &[] },
+    Role { megatron: None, maxtext: "context_usp_ulysses", others: &[] },
+    Role { megatron: None, maxtext: "context_autoregressive", others: &[] },
+    Role { megatron: None, maxtext: "diloco", others: &[] },
     Role { megatron: None, maxtext: "autoregressive", others: &[] },
 ];
 
