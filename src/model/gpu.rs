@@ -1,6 +1,7 @@
 //! The models of accelerator, which presets and importers share. The figures stand in `gpus.csv`.
 
 use super::training::Precision;
+use crate::support::units::Bytes;
 use crate::support::{names, table};
 use serde::Deserialize;
 use std::str::FromStr;
@@ -59,6 +60,10 @@ impl Gpu {
     /// Bytes per second of one link, each way.
     pub fn speed(self) -> f64 {
         self.link_gb_per_s * 1e9
+    }
+
+    pub fn memory(self) -> Option<Bytes> {
+        self.memory_gib.map(|gib| Bytes::GIB.scaled(gib))
     }
 
     pub fn has_nvlink(self) -> bool {

@@ -4,6 +4,7 @@ pub mod collective;
 pub mod cost;
 pub mod gpu;
 pub mod interconnect;
+pub mod kernels;
 pub mod library;
 pub mod matrix;
 pub mod schedule;

@@ -11,6 +11,8 @@ pub struct Training {
     pub recompute: Recompute,
     pub sequence_parallel: bool,
     pub flash_attention: bool,
+    /// Whether gradients add up in fp32, and not in 16 bits.
+    pub fp32_gradients: bool,
     /// The chunks of layers on each pipeline rank.
     pub virtual_stages: u64,
     pub uneven_stages: bool,

@@ -1,6 +1,6 @@
 //! How a model is split over the ranks: the sizes and the order of Megatron's kinds of parallelism.
 
-use super::{Axis, AxisError, AxisList, Fold};
+use super::{Axis, AxisError, AxisList, Fold, axes};
 use crate::support::names::{self, UnknownName};
 
 /// Tensor, context, expert, data and pipeline parallelism, in Megatron's default order; the two parts of `dp` in HSDP;
@@ -29,7 +29,12 @@ impl Degrees {
         self.cp * self.dp / self.dp_replicate
     }
 
-    /// The same for the experts.
+    /// Whether any two ranks have the same weights.
+    pub fn has_replicas(&self) -> bool {
+        self.cp * self.dp > 1 || self.expert_shards() > 1
+    }
+
+    /// As [`Self::shards`], for the experts.
     pub fn expert_shards(&self) -> u32 {
         self.tp * self.shards() / (self.etp * self.ep)
     }
@@ -144,6 +149,14 @@ impl Split {
     /// Whether it names the parts of `dp`, as only FSDP has them.
     pub fn is_hybrid(&self) -> bool {
         self.axes.iter().any(|axis| axis.name.starts_with("dp_"))
+    }
+}
+
+/// As `--parallel` takes it.
+impl std::fmt::Display for Split {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let experts = self.fold.iter().flat_map(|fold| &fold.axes).filter(|axis| axis.name != "edp");
+        out.write_str(&axes::spelled(self.axes.iter().chain(experts)))
     }
 }
 

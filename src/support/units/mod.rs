@@ -20,6 +20,12 @@ pub struct Bytes(pub u64);
 
 macro_rules! saturating_arithmetic {
     ($unit:ident) => {
+        impl $unit {
+            /// Exact where `factor` is a whole number.
+            pub(crate) fn scaled(self, factor: f64) -> Self {
+                self * factor as u64 + Self((self.0 as f64 * factor.fract()) as u64)
+            }
+        }
         impl Add for $unit {
             type Output = Self;
             #[inline]
@@ -80,14 +86,10 @@ impl Picos {
     pub fn seconds(self) -> f64 {
         self.0 as f64 / PICOS_PER_SECOND as f64
     }
-
-    /// Exact where `factor` is a whole number.
-    pub(crate) fn scaled(self, factor: f64) -> Self {
-        self * factor as u64 + Self((self.0 as f64 * factor.fract()) as u64)
-    }
 }
 
 impl Bytes {
+    pub(crate) const GIB: Self = Self(1 << 30);
     /// The largest buffer that tacos handles: 1 PiB.
     pub const LIMIT: Self = Self(1 << 50);
 }

@@ -1,309 +1,255 @@
-//! The step of a transformer under Megatron's kinds of parallelism. docs/guide/step.md has the formulas.
+//! The step of a model: its lines of traffic, and what each can hide behind. docs/reference/step-model.md has the table.
 
-use crate::model::collective::Kind;
-use crate::model::step::{Axis, AxisError, AxisList, Pattern, Step, Traffic};
-use crate::model::transformer::{Attention, Block, BlockKind, Transformer};
-use crate::support::names::{self, UnknownName};
-use crate::support::units::Bytes;
+use super::computation::Computation;
+use super::parallel::{Parallel, Parameters};
+use crate::model::collective::Kind::{AllGather, AllReduce, AllToAll, ReduceScatter};
+use crate::model::kernels::{Constants, Kernels};
+use crate::model::step::{Overlap, Pattern, Step, Traffic};
+use crate::model::training::{Precision, Recompute, Sharding};
+use crate::model::transformer::{Block, BlockKind, Cut};
+use crate::support::units::{Bytes, Picos};
+use Pattern::{Collective, Routed, Shift};
 
-/// Tensor, context, expert, data and pipeline, in Megatron's default order.
-pub const AXES: [&str; 5] = ["tp", "cp", "ep", "dp", "pp"];
-
-/// The bytes of an activation or a weight in bf16, of a gradient in fp32, and of Adam's state with its fp32 weight.
+/// The bytes of an activation or a weight in 16 bits, of a gradient in fp32, and of a routed token's element in FP8,
+/// which has an fp32 scale for every 128.
 const HALF: f64 = 2.0;
 const GRADIENT: f64 = 4.0;
-const OPTIMIZER: f64 = 12.0;
-
-/// What a layer keeps for the backward pass, in bytes for each element of its input (arXiv 2205.05198): the part that
-/// tensor parallelism splits, and the part that needs sequence parallelism too.
-const KEPT: [f64; 2] = [24.0, 10.0];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sharding {
-    None,
-    Zero1,
-    Fsdp,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Training {
-    /// The sequences of one step, over all ranks, and of one micro-batch.
-    pub batch: u64,
-    pub micro_batch: u64,
-    pub sequence: u64,
-    pub sharding: Sharding,
-    pub sequence_parallel: bool,
-    pub recompute: bool,
-    /// The chunks of layers on each pipeline rank.
-    pub virtual_stages: u64,
-    pub uneven_stages: bool,
-}
+const SCALED_FP8: f64 = 1.0 + 4.0 / 128.0;
 
 #[derive(Debug, thiserror::Error)]
-pub enum SplitError {
-    #[error(transparent)]
-    Axes(#[from] AxisError),
-    #[error(transparent)]
-    Name(#[from] UnknownName),
-    #[error("{split} does not divide the {count} {what}; {fix}")]
-    Indivisible { split: String, count: u64, what: &'static str, fix: &'static str },
-    #[error("the model has no experts; leave ep out")]
-    NoExperts,
-    #[error("the {0} would be more than 1 PiB or 4 billion messages; lower the batch or the sequence")]
-    TooLarge(&'static str),
-    #[error("an NPU would need more than 1 PiB of memory; lower the micro-batch or the sequence")]
-    TooMuchMemory,
+#[error("the {0} would be more than 1 PiB or 4 billion messages; lower the batch or the sequence")]
+pub struct TooLarge(&'static str);
+
+/// Where the time of a step's computation comes from.
+#[derive(Clone, Copy, Debug)]
+pub struct Computer {
+    /// None for a GPU of unknown peak.
+    pub kernels: Option<Kernels>,
+    pub given: Option<Picos>,
 }
 
-/// The axes of [`AXES`] that are in use, the fastest first. Its `dp` leaves out `ep`, so that they multiply to the ranks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Split(pub Vec<Axis>);
+impl Computer {
+    pub fn constants(&self) -> Constants {
+        self.kernels.unwrap_or_else(Kernels::typical).constants
+    }
 
-impl Split {
-    /// `dp` takes the ranks that are left unless it is given. As in Megatron, a given one may include `ep`.
-    pub fn new(given: &AxisList, ranks: u32) -> Result<Self, SplitError> {
-        let mut list = AxisList(Vec::new());
-        for (name, size) in &given.0 {
-            list.push(names::choose("axis", name, &AXES, |name| name)?, &size.map_or(-1, i64::from).to_string())?;
+    pub fn time(&self, parallel: &Parallel<'_>) -> Option<Computation> {
+        match self.given {
+            Some(time) => Some(parallel.computation(&self.kernels.unwrap_or_else(Kernels::typical)).lasting(time)),
+            None => self.kernels.map(|kernels| parallel.computation(&kernels)),
         }
-        let find = |list: &AxisList, name| list.0.iter().position(|axis| axis.0 == name);
-        let is_closed = list.0.iter().all(|axis| axis.1.is_some());
-        if is_closed && find(&list, "dp").is_none() {
-            list.0.insert(find(&list, "ep").map_or(list.0.len(), |ep| ep + 1), ("dp".into(), None));
-        } else if let (true, Some(ep), Some(dp)) = (is_closed, find(&list, "ep"), find(&list, "dp")) {
-            let [experts, data] = [ep, dp].map(|axis| list.0[axis].1.unwrap_or(1));
-            if list.product() == u128::from(ranks) * u128::from(experts) {
-                divides(
-                    format!("ep={experts}"),
-                    experts.into(),
-                    data.into(),
-                    "data-parallel ranks",
-                    "change ep or dp",
-                )?;
-                list.0[dp].1 = Some(data / experts);
-                let axis = list.0.remove(ep);
-                list.0.insert(dp - usize::from(ep < dp), axis);
-            }
-        }
-        Ok(Self(list.on(ranks, "ranks")?))
-    }
-
-    /// The size of each of [`AXES`].
-    pub fn sizes(&self) -> [u64; 5] {
-        AXES.map(|name| self.0.iter().find(|axis| axis.name == name).map_or(1, |axis| axis.size.into()))
-    }
-
-    /// The ranks that each have sequences of their own.
-    pub fn replicas(&self) -> u64 {
-        let [_, _, ep, dp, _] = self.sizes();
-        ep * dp
-    }
-
-    /// The ranks that have the same dense weights.
-    pub fn shards(&self) -> u64 {
-        self.sizes()[1] * self.replicas()
     }
 }
 
-fn divides(split: String, parts: u64, count: u64, what: &'static str, fix: &'static str) -> Result<(), SplitError> {
-    if count.is_multiple_of(parts) { Ok(()) } else { Err(SplitError::Indivisible { split, count, what, fix }) }
-}
-
-/// The embedding and the output may each take a layer's place in a pipeline, as in Llama 3.
-fn places(model: &Transformer) -> u64 {
-    model.layers.len() as u64 + model.extra_layers + 2
-}
-
-fn attentions(model: &Transformer) -> impl Iterator<Item = Attention> {
-    model.blocks.iter().filter_map(|block| if let BlockKind::Attention(it) = block.kind { Some(it) } else { None })
-}
-
-/// A model that a split divides.
-#[derive(Clone, Debug)]
-pub struct Parallel<'a> {
-    model: &'a Transformer,
-    training: Training,
-    pub split: Split,
-}
-
-impl<'a> Parallel<'a> {
-    pub fn new(model: &'a Transformer, training: Training, split: Split) -> Result<Self, SplitError> {
-        let ([tp, cp, ep, _, pp], other) = (split.sizes(), "choose a size that does");
-        let training = Training {
-            virtual_stages: if pp > 1 { training.virtual_stages } else { 1 },
-            sharding: if split.shards() > 1 { training.sharding } else { Sharding::None },
-            ..training
+impl Parallel<'_> {
+    pub fn step(&self, computer: &Computer) -> Result<Step, TooLarge> {
+        let computation = computer.time(self);
+        let step = Step {
+            fold: self.split.fold.clone(),
+            compute: computer.given.or(computation.map(|it| picos(it.seconds()))),
+            bubble: computation.map_or(0.0, |it| rounded(it.idle / it.seconds().max(f64::MIN_POSITIVE))),
+            ..Step::new(self.split.axes.clone(), Vec::new())
         };
-        for attention in attentions(model) {
-            divides(format!("tp={tp}"), tp, attention.heads, "attention heads", other)?;
-            divides(format!("tp={tp}"), tp, attention.kv_heads, "key-value heads", other)?;
-        }
-        let experts = model.router().map(|router| router.experts).or((ep == 1).then_some(1));
-        divides(format!("ep={ep}"), ep, experts.ok_or(SplitError::NoExperts)?, "experts", other)?;
-        divides(format!("cp={cp}"), cp, training.sequence, "tokens of a sequence", other)?;
-        let stages = pp * training.virtual_stages;
-        let may_be_uneven = training.uneven_stages && stages <= model.layers.len() as u64;
-        if !places(model).is_multiple_of(stages) && !may_be_uneven {
-            let split =
-                if stages == pp { format!("pp={pp}") } else { format!("pp={pp} times {} virtual stages", stages / pp) };
-            divides(
-                split,
-                stages,
-                model.layers.len() as u64,
-                "layers",
-                "choose a size that does, or add --uneven-stages",
-            )?;
-        }
-        let round = format!("{} data-parallel ranks times a micro-batch of {}", split.replicas(), training.micro_batch);
-        divides(
-            round,
-            split.replicas() * training.micro_batch,
-            training.batch,
-            "sequences of the batch",
-            "change --batch",
-        )?;
-        Ok(Self { model, training, split })
+        let mut lines = Lines { parallel: self, constants: computer.constants(), computation, step };
+        lines.tensor()?;
+        lines.context()?;
+        lines.experts()?;
+        lines.pipeline()?;
+        lines.data()?;
+        Ok(lines.step)
     }
+}
 
-    pub fn has_even_stages(&self) -> bool {
-        let stages = self.split.sizes()[4] * self.training.virtual_stages;
-        [self.model.layers.len() as u64, places(self.model)].iter().any(|count| count.is_multiple_of(stages))
-    }
+/// To the nanosecond, so that a step file reads easily.
+fn picos(seconds: f64) -> Picos {
+    Picos((seconds * 1e9).round() as u64) * 1000
+}
 
-    pub fn micro_batches(&self) -> u64 {
-        self.training.batch / self.split.replicas() / self.training.micro_batch
-    }
-
-    /// The idle time of a pipeline, as a share of its busy time.
-    pub fn bubble(&self) -> f64 {
-        let [.., pp] = self.split.sizes();
-        (pp - 1) as f64 / (self.training.virtual_stages * self.micro_batches()) as f64
-    }
-
-    /// One NPU's dense and expert parameters, before any sharding.
-    pub fn parameters(&self) -> [f64; 2] {
-        let [tp, _, ep, _, pp] = self.split.sizes().map(|size| size as f64);
-        let experts: u64 = self.model.all_blocks().map(Block::expert_parameters).sum();
-        [(self.model.parameters() - experts) as f64, experts as f64 / ep].map(|count| count / (tp * pp))
-    }
-
-    /// The tokens of a micro-batch on one context-parallel rank.
-    fn tokens(&self) -> f64 {
-        (self.training.micro_batch * self.training.sequence / self.split.sizes()[1]) as f64
-    }
-
-    /// An estimate for the first pipeline stage, which keeps the most activations.
-    pub fn memory(&self) -> Bytes {
-        let ([tp, cp, ep, dp, pp], training) = (self.split.sizes().map(|size| size as f64), &self.training);
-        let per_parameter = |shards: f64| match training.sharding {
-            Sharding::None => HALF + GRADIENT + OPTIMIZER,
-            Sharding::Zero1 => HALF + GRADIENT + OPTIMIZER / shards,
-            Sharding::Fsdp => (HALF + GRADIENT + OPTIMIZER) / shards,
-        };
-        let ([dense, experts], layers) = (self.parameters(), (self.model.layers.len() as f64 / pp).ceil());
-        let gathered = if training.sharding == Sharding::Fsdp {
-            (2.0 * HALF + GRADIENT) * (dense + experts) / layers
-        } else {
-            0.0
-        };
-        let state = dense * per_parameter(cp * ep * dp) + experts * per_parameter(cp * dp) + gathered;
-        let (input, shared) =
-            (self.tokens() * self.model.hidden as f64, if training.sequence_parallel { tp } else { 1.0 });
-        let (layer, in_flight) =
-            (input * (KEPT[0] / tp + KEPT[1] / shared), layers * pp.min(self.micro_batches() as f64));
-        Bytes(
-            (state + if training.recompute { layer + in_flight * HALF * input / shared } else { in_flight * layer })
-                as u64,
-        )
-    }
-
-    /// Refuses a split whose memory is too much to count.
-    pub fn checked(&self) -> Result<&Self, SplitError> {
-        if self.memory() > Bytes::LIMIT { Err(SplitError::TooMuchMemory) } else { Ok(self) }
-    }
-
-    pub fn step(&self) -> Result<Step, SplitError> {
-        use {Kind::*, Pattern::*};
-        let (Self { model, training, split }, [tp, cp, _, _, pp]) = (self, self.split.sizes());
-        let (activation, runs) = (HALF * self.tokens() * model.hidden as f64, self.micro_batches() as f64);
-        let (passes, forward) =
-            ((model.layers.len() as u64).div_ceil(pp) as f64 * runs, if training.recompute { 2.0 } else { 1.0 });
-        let scattered = activation / if training.sequence_parallel { tp as f64 } else { 1.0 };
-        let mut lines = Lines { axes: &split.0, traffic: Vec::new(), overlap: false };
-        if training.sequence_parallel {
-            lines.add("activations", &["tp"], Collective(AllGather), activation, (2.0 * forward + 4.0) * passes)?;
-            lines.add("activations", &["tp"], Collective(ReduceScatter), activation, (2.0 * forward + 2.0) * passes)?;
-        } else {
-            lines.add("activations", &["tp"], Collective(AllReduce), activation, (2.0 * forward + 2.0) * passes)?;
-        }
-        let kv_width = attentions(model).map(|it| it.kv_heads * (it.key_width + it.value_width)).max().unwrap_or(0);
-        let keys = HALF * self.tokens() * kv_width as f64 / tp as f64;
-        lines.add("keys and values", &["cp"], Shift, keys, (forward + 2.0) * (cp - 1) as f64 * passes)?;
-        let all_mixed = model.all_blocks().filter_map(Block::experts).count() as u64;
-        let mixed = all_mixed.div_ceil(pp) as f64;
-        let routed = model.router().map_or(0.0, |router| router.per_token as f64 * scattered);
-        lines.add("routed tokens", &["ep"], Collective(AllToAll), routed, (2.0 * forward + 2.0) * mixed * runs)?;
-        lines.add("stage outputs", &["pp"], Shift, scattered, 2.0 * training.virtual_stages as f64 * runs)?;
-
-        lines.overlap = true;
-        let [dense, experts] = self.parameters();
-        let layer =
-            model.layers.last().into_iter().flatten().map(|&it| model.blocks[it].dense_parameters()).sum::<u64>()
-                as f64
-                / tp as f64;
-        let expert_layer = if all_mixed > 0 { experts * pp as f64 / all_mixed as f64 } else { 1.0 };
-        for (names, axes, all, layer) in [
-            (["gradients", "weights"], &["cp", "ep", "dp"][..], dense, layer),
-            (["expert gradients", "expert weights"], &["cp", "dp"], experts, expert_layer),
-        ] {
-            // FSDP moves one layer at a time, and what is no such layer counts as so many more.
-            let (each, count, gathers) = match training.sharding {
-                Sharding::Fsdp => (layer, (all / layer).round().max(all.min(1.0)) * runs, 2.0),
-                _ => (all, 1.0, 1.0),
-            };
-            if training.sharding == Sharding::None {
-                lines.add(names[0], axes, Collective(AllReduce), GRADIENT * each, count)?;
-            } else {
-                lines.add(names[0], axes, Collective(ReduceScatter), GRADIENT * each, count)?;
-                lines.add(names[1], axes, Collective(AllGather), HALF * each, gathers * count)?;
-            }
-        }
-        Ok(Step::new(split.0.clone(), lines.traffic))
-    }
+fn rounded(share: f64) -> f64 {
+    (share * 1e6).round() / 1e6
 }
 
 struct Lines<'a> {
-    axes: &'a [Axis],
-    traffic: Vec<Traffic>,
-    overlap: bool,
+    parallel: &'a Parallel<'a>,
+    constants: Constants,
+    computation: Option<Computation>,
+    step: Step,
+}
+
+/// What the lines of one kind of parallelism have in common.
+#[derive(Clone, Copy)]
+struct Along<'a> {
+    axes: &'a [&'a str],
+    overlap: Option<Overlap>,
+    outside_pipeline: bool,
+}
+
+impl<'a> Along<'a> {
+    fn new(axes: &'a [&'a str], overlap: Option<Overlap>) -> Self {
+        Self { axes, overlap, outside_pipeline: false }
+    }
 }
 
 impl Lines<'_> {
     /// Leaves out a line that sends nothing.
     fn add(
         &mut self,
+        along: Along<'_>,
         name: &'static str,
-        along: &[&str],
         pattern: Pattern,
         bytes: f64,
         count: f64,
-    ) -> Result<(), SplitError> {
-        let is_along = |&axis: &usize| self.axes[axis].size > 1 && along.contains(&&*self.axes[axis].name);
-        let (axes, size) = (Vec::from_iter((0..self.axes.len()).filter(is_along)), Bytes(bytes.ceil() as u64));
+    ) -> Result<(), TooLarge> {
+        let all = self.step.all_axes().enumerate();
+        let axes = Vec::from_iter(all.filter(|(_, it)| it.size > 1 && along.axes.contains(&&*it.name)).map(|it| it.0));
+        if axes.is_empty() || bytes <= 0.0 || count <= 0.0 {
+            return Ok(());
+        }
+        let (size, Along { overlap, outside_pipeline, .. }) = (Bytes(bytes.ceil() as u64), along);
         if size > Bytes::LIMIT || count > u32::MAX.into() {
-            return Err(SplitError::TooLarge(name));
+            return Err(TooLarge(name));
         }
-        if !axes.is_empty() && bytes > 0.0 && count > 0.0 {
-            self.traffic.push(Traffic {
-                name: name.into(),
-                axes,
-                pattern,
-                size,
-                count: count as u32,
-                overlap: self.overlap.then_some(crate::model::step::Overlap::WHOLE),
-                outside_pipeline: false,
-            });
-        }
+        let count = count as u32;
+        self.step.traffic.push(Traffic { name: name.into(), axes, pattern, size, count, overlap, outside_pipeline });
         Ok(())
+    }
+
+    /// A `share` hides behind a part of the computation, if that is known.
+    fn behind(&self, share: f64, window: impl Fn(&Computation) -> f64) -> Option<Overlap> {
+        let computation = self.computation.as_ref().filter(|_| share > 0.0)?;
+        Some(Overlap { share, window: Some(picos(window(computation))) })
+    }
+
+    /// How often a step's micro-batches pass such blocks on the stage that has the most, and the mean of `measure`
+    /// over them. It is zero for a block that does not count.
+    fn passes(&self, measure: impl Fn(&Block) -> f64) -> (f64, f64) {
+        let Parallel { model, .. } = self.parallel;
+        let count = self.parallel.most(|stage| stage.sum(model, |block| f64::from(measure(block) > 0.0)));
+        let all = self.parallel.most(|stage| stage.sum(model, &measure));
+        (count * self.parallel.micro_batches() as f64, all / count.max(1.0))
+    }
+
+    fn is_fp8(&self) -> bool {
+        self.parallel.training.precision == Precision::Fp8
+    }
+
+    /// With sequence parallelism the backward pass gathers a block's input again, since only a part of it was kept.
+    fn tensor(&mut self) -> Result<(), TooLarge> {
+        let (parallel, forward) = (self.parallel, self.parallel.forward_passes());
+        let elements = parallel.tokens() * parallel.model.hidden as f64;
+        let (passes, _) = self.passes(|block| f64::from(block.matrices.iter().any(|it| it.cut == Cut::Inputs)));
+        if !parallel.training.sequence_parallel {
+            let along = Along::new(&["tp"], None);
+            return self.add(along, "activations", Collective(AllReduce), HALF * elements, (forward + 1.0) * passes);
+        }
+        let along = Along::new(&["tp"], self.behind(self.constants.tensor_overlap, |it| it.matrices));
+        let gathered = if self.is_fp8() { 1.0 } else { HALF } * elements;
+        self.add(along, "activations", Collective(AllGather), gathered, (forward + 2.0) * passes)?;
+        self.add(along, "activations", Collective(ReduceScatter), HALF * elements, (forward + 1.0) * passes)
+    }
+
+    /// Keys and values go round a ring, and their gradients with them. A scan needs whole sequences, so it swaps
+    /// tokens for heads and back.
+    fn context(&mut self) -> Result<(), TooLarge> {
+        let (parallel, forward) = (self.parallel, self.parallel.forward_passes());
+        let (tp, cp, bytes) =
+            (f64::from(parallel.degrees.tp), f64::from(parallel.degrees.cp), HALF * parallel.tokens());
+        let (passes, width) = self.passes(|block| match block.kind {
+            BlockKind::Attention(it) => (it.kv_heads as f64 / tp).max(1.0) * (it.key_width + it.value_width) as f64,
+            _ => 0.0,
+        });
+        let along = Along::new(&["cp"], self.behind(self.constants.data_overlap, |it| it.attention));
+        self.add(along, "keys and values", Shift, bytes * width, (forward + 2.0) * (cp - 1.0) * passes)?;
+        let (passes, width) = self.passes(|block| match block.kind {
+            BlockKind::Recurrent(_) => {
+                block.matrices.iter().map(|it| it.inputs.max(it.outputs) as f64).sum::<f64>() / tp
+            }
+            _ => 0.0,
+        });
+        let count = 2.0 * (forward + 1.0) * passes;
+        self.add(Along::new(&["cp"], None), "scanned tokens", Collective(AllToAll), bytes * width / 2.0, count)
+    }
+
+    fn experts(&mut self) -> Result<(), TooLarge> {
+        let Parallel { model, training, degrees, split, .. } = self.parallel;
+        let Some(router) = model.router() else { return Ok(()) };
+        let (passes, width) = self.passes(|block| block.experts().map_or(0.0, |it| it.matrices[0].inputs as f64));
+        let elements = self.parallel.own_tokens() * router.per_token as f64 * width;
+        let count = (self.parallel.forward_passes() + 1.0) * passes;
+        // One micro-batch's tokens travel while another computes. A plain pipeline has no second one at hand.
+        let has_two = self.parallel.micro_batches() > 1 && (degrees.pp == 1 || training.virtual_stages > 1);
+        let share = if has_two && training.recompute != Recompute::Full { self.constants.expert_overlap } else { 0.0 };
+        let along = Along::new(&["ep"], self.behind(share, |it| it.matrices + it.attention + it.elementwise));
+        if degrees.etp == 1 && self.is_fp8() {
+            self.add(along, "tokens to experts", Routed(router), SCALED_FP8 * elements, count)?;
+            return self.add(along, "tokens from experts", Routed(router), HALF * elements, count);
+        }
+        let pattern = if degrees.etp == 1 { Routed(router) } else { Collective(AllToAll) };
+        self.add(along, "routed tokens", pattern, HALF * elements, 2.0 * count)?;
+        let along = Along::new(if split.fold.is_some() { &["etp"] } else { &["tp"] }, None);
+        let bytes = HALF * elements * f64::from(degrees.etp);
+        self.add(along, "routed tokens", Collective(AllGather), bytes, count)?;
+        self.add(along, "routed tokens", Collective(ReduceScatter), bytes, count)
+    }
+
+    /// Only an interleaved stage has other work while it waits.
+    fn pipeline(&mut self) -> Result<(), TooLarge> {
+        let (parallel, chunks) = (self.parallel, self.parallel.training.virtual_stages);
+        let share = if chunks > 1 { self.constants.data_overlap } else { 0.0 };
+        let along = Along::new(&["pp"], self.behind(share, |it| it.seconds() - it.optimizer));
+        let bytes = HALF * parallel.own_tokens() * parallel.model.hidden as f64;
+        self.add(along, "stage outputs", Shift, bytes, 2.0 * (chunks * parallel.micro_batches()) as f64)
+    }
+
+    fn data(&mut self) -> Result<(), TooLarge> {
+        let experts: &[_] = if self.parallel.split.fold.is_some() { &["edp"] } else { &["cp", "dp", "dp_shard"] };
+        // Experts that all ranks share travel with the other weights.
+        if self.parallel.split.fold.is_none() && self.parallel.degrees.ep == 1 {
+            return self.weights(["gradients", "weights"], experts, Parameters::all);
+        }
+        self.weights(["gradients", "weights"], &["cp", "ep", "dp", "dp_shard"], |it| it.dense)?;
+        self.weights(["expert gradients", "expert weights"], experts, |it| it.experts)
+    }
+
+    /// The lines of the `part` of the parameters that the ranks on `axes` share.
+    fn weights(
+        &mut self,
+        names: [&'static str; 2],
+        axes: &[&str],
+        part: fn(&Parameters) -> f64,
+    ) -> Result<(), TooLarge> {
+        let (parallel, share) = (self.parallel, self.constants.data_overlap);
+        let all = parallel.most(|stage| part(&parallel.parameters_of(stage)));
+        let [first, last] = [0, 1].map(|pass| Along {
+            axes,
+            overlap: self.behind(share, |it| it.ends[pass]).or(Some(Overlap::WHOLE)),
+            outside_pipeline: true,
+        });
+        match parallel.training.sharding {
+            Sharding::None => {
+                let axes = &[axes, &["dp_replicate"]].concat();
+                return self.add(Along { axes, ..last }, names[0], Collective(AllReduce), GRADIENT * all, 1.0);
+            }
+            Sharding::Zero1 => {
+                self.add(last, names[0], Collective(ReduceScatter), GRADIENT * all, 1.0)?;
+                self.add(first, names[1], Collective(AllGather), HALF * all, 1.0)?;
+            }
+            // One layer at a time. The embedding and the output count as so many more.
+            Sharding::Fsdp => {
+                let has_part = |layer: &&Vec<usize>| {
+                    layer.iter().any(|&it| part(&parallel.parameters_in(&parallel.model.blocks[it])) > 0.0)
+                };
+                let layers = parallel.model.layers.iter().filter(has_part).count().max(1) as f64;
+                let layer =
+                    parallel.model.all_blocks().map(|it| part(&parallel.parameters_in(it))).sum::<f64>() / layers;
+                let count = (all / layer.max(1.0)).round().max(1.0) * parallel.micro_batches() as f64;
+                let overlap = self.behind(share, |it| it.seconds() - it.optimizer).or(Some(Overlap::WHOLE));
+                self.add(Along::new(axes, overlap), names[0], Collective(ReduceScatter), GRADIENT * layer, count)?;
+                self.add(Along::new(axes, overlap), names[1], Collective(AllGather), HALF * layer, 2.0 * count)?;
+            }
+        }
+        let shards: u32 = self.step.all_axes().filter(|it| axes.contains(&&*it.name)).map(|it| it.size).product();
+        let replicas = Along { axes: &["dp_replicate"], ..last };
+        self.add(replicas, names[0], Collective(AllReduce), GRADIENT * all / f64::from(shards), 1.0)
     }
 }

@@ -1,16 +1,25 @@
 //! Times the communication of a training step, ranks the ways to lay its axes on a fabric, and derives one from a model.
 
+mod blocks;
 mod clock;
-pub mod derive;
+mod computation;
+mod derive;
 mod library;
+mod memory;
 pub mod orders;
+mod parallel;
 mod ranking;
+mod rules;
 pub mod splits;
 pub mod tiers;
 mod total;
 
 pub use clock::{Clock, Placed};
+pub use computation::Computation;
+pub use derive::Computer;
 pub use library::Library;
+pub use memory::Memory;
+pub use parallel::Parallel;
 pub use total::{TooLong, Total};
 
 use crate::synth::SynthError;

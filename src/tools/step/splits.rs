@@ -1,55 +1,157 @@
-//! The ways to split a model over some ranks that fit in memory, best first.
+//! The ways to split a model over some ranks that fit in memory, each with its best settings, the fastest first.
 
-use super::derive::{AXES, Parallel, Split, Training};
-use super::{Clock, LineError, Total, ranking};
-use crate::model::step::{Axis, Step};
-use crate::model::topology::NodeId;
+use super::derive::{Computer, TooLarge};
+use super::{Library, Parallel, Total};
+use crate::model::step::{Degrees, Split, Step};
+use crate::model::training::{Recompute, Sharding, Training};
 use crate::model::transformer::Transformer;
-use crate::support::divisors::factorings;
-use crate::support::units::Picos;
-use itertools::Itertools;
-use std::sync::Arc;
+use crate::support::divisors::{divisors, factorings};
+use crate::support::parallel::in_parallel;
+use crate::support::units::{Bytes, Picos};
+use crate::tools::predict::PredictError;
+use itertools::{Itertools, iproduct};
+
+/// The share of an NPU's memory that a chosen split leaves free, since the estimate can be low.
+pub const MARGIN: f64 = 0.1;
 
 /// Context parallelism leaves a rank at least so many tokens, or its attention could not hide the sends.
 const LEAST_TOKENS: u64 = 2048;
 
-/// Every split that divides the model and fills its pipeline, in Megatron's default order.
-pub fn all(model: &Transformer, training: Training, ranks: u32) -> Vec<Parallel<'_>> {
-    let parallel = |sizes: Vec<u32>| {
-        let axes = AXES.iter().zip(sizes).filter(|&(&name, size)| size > 1 || name == "dp");
-        let split = Split(axes.map(|(&name, size)| Axis { name: name.into(), size }).collect());
-        let ([_, cp, .., pp], parallel) = (split.sizes(), Parallel::new(model, training, split).ok()?);
-        (parallel.micro_batches() >= pp && (cp == 1 || training.sequence / cp >= LEAST_TOKENS)).then_some(parallel)
-    };
-    factorings(ranks, &AXES.map(|_| ranks)).into_iter().filter_map(parallel).collect()
+/// Larger micro-batches and more chunks gain nothing that the model can see.
+const MOST_MICRO_BATCH_TOKENS: u64 = 1 << 16;
+const MOST_VIRTUAL_STAGES: u64 = 16;
+
+/// Which settings the search may choose. It takes the others as given.
+#[derive(Clone, Copy, Debug)]
+pub struct Open {
+    pub micro_batch: bool,
+    pub recompute: bool,
+    pub virtual_stages: bool,
+    pub sharding: bool,
+}
+
+pub struct Search<'a> {
+    pub model: &'a Transformer,
+    pub training: Training,
+    pub open: Open,
+    pub computer: Computer,
+    pub ranks: u32,
+    /// Of one NPU, with the margin.
+    pub memory: Bytes,
+    pub relay: bool,
 }
 
 pub struct Ranked<'a> {
     pub parallel: Parallel<'a>,
-    pub step: Arc<Step>,
+    pub memory: Bytes,
+    pub step: Step,
     pub total: Total,
-    /// The communication, and the pipeline's idle time.
-    pub overhead: Picos,
 }
 
-pub fn rank<'a>(
-    clock: &mut Clock<'_>,
-    splits: Vec<(Parallel<'a>, Step)>,
-    ranks: &[NodeId],
-    progress: &(dyn Fn(f64) + Sync),
-) -> Result<Vec<Ranked<'a>>, LineError> {
-    let (splits, placed): (Vec<_>, Vec<_>) =
-        splits.into_iter().map(|(parallel, step)| (parallel, clock.place(&Arc::new(step), ranks, |_| true))).unzip();
-    let overhead = |index: usize, total: &Total| {
-        let busy = total.blocking + placed[index].step.compute.unwrap_or_default();
-        total.communication + Picos((busy.0 as f64 * splits[index].bubble()) as u64)
-    };
-    let totals = ranking::totals(clock, &Vec::from_iter(&placed), &overhead, progress)?;
-    let ranked = totals.into_iter().enumerate().map(|(index, total)| Ranked {
-        parallel: splits[index].clone(),
-        step: placed[index].step.clone(),
-        total,
-        overhead: overhead(index, &total),
-    });
-    Ok(ranked.sorted_by_key(|it| (it.overhead, it.total.key())).collect())
+#[derive(Debug, thiserror::Error)]
+pub enum SearchError {
+    #[error("no split of {0} ranks divides the model and the batch; change --batch, or add --uneven-stages")]
+    NoneDivides(u32),
+    /// The split that needs the least memory, and how much.
+    #[error("no split fits")]
+    NoneFits(Split, Bytes),
+    #[error(transparent)]
+    TooLarge(#[from] TooLarge),
+    #[error(transparent)]
+    Predict(#[from] PredictError),
+}
+
+/// What one split comes to.
+struct Outcome<'a> {
+    best: Option<Ranked<'a>>,
+    least_memory: Option<Bytes>,
+}
+
+impl<'a> Search<'a> {
+    pub fn rank(&self, library: &Library<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Vec<Ranked<'a>>, SearchError> {
+        let all = self.degrees();
+        let outcomes = in_parallel(&all, progress, |&degrees| self.best_settings(degrees, library))?;
+        let least = outcomes.iter().zip(&all).filter_map(|(it, degrees)| Some((it.least_memory?, *degrees)));
+        let (least, degrees) = least.min_by_key(|it| it.0).ok_or(SearchError::NoneDivides(self.ranks))?;
+        let fitting = outcomes.into_iter().filter_map(|outcome| outcome.best);
+        let ranked = fitting.sorted_by_key(|it| (it.total.time(&it.step), it.memory)).collect_vec();
+        if ranked.is_empty() { Err(SearchError::NoneFits(Split::of(degrees), least)) } else { Ok(ranked) }
+    }
+
+    /// Experts are whole or split as the other matrices are. HSDP is tried where FSDP is.
+    fn degrees(&self) -> Vec<Degrees> {
+        let (experts, mut all) = (self.model.router().map(|router| router.experts), Vec::new());
+        for sizes in factorings(self.ranks, &[self.ranks; 4]) {
+            let [tp, cp, dp, pp] = [sizes[0], sizes[1], sizes[2], sizes[3]];
+            let is_thin = cp > 1 && self.training.sequence / u64::from(cp) < LEAST_TOKENS;
+            if is_thin || pp as usize > self.model.layers.len() || !self.training.batch.is_multiple_of(dp.into()) {
+                continue;
+            }
+            let has_fsdp = self.shardings(pp).contains(&Sharding::Fsdp);
+            for dp_replicate in divisors(dp).filter(|&size| size == 1 || has_fsdp && size < dp) {
+                for etp in [experts.map_or(tp, |_| 1), tp].into_iter().dedup() {
+                    let eps = divisors(tp * cp * dp / dp_replicate / etp);
+                    let eps = eps.filter(|&ep| experts.unwrap_or(1).is_multiple_of(ep.into()));
+                    all.extend(eps.map(|ep| Degrees { tp, cp, pp, dp, dp_replicate, ep, etp }));
+                }
+            }
+        }
+        all
+    }
+
+    /// People do not gather each layer's weights for every micro-batch of a pipeline.
+    fn shardings(&self, pp: u32) -> Vec<Sharding> {
+        match self.open.sharding {
+            true if pp == 1 => vec![Sharding::Zero1, Sharding::Fsdp],
+            _ => vec![self.training.sharding],
+        }
+    }
+
+    fn best_settings(&self, degrees: Degrees, library: &Library<'_>) -> Result<Outcome<'a>, SearchError> {
+        let (given, open, split) = (self.training, self.open, Split::of(degrees));
+        let own = (given.batch / u64::from(degrees.dp)).min(u32::MAX.into()) as u32;
+        let is_small =
+            |&size: &u64| size == 1 || size * given.sequence / u64::from(degrees.cp) <= MOST_MICRO_BATCH_TOKENS;
+        let sizes = or_given(open.micro_batch, divisors(own).map(u64::from).filter(is_small), given.micro_batch);
+        let most = (self.model.layers.len() as u64 + 2) / u64::from(degrees.pp);
+        let chunks =
+            or_given(open.virtual_stages && degrees.pp > 1, 1..=most.min(MOST_VIRTUAL_STAGES), given.virtual_stages);
+        let levels =
+            or_given(open.recompute, [Recompute::None, Recompute::Selective, Recompute::Full], given.recompute);
+        let shardings = self.shardings(degrees.pp).into_iter();
+        let shardings = shardings.filter(|&it| degrees.dp_replicate == 1 || it == Sharding::Fsdp);
+
+        let (mut best, mut least_memory) = (None::<(Picos, Parallel<'a>, Bytes, Step)>, None::<Bytes>);
+        for (sharding, &virtual_stages, &micro_batch) in iproduct!(shardings, &chunks, &sizes) {
+            let training = Training { sharding, virtual_stages, micro_batch, ..given };
+            let Ok(mut parallel) = Parallel::new(self.model, training, split.clone()) else { continue };
+            if parallel.micro_batches() < degrees.pp.into() {
+                continue;
+            }
+            // Recomputation only costs time, so the least that fits is the best.
+            let fitting = levels.iter().find_map(|&recompute| {
+                parallel.training.recompute = recompute;
+                let memory = parallel.memory(&self.computer.constants()).total();
+                least_memory = Some(least_memory.map_or(memory, |least| least.min(memory)));
+                (memory <= self.memory.scaled(1.0 - MARGIN)).then_some(memory)
+            });
+            let Some(memory) = fitting else { continue };
+            let step = Step { relay: self.relay, ..parallel.step(&self.computer)? };
+            if best.as_ref().is_some_and(|best| step.without_communication() >= best.0) {
+                continue;
+            }
+            // The settings are compared with each line alone on the links, which is far quicker.
+            let lines = step.traffic.iter().map(|line| Ok((library.line(&step, line)?, None)));
+            let time = Total::of(&step, lines.collect::<Result<Vec<_>, PredictError>>()?).time(&step);
+            if best.as_ref().is_none_or(|best| time < best.0) {
+                best = Some((time, parallel, memory, step));
+            }
+        }
+        let ranked = |(_, parallel, memory, step)| Ok(Ranked { total: library.total(&step)?, parallel, memory, step });
+        Ok(Outcome { best: best.map(ranked).transpose().map_err(SearchError::Predict)?, least_memory })
+    }
+}
+
+fn or_given<T>(is_open: bool, choices: impl IntoIterator<Item = T>, given: T) -> Vec<T> {
+    if is_open { choices.into_iter().collect() } else { vec![given] }
 }

@@ -1,5 +1,6 @@
 //! `tacos step`.
 
+pub(super) mod derived;
 mod layout;
 pub(super) mod model;
 mod report;
@@ -20,8 +21,9 @@ use crate::tools::cluster::Cluster;
 use crate::tools::predict::Predictor;
 use crate::tools::step::{Clock, Library, orders};
 use anyhow::{Result, bail, ensure};
+use derived::Site;
 use model::ModelArgs;
-use report::Report;
+use report::{ModelPart, Report};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -86,6 +88,10 @@ pub fn run(args: &Args) -> Result<()> {
         .chain(&args.model.model)
         .try_for_each(|input| protect_input(input, args.output.as_deref()))?;
 
+    let predictor = Predictor::new(&topology, &machine);
+    let routing = args.routing.on(&predictor, options.seed, &args.given);
+    let library = Library::new(&predictor, routing, &ranks);
+    let model = args.model.read()?;
     let mut clock = Clock::new(&topology, &options);
     let adjusted =
         |step: Step| Step { compute: args.compute.or(step.compute), relay: step.relay && !args.no_relay, ..step };
@@ -102,8 +108,10 @@ pub fn run(args: &Args) -> Result<()> {
         }
         None => {
             let file = args.output.as_deref().map(OutputFile::open).transpose()?;
-            let (step, derived) = args.model.derive(&args.given, &mut clock, &ranks, &adjusted)?;
-            (step, Some(derived), file)
+            let (gpu, compute, relay) = (machine.gpu, args.compute, !args.no_relay);
+            let site = Site { library: &library, ranks: ranks.len() as u32, gpu, compute, relay };
+            let derived = args.model.derive(model.as_ref().expect("clap requires it"), &site, &args.given)?;
+            (derived.step.clone(), Some(derived), file)
         }
     };
     if let Some(file) = file {
@@ -129,11 +137,10 @@ pub fn run(args: &Args) -> Result<()> {
         Format::Csv => Vec::new(),
         _ => with_bar("Ranking", |done| orders::rank(&mut clock, &step, &ranks, done)).map_err(line_failure)?,
     };
-    let predictor = Predictor::new(&topology, &machine);
-    let routing = args.routing.on(&predictor, options.seed, &args.given);
-    let library = Library::new(&predictor, routing, &ranks);
     let predicted = step.traffic.iter().map(|line| library.line(&step, line).ok()).collect();
-    let report = Report::new((&clock, &machine), (&written, &ranks), predicted, &orders, derived)?;
+    let exposed = library.by_line(&step).ok().map(|it| it.1);
+    let part = derived.as_ref().map(|derived| ModelPart::new(derived, exposed.as_deref())).unwrap_or_default();
+    let report = Report::new((&clock, &machine), (&written, &ranks), predicted, &orders, part)?;
     report.print(args.format)?;
     if !total.is_simulated {
         output::note("a line that is too large to synthesize counts with its lower bound");

@@ -1,9 +1,11 @@
 //! Prints a step: its lines and total as written, the orders of its axes, and the best of them.
 
+mod model;
 mod text;
 
+pub use model::ModelPart;
+
 use super::layout::Layout;
-use super::model::{Derived, SplitRow};
 use crate::cli::output::hot_rank::Hot;
 use crate::cli::output::{self, Format};
 use crate::formats::topology::Machine;
@@ -22,9 +24,8 @@ pub struct Report<'a> {
     topology: &'a str,
     ranks: usize,
     library: Option<&'static str>,
-    model: Option<Derived>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    splits: Vec<SplitRow>,
+    #[serde(flatten)]
+    model: ModelPart,
     axes: Vec<AxisRow>,
     rows: Vec<Row>,
     hot_ranks: Vec<HotRow>,
@@ -87,7 +88,7 @@ impl<'a> Report<'a> {
         (placed, ranks): (&Placed, &[NodeId]),
         predicted: Vec<Option<Picos>>,
         orders: &[Order],
-        mut model: Option<Derived>,
+        model: ModelPart,
     ) -> Result<Self, TooLong> {
         let (topology, step) = (clock.topology, &*placed.step);
         if machine.constants().is_none() {
@@ -142,7 +143,6 @@ impl<'a> Report<'a> {
             topology: topology.name(),
             ranks: ranks.len(),
             library: machine.library_name(),
-            splits: model.as_mut().map(|model| std::mem::take(&mut model.splits)).unwrap_or_default(),
             model,
             axes: axes.collect(),
             rows: rows.collect(),
@@ -153,7 +153,7 @@ impl<'a> Report<'a> {
             lower_bound_us: clock.total_bound(placed).micros(),
             predicted_us: in_library.map(|total| total.communication.micros()),
             compute_us: compute.map(Picos::micros),
-            step_us: compute.map(|compute| (compute + total.communication).micros()),
+            step_us: compute.map(|_| in_library.unwrap_or(total).time(step).micros()),
             basis: total.basis(),
             orders: orders.iter().map(order_row).collect(),
             best: orders.first().map(|order| Layout::of(&in_order(order))),

@@ -1,6 +1,7 @@
 //! The job to place: a collective, a step, or the step of a model.
 
 use crate::cli::args::{Given, inputs};
+use crate::cli::commands::step::derived::Site;
 use crate::cli::commands::step::model::ModelArgs;
 use crate::cli::output;
 use crate::formats::collective::{self, CollectiveFile};
@@ -8,12 +9,12 @@ use crate::formats::step;
 use crate::formats::text::toml::Document;
 use crate::formats::text::{Preset, Source};
 use crate::model::collective::{Chunking, Collective, JobError, Kind};
+use crate::model::gpu::Gpu;
 use crate::model::step::{Pattern, Step, axes};
-use crate::model::topology::{NodeId, Topology};
+use crate::model::transformer::Transformer;
 use crate::support::units::{Bytes, Picos};
-use crate::synth::{Effort, Options};
 use crate::tools::place::hosts::Job;
-use crate::tools::step::Clock;
+use crate::tools::step::Library;
 use anyhow::{Result, bail, ensure};
 use std::path::Path;
 
@@ -40,7 +41,7 @@ pub struct JobArgs {
 pub enum Request {
     Collective { pattern: Pattern, size: Bytes, root: u32 },
     Step(Source),
-    Model,
+    Model(Transformer),
 }
 
 /// What a report calls the job.
@@ -58,7 +59,7 @@ impl JobArgs {
 
     /// Refuses the flags of another kind of job.
     pub fn read(&self, given: &Given) -> Result<Request> {
-        let request = if self.model.model.is_some() { Request::Model } else { self.named()? };
+        let request = self.model.read()?.map_or_else(|| self.named(), |model| Ok(Request::Model(model)))?;
         if let Some(flag) = given.flags::<ModelArgs>().first().filter(|_| self.model.model.is_none()) {
             bail!("{flag} is for a step that --model derives; add --model, or remove it");
         }
@@ -105,10 +106,15 @@ impl JobArgs {
         })
     }
 
-    /// The job on as many ranks as `npus`. `--parallel auto` ranks its splits on those.
-    pub fn on(&self, request: Request, given: &Given, topology: &Topology, npus: &[NodeId]) -> Result<(Job, Label)> {
-        let (ranks, adjusted) =
-            (npus.len() as u32, |step: Step| Step { compute: self.compute.or(step.compute), ..step });
+    /// The job on so many `ranks`. `--parallel auto` ranks its splits on the NPUs of `library`.
+    pub fn on(
+        &self,
+        request: Request,
+        given: &Given,
+        (library, gpu): (&Library<'_>, Option<Gpu>),
+        ranks: u32,
+    ) -> Result<(Job, Label)> {
+        let adjusted = |step: Step| Step { compute: self.compute.or(step.compute), ..step };
         let step = match request {
             Request::Collective { pattern, size, root } => {
                 ensure!((Bytes(1)..=Bytes::LIMIT).contains(&size), JobError::Size(size));
@@ -117,9 +123,9 @@ impl JobArgs {
                 return Ok((Job::collective(pattern, size, ranks, root as usize), label));
             }
             Request::Step(source) => adjusted(step::read(&source, |axes| axes.on(ranks, "ranks on --count hosts"))?),
-            Request::Model => {
-                let options = Options { effort: Effort::Quick, ..Options::default() };
-                self.model.derive(given, &mut Clock::new(topology, &options), npus, &adjusted)?.0
+            Request::Model(model) => {
+                let site = Site { library, ranks, gpu, compute: self.compute, relay: true };
+                self.model.derive(&model, &site, given)?.step
             }
         };
         let label = Label::Step { axes: axes::spelled(&step.axes) };

@@ -12,6 +12,7 @@ use crate::cli::output::{self, ReportFormat};
 use crate::tools::cluster::Cluster;
 use crate::tools::place::hosts::{BUDGET, Survey, place};
 use crate::tools::predict::{PredictError, Predictor, Routing};
+use crate::tools::step::Library;
 use anyhow::{Result, ensure};
 use emit::EmitArgs;
 use free::FreeArgs;
@@ -79,7 +80,8 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(hosts.free.len() >= count, CheckFailed(free::too_few(&names, &hosts, count, partition.as_deref())));
 
     let npus: Vec<_> = hosts.free[..count].iter().flat_map(|&host| &names[host].npus).copied().collect();
-    let (job, label) = args.job.on(request, &args.given, &topology, &npus)?;
+    let library = Library::new(&predictor, routing, &npus);
+    let (job, label) = args.job.on(request, &args.given, (&library, machine.gpu), npus.len() as u32)?;
     let placement =
         place((&predictor, routing), (&survey, &hosts.free), (&job, count), BUDGET).map_err(|error| match error {
             PredictError::Apart(from, to) => {

@@ -1,7 +1,6 @@
 //! The report for people: the total and the best order, and then the tables behind them.
 
 use super::{AxisRow, HotRow, OrderRow, Report, Row};
-use crate::cli::commands::step::model::{Derived, SplitRow};
 use crate::cli::output::words::{self, time};
 use crate::cli::output::{self, Align, GOOD, HEADING, field, printable, summary, write_table};
 use crate::support::units::{Bytes, Picos};
@@ -15,7 +14,7 @@ impl Report<'_> {
     pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         self.write_verdict(out)?;
         self.write_job(out)?;
-        self.write_splits(out)?;
+        self.model.write_tables(out)?;
         self.write_lines(out)?;
         self.write_orders(out)
     }
@@ -40,7 +39,7 @@ impl Report<'_> {
             field(out, "Blocking", time(self.blocking_us))?;
             field(out, "Overlapped", format_args!("{}, beside the blocking lines{beside}", time(self.overlapped_us)))?;
         }
-        self.splits.iter().take(1).try_for_each(|split| field(out, "Best split", &split.parallel))?;
+        self.model.write_verdict(out)?;
         let Some(best) = &self.best else { return Ok(()) };
         let gain = match 100.0 * (1.0 - self.orders[0].communication_us / self.communication_us) {
             _ if self.orders[0].as_written => "as written".into(),
@@ -50,42 +49,9 @@ impl Report<'_> {
         field(out, "Best order", format_args!("{GOOD}{}{GOOD:#}: {gain}", printable(&best.order)))
     }
 
-    fn write_splits(&self, out: &mut dyn Write) -> io::Result<()> {
-        if self.splits.is_empty() {
-            return Ok(());
-        }
-        writeln!(out, "\n{HEADING}Splits that fit, best first{}{HEADING:#}", shown(self.splits.len()))?;
-        let row = |it: &SplitRow| {
-            let bubble = format!("{:.0}%", it.bubble_percent);
-            [
-                it.parallel.clone(),
-                gigabytes(it.memory_bytes),
-                time(it.communication_us),
-                bubble,
-                time(it.overhead_us),
-                it.basis.into(),
-            ]
-        };
-        let heading = ["Split", "Memory", "Communication", "Bubble", "With the bubble", "Basis"];
-        write_table(heading, self.splits.iter().take(LISTED).map(row), Align::Left, out)
-    }
-
     fn write_job(&self, out: &mut dyn Write) -> io::Result<()> {
         summary::write_topology(self.fabric, out)?;
-        if let Some(model) = &self.model {
-            let [all, own] = [model.parameters, model.parameters_per_npu].map(|count| count as f64 / 1e9);
-            let memory = gigabytes(model.memory_bytes);
-            field(out, "Model", format_args!("{all:.1}G parameters; {own:.2}G and an estimated {memory} on each NPU"))?;
-            let (runs, Derived { batch, sequence_length, bubble_percent, .. }) =
-                (output::count(model.micro_batches, "micro-batch"), model);
-            field(
-                out,
-                "Batch",
-                format_args!(
-                    "{batch} x {sequence_length} tokens, in {runs}; a pipeline bubble of {bubble_percent:.0}%"
-                ),
-            )?;
-        }
+        self.model.write_job(out)?;
         let axis = |AxisRow { name, size, tier }: &AxisRow| {
             field(
                 out,
@@ -141,10 +107,6 @@ impl Report<'_> {
         field(out, "PyTorch", &best.pytorch)?;
         field(out, "JAX", &best.jax)
     }
-}
-
-fn gigabytes(bytes: u64) -> String {
-    format!("{:.1} GB", bytes as f64 / summary::GIGA)
 }
 
 fn shown(all: usize) -> String {
