@@ -23,6 +23,7 @@ mod predict;
 mod published;
 mod runtime;
 mod schedule_file;
+mod step;
 mod textbook;
 mod topology;
 

@@ -101,7 +101,7 @@ fn published_times_are_near_the_prediction_and_never_under_the_bound() {
         by_network.entry(published.interconnect().name()).or_default().extend(own);
 
         let (sizes, unit) = (times.iter().map(|time| time.0).collect_vec(), Bytes(1 << 20));
-        let job = Job::new(&pattern.on(vec![ranks.clone()], unit), topology).unwrap();
+        let job = Job::new(&pattern.on(topology, vec![ranks.clone()], unit), topology).unwrap();
         let bounds = bounds(topology, &job, unit, &sizes);
         assert!(times.iter().zip(bounds).all(|(time, bound)| time.1 >= bound), "{}", published.group);
     }

@@ -170,6 +170,10 @@ impl<'a> Value<'a> {
         self.value.get_ref().is_array()
     }
 
+    pub fn is_table(self) -> bool {
+        self.value.get_ref().is_table()
+    }
+
     /// The items of a list. Any other value counts as a list of one.
     pub fn items(self) -> impl ExactSizeIterator<Item = Self> {
         let items = self.value.get_ref().as_array().map_or(std::slice::from_ref(self.value), |list| &list[..]);

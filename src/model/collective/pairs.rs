@@ -45,15 +45,18 @@ impl TrafficMatrix {
 }
 
 impl Collective {
-    /// The same `sends` in each group, between positions in it. In each buffer they lie in the order given.
-    pub(crate) fn of_sends(groups: Vec<Vec<NodeId>>, sends: &[(usize, usize, Bytes)]) -> Self {
+    /// The `sends` of each group, between positions in it. In each buffer they lie in the order given.
+    pub(crate) fn of_sends<S>(groups: Vec<Vec<NodeId>>, sends: impl Fn(usize) -> S) -> Self
+    where
+        S: Iterator<Item = (usize, usize, Bytes)>,
+    {
         let (mut custom, mut ends) = (Vec::new(), FxHashMap::<_, Bytes>::default());
         let mut place = |buffer: (NodeId, bool), bytes: Bytes| {
             let end = ends.entry(buffer).or_default();
             std::mem::replace(end, *end + bytes)
         };
         for (group, ranks) in (0..).zip(&groups) {
-            custom.extend(sends.iter().map(|&(from, to, bytes)| Chunk {
+            custom.extend(sends(group as usize).map(|(from, to, bytes)| Chunk {
                 bytes,
                 group,
                 sources: Party::One(ranks[from]),

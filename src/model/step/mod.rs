@@ -3,21 +3,23 @@
 //! A *position* numbers a rank by its coordinates on the axes, the first axis fastest.
 
 pub mod axes;
+mod group_key;
+mod pattern;
 mod roles;
 mod router;
 mod split;
 
 pub use axes::{Axis, AxisError, AxisList};
+pub use group_key::GroupKey;
+pub use pattern::Pattern;
 pub use roles::Role;
-pub use router::Router;
+pub use router::{EvenShares, Router};
 pub use split::{Degrees, Split, SplitError};
 
-use super::collective::{Collective, Kind, TrafficMatrix};
 use super::topology::NodeId;
 use crate::support::names::joined;
 use crate::support::units::{Bytes, Picos};
 use itertools::Itertools;
-use std::sync::Arc;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Step {
@@ -82,45 +84,6 @@ impl Traffic {
 
     pub fn window(&self) -> Option<Picos> {
         self.overlap?.window
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Pattern {
-    /// Never a custom one.
-    Collective(Kind),
-    /// Each rank sends to the next, and the last to the first.
-    Shift,
-    Matrix(Arc<TrafficMatrix>),
-    /// An all-to-all of tokens to their experts, which lie on the ranks in order. Its size counts a copy for each
-    /// expert, but a token crosses once to each server, and reaches each rank once.
-    Routed(Router),
-}
-
-impl Pattern {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Collective(kind) => kind.name(),
-            Self::Shift => "shift",
-            Self::Matrix(_) | Self::Routed(_) => Kind::AllToAll.name(),
-        }
-    }
-
-    /// Whether it matters which rank of a group is which.
-    pub fn is_ordered(&self) -> bool {
-        !matches!(self, Self::Collective(kind) if !kind.has_root())
-    }
-
-    /// The collective on `groups`, which have two ranks or more.
-    pub fn on(&self, groups: Vec<Vec<NodeId>>, size: Bytes) -> Collective {
-        let ranks = groups[0].len();
-        let sends: Vec<_> = match self {
-            Self::Collective(kind) => return Collective { groups, ..Collective::new(*kind, size) },
-            Self::Routed(_) => return Collective { groups, ..Collective::new(Kind::AllToAll, size) },
-            Self::Shift => (0..ranks).map(|rank| (rank, (rank + 1) % ranks, size)).collect(),
-            Self::Matrix(matrix) => matrix.sends().collect(),
-        };
-        Collective::of_sends(groups, &sends)
     }
 }
 

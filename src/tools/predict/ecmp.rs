@@ -31,36 +31,24 @@ pub struct Cable {
     /// In [`Fabric::network`].
     pub edge: usize,
     pub connections: u32,
+    /// The seed of the hash.
+    pub hash: u64,
 }
 
-/// That of the median hash and that of the 95th percentile, when `layouts` run at once.
-pub fn busiest(fabric: &Fabric<'_>, layouts: &[&Layout], seed: u64, sample: &Sample) -> [Cable; 2] {
-    let network = &fabric.network;
-    let (flows, crowds) = connections(fabric, layouts);
-    let work = flows.len() + crowds.iter().map(|crowd| network.edges[crowd.0].cables as usize).sum::<usize>();
+/// That of the median hash and that of the 95th percentile, when `layouts` run at once. `None` if nothing is hashed.
+pub fn busiest(fabric: &Fabric<'_>, layouts: &[&Layout], seed: u64, sample: &Sample) -> Option<[Cable; 2]> {
+    let (network, all) = (&fabric.network, connections(fabric, layouts));
+    let work = all.0.len() + all.1.iter().map(|crowd| network.edges[crowd.0].cables as usize).sum::<usize>();
     if work == 0 {
-        return Default::default();
+        return None;
     }
     let hash = |number: usize| {
-        let mut random = Xoshiro256PlusPlus::seed_from_u64(seed ^ (number as u64).rotate_right(16));
-        let (mut cables, mut worst) = (FxHashMap::<_, (f64, u32)>::default(), Cable::default());
-        let mut note = |edge: usize, bytes: f64, connections| {
-            let seconds = bytes * f64::from(network.edges[edge].cables) / network.edges[edge].bytes_per_second as f64;
+        let mut worst = Cable { hash: seed ^ (number as u64).rotate_right(16), ..Cable::default() };
+        draw(fabric, &all, worst.hash, |(edge, _), seconds, connections| {
             if seconds > worst.seconds {
-                worst = Cable { seconds, edge, connections };
+                worst = Cable { seconds, edge, connections, ..worst };
             }
-        };
-        for flow in &flows {
-            network.draw(flow.from, flow.to, &mut random, |edge, cable| {
-                let (bytes, connections) = cables.entry((edge as u32, cable)).or_default();
-                (*bytes, *connections) = (*bytes + flow.bytes, *connections + 1);
-                note(edge, *bytes, *connections);
-            });
-        }
-        for &(edge, counts, bytes) in &crowds {
-            let most = (0..network.edges[edge].cables).map(|_| counts.sample(&mut random)).fold(0.0, f64::max);
-            note(edge, most * bytes, most as u32);
-        }
+        });
         worst
     };
     let hashes = (sample.connections / work).clamp(*sample.hashes.start(), *sample.hashes.end());
@@ -68,7 +56,48 @@ pub fn busiest(fabric: &Fabric<'_>, layouts: &[&Layout], seed: u64, sample: &Sam
     let mut all: Vec<_> =
         (0..hashes).into_par_iter().with_min_len(THREAD_CONNECTIONS.div_ceil(work)).map(hash).collect();
     all.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    [0.5, 0.95].map(|share| all[(share * all.len() as f64).ceil() as usize - 1])
+    Some([0.5, 0.95].map(|share| all[(share * all.len() as f64).ceil() as usize - 1]))
+}
+
+/// The seconds of each cable of the network under one hash, for a size of one byte.
+pub fn cables(fabric: &Fabric<'_>, layouts: &[&Layout], hash: u64) -> Vec<f64> {
+    let (all, mut count) = (connections(fabric, layouts), 0);
+    let next = |cables: u32| {
+        count += cables as usize;
+        count - cables as usize
+    };
+    let firsts = fabric.network.edges.iter().map(|edge| edge.cables).map(next).collect_vec();
+    let mut cables = vec![0.0; count];
+    fabric.meter.add(Work::DRAW * all.0.len());
+    draw(fabric, &all, hash, |(edge, cable), seconds, _| cables[firsts[edge] + cable as usize] = seconds);
+    cables
+}
+
+/// Each time that a cable gains connections, `note` gets its edge and number, its seconds and its connections so far.
+fn draw(
+    fabric: &Fabric<'_>,
+    (flows, crowds): &(Vec<Flow>, Vec<Crowd>),
+    hash: u64,
+    mut note: impl FnMut((usize, u32), f64, u32),
+) {
+    let (network, mut random) = (&fabric.network, Xoshiro256PlusPlus::seed_from_u64(hash));
+    let seconds = |edge: usize, bytes: f64| {
+        bytes * f64::from(network.edges[edge].cables) / network.edges[edge].bytes_per_second as f64
+    };
+    let mut cables = FxHashMap::<_, (f64, u32)>::default();
+    for flow in flows {
+        network.draw(flow.from, flow.to, &mut random, |edge, cable| {
+            let (bytes, connections) = cables.entry((edge as u32, cable)).or_default();
+            (*bytes, *connections) = (*bytes + flow.bytes, *connections + 1);
+            note((edge, cable), seconds(edge, *bytes), *connections);
+        });
+    }
+    for &(edge, counts, bytes) in crowds {
+        for cable in 0..network.edges[edge].cables {
+            let count = counts.sample(&mut random);
+            note((edge, cable), seconds(edge, count * bytes), count as u32);
+        }
+    }
 }
 
 /// An edge, the count of connections on one of its cables, and the bytes of each.

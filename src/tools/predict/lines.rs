@@ -64,9 +64,14 @@ impl Line {
         self
     }
 
+    /// The shares that are payload: of the links within a node, of the NICs and of the trunks.
+    pub fn payloads(&self) -> [f64; 3] {
+        [self.payloads[0], self.payloads[1], self.payloads[1]]
+    }
+
     /// The microseconds for each byte, given the seconds on the busiest link of each tier. Of near ties the first counts.
-    pub fn pace(&self, [inside, nic, trunk]: [f64; 3]) -> (Pace, f64) {
-        let [inside, nic, trunk] = [inside / self.payloads[0], nic / self.payloads[1], trunk / self.payloads[1]];
+    pub fn pace(&self, seconds: [f64; 3]) -> (Pace, f64) {
+        let [inside, nic, trunk] = std::array::from_fn(|tier| seconds[tier] / self.payloads()[tier]);
         let real = [(Pace::Inside, 1e6 * inside + self.copy), (Pace::Nic, 1e6 * nic), (Pace::Trunk, 1e6 * trunk)];
         let slower = |a: (Pace, f64), b: (Pace, f64)| (if b.1 > 1.001 * a.1 { b.0 } else { a.0 }, a.1.max(b.1));
         self.expected.into_iter().chain(real).fold(self.expected[0], slower)

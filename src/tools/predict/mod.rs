@@ -5,6 +5,7 @@
 //!   layout     each algorithm's bytes on each link
 //!   lines      what they cost under each protocol, by the constants
 //!   workload   the library's choice, and the busiest link; `ecmp` hashes the connections
+//!   link_times every link's time, for tasks that run at once
 //!   work       what all that took, for a search to count
 //!   limit      that link in words
 //!   forecast   all that `tacos predict` reports
@@ -20,6 +21,7 @@ mod forecast;
 mod layout;
 mod limit;
 mod lines;
+mod link_times;
 mod links;
 mod predictor;
 mod task;

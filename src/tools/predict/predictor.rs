@@ -88,6 +88,14 @@ impl<'a> Run<'a> {
         self.workload().time(&self.workloads[0].1, size).peaks
     }
 
+    /// How long it holds the links of the fabric as it is. `each` gets a count of links in a row, and their microseconds.
+    pub fn link_times<T>(&self, size: Bytes, each: impl Fn(u32, f64) -> T) -> Vec<T> {
+        let Timed { line, choice, .. } = self.workload().time(&self.workloads[0].1, size);
+        let (times, factors) =
+            (self.workload().link_times(&choice), line.payloads().map(|it| 1e6 * size.0 as f64 / it));
+        times.runs(factors).map(|(links, micros)| each(links, micros)).collect()
+    }
+
     /// The time without the faults, if there are any.
     pub(super) fn healthy_micros(&self, size: Bytes) -> Option<f64> {
         self.workloads.get(1).map(|(workload, lines)| workload.time(lines, size).micros)

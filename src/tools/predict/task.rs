@@ -3,7 +3,7 @@
 use super::error::PredictError;
 use super::links::Fabric;
 use crate::model::collective::{Job, Kind, Party};
-use crate::model::step::Pattern;
+use crate::model::step::{Pattern, Router};
 use crate::model::topology::NodeId;
 use crate::support::units::Bytes;
 use itertools::Itertools;
@@ -26,6 +26,8 @@ pub enum Exchange {
     Collective(Kind),
     /// Each rank sends the whole size to the next.
     Shift,
+    /// Tokens on their way to their experts.
+    Routed(Router),
     /// By group.
     Sends(Vec<Vec<Message>>),
 }
@@ -50,7 +52,7 @@ impl Task {
     pub fn of_pattern(pattern: &Pattern, groups: Vec<Vec<NodeId>>, size: Bytes) -> Self {
         let exchange = match pattern {
             Pattern::Collective(kind) => Exchange::Collective(*kind),
-            Pattern::Routed(_) => Exchange::Collective(Kind::AllToAll),
+            Pattern::Routed(router) => Exchange::Routed(*router),
             Pattern::Shift => Exchange::Shift,
             Pattern::Matrix(matrix) => {
                 let sends = matrix.sends().map(|(from, to, bytes)| (from, to, bytes.0 as f64 / size.0 as f64));

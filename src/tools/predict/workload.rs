@@ -5,7 +5,8 @@ use super::ecmp;
 use super::error::PredictError;
 use super::layout::{self, Group, Layout, Obstacle};
 use super::lines::{self, Line, Pace};
-use super::links::{Fabric, Split, Tier};
+use super::link_times::{self, LinkTimes};
+use super::links::{Fabric, Split};
 use super::task::Task;
 use super::work::Work;
 use crate::model::library::Constants;
@@ -14,7 +15,7 @@ use crate::support::units::Bytes;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// Sums of the same bytes in another order differ by less than this share.
 const ROUNDING: f64 = 1e-9;
@@ -47,8 +48,18 @@ pub struct Workload<'a> {
     /// The first group of each class. There are none on a grid, whose groups are all one class.
     pub groups: Vec<Group>,
     routing: Routing,
-    /// By choice, and then by class.
-    busiest: Mutex<FxHashMap<Choice, Arc<[Busiest]>>>,
+    routed: Mutex<FxHashMap<Choice, Arc<Routed>>>,
+}
+
+/// A choice of layouts on the network.
+struct Routed {
+    /// By class.
+    busiest: Vec<Busiest>,
+    /// The bytes of all classes between switches.
+    trunks: Vec<(LinkId, f64)>,
+    /// The seed of the median hash, under ECMP.
+    hash: Option<u64>,
+    link_times: OnceLock<Arc<LinkTimes>>,
 }
 
 /// By class: the position of its layout.
@@ -93,7 +104,7 @@ impl<'a> Workload<'a> {
     pub fn new(fabric: &'a Fabric<'a>, task: &Task, settings: &Settings) -> Result<Self, PredictError> {
         if let Some(layout) = settings.algorithms.is_none().then(|| layout::grid::lay(fabric, task)).flatten() {
             let (classes, groups) = (vec![vec![layout]], Vec::new());
-            return Ok(Self { fabric, classes, groups, routing: settings.routing, busiest: Mutex::default() });
+            return Ok(Self { fabric, classes, groups, routing: settings.routing, routed: Mutex::default() });
         }
         let (mut numbers, mut alike) = (FxHashMap::default(), Vec::<Vec<Group>>::new());
         for (number, ranks) in task.groups.iter().enumerate().filter(|(_, ranks)| ranks.len() > 1) {
@@ -113,7 +124,7 @@ impl<'a> Workload<'a> {
         };
         let classes = alike.iter().map(layouts).collect::<Result<_, _>>()?;
         let groups = alike.into_iter().filter_map(|groups| groups.into_iter().next()).collect();
-        Ok(Self { fabric, classes, groups, routing: settings.routing, busiest: Mutex::default() })
+        Ok(Self { fabric, classes, groups, routing: settings.routing, routed: Mutex::default() })
     }
 
     pub fn lines(&self, constants: Option<&Constants>) -> Lines {
@@ -130,9 +141,9 @@ impl<'a> Workload<'a> {
         let by_time = |a: &&(usize, Line), b: &&(usize, Line)| a.1.expected(bytes).total_cmp(&b.1.expected(bytes));
         let chosen: SmallVec<[_; 2]> = lines.iter().filter_map(|lines| lines.iter().min_by(by_time)).collect();
         let choice: Choice = chosen.iter().map(|line| line.0).collect();
-        let busiest = self.busiest(&choice);
+        let routed = self.routed(&choice);
         let time = |class: usize| {
-            let (&(layout, line), Busiest { peaks, unlucky }) = (chosen[class], busiest[class]);
+            let (&(layout, line), Busiest { peaks, unlucky }) = (chosen[class], routed.busiest[class]);
             let seconds = peaks.map(|peak| peak.map_or(0.0, |peak| peak.seconds));
             let ((pace, per_byte), (_, unlucky)) = (line.pace(seconds), line.pace([0.0, 0.0, unlucky]));
             let [micros, p95_micros] = [per_byte, per_byte.max(unlucky)].map(|it| line.latency + bytes * it);
@@ -143,12 +154,24 @@ impl<'a> Workload<'a> {
         (0..chosen.len()).map(time).reduce(Timed::or_slower).expect("there is a class")
     }
 
-    fn busiest(&self, choice: &Choice) -> Arc<[Busiest]> {
-        let known = self.busiest.lock().expect("no holder panics").get(choice).cloned();
+    pub fn link_times(&self, choice: &Choice) -> Arc<LinkTimes> {
+        let (fabric, routed) = (self.fabric, self.routed(choice));
+        let find = || {
+            let (layouts, mut bytes) = (self.chosen(choice), vec![0.0; fabric.tiers.len()]);
+            let loads = layouts.iter().flat_map(|layout| &layout.loads).chain(&routed.trunks);
+            loads.for_each(|(link, more)| bytes[link.index()] += more);
+            let cables = routed.hash.map(|hash| ecmp::cables(fabric, &layouts, hash));
+            Arc::new(LinkTimes::new(fabric, &bytes, &cables.unwrap_or_default()))
+        };
+        routed.link_times.get_or_init(find).clone()
+    }
+
+    fn routed(&self, choice: &Choice) -> Arc<Routed> {
+        let known = self.routed.lock().expect("no holder panics").get(choice).cloned();
         // Not under the lock: the hashes run in parallel, and a waiting thread may take up another size.
         known.unwrap_or_else(|| {
-            let found: Arc<[_]> = self.find_busiest(choice).into();
-            self.busiest.lock().expect("no holder panics").insert(choice.clone(), found.clone());
+            let found = Arc::new(self.route(choice));
+            self.routed.lock().expect("no holder panics").insert(choice.clone(), found.clone());
             found
         })
     }
@@ -157,8 +180,8 @@ impl<'a> Workload<'a> {
         self.classes.iter().zip(choice).map(|(layouts, &at)| &layouts[at]).collect()
     }
 
-    /// By class: among the links that it uses, with the bytes of all classes on them.
-    fn find_busiest(&self, choice: &Choice) -> Vec<Busiest> {
+    /// A class's busiest links are among those that it uses, with the bytes of all classes on them.
+    fn route(&self, choice: &Choice) -> Routed {
         let (fabric, layouts) = (self.fabric, self.chosen(choice));
         let with_trunks = |layout: &&Layout| {
             let trunks = fabric.network.edges.iter().map(|edge| edge.link).zip(layout.route(fabric, Split::BySpeed));
@@ -168,30 +191,28 @@ impl<'a> Workload<'a> {
         own.iter().flatten().for_each(|(link, bytes)| all[link.index()] += bytes);
         fabric.meter.add(Work::FABRIC_LINK * all.len() + Work::EDGE * fabric.network.edges.len() * layouts.len());
         let hashed = match self.routing {
-            Routing::Adaptive => Default::default(),
+            Routing::Adaptive => None,
             Routing::Ecmp { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::FULL),
             Routing::EcmpSketch { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::SKETCH),
         };
         let busiest = |own: &Vec<(LinkId, f64)>| {
             let mut peaks = [None; 3];
             for &(link, _) in own {
-                let tier = match fabric.tiers[link.index()] {
-                    Tier::Inside => 0,
-                    Tier::ToNic | Tier::Nic => 1,
-                    Tier::Trunk => 2,
-                };
+                let tier = link_times::position(fabric.tiers[link.index()]);
                 let peak = Peak { seconds: all[link.index()] / fabric.speed(link), link, ties: 1, hashed: None };
                 peaks[tier] = Some(peaks[tier].map_or(peak, |known: Peak| known.or_busier(peak)));
             }
             // Adaptive routing could take the paths of any hash, so no hash counts as faster.
             let Some(trunk) = &mut peaks[2] else { return Busiest { peaks, unlucky: 0.0 } };
-            let [ecmp::Cable { seconds, edge, connections }, unlucky] = hashed;
+            let [ecmp::Cable { seconds, edge, connections, .. }, unlucky] = hashed.unwrap_or_default();
             if seconds > trunk.seconds {
                 *trunk = Peak { seconds, link: fabric.network.edges[edge].link, ties: 1, hashed: Some(connections) };
             }
             Busiest { peaks, unlucky: unlucky.seconds }
         };
-        own.iter().map(busiest).collect()
+        let trunks = own.iter().zip(&layouts).flat_map(|(own, layout)| &own[layout.loads.len()..]).copied().collect();
+        let hash = hashed.map(|[median, _]| median.hash);
+        Routed { busiest: own.iter().map(busiest).collect(), trunks, hash, link_times: OnceLock::new() }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Times the lines of steps through the ordinary pipeline, and each distinct job only once.
 
-use super::{LineError, Total};
+use super::{Busy, LineError, Total};
 use crate::judge::bound::{Bound, brief_bound};
 use crate::model::collective::{Chunking, Collective, Job, Kind};
 use crate::model::step::{Pattern, Step};
@@ -38,7 +38,7 @@ pub struct Timing {
     pub time: Picos,
     pub bound: Bound,
     /// How long the schedule holds each link. There is none if it would take too much work or memory.
-    pub busy: Option<Vec<Picos>>,
+    pub busy: Option<Busy>,
     pub work: f64,
 }
 
@@ -106,7 +106,7 @@ impl<'a> Clock<'a> {
         let Demand { pattern, groups, relay } = self.demand(key);
         // A group of one rank has nothing to send, whatever its pattern.
         let plain = || Collective { groups: groups.to_vec(), ..Collective::default() };
-        let collective = if groups[0].len() > 1 { pattern.on(groups.to_vec(), key.1) } else { plain() };
+        let collective = if groups[0].len() > 1 { pattern.on(self.topology, groups.to_vec(), key.1) } else { plain() };
         Collective { relay: *relay, chunks: self.chunks, ..collective }
     }
 
@@ -148,7 +148,7 @@ impl<'a> Clock<'a> {
     /// Of a step that was simulated.
     pub fn total(&self, placed: &Placed) -> Total {
         let timings = placed.lines.iter().map(|key| &self.timings[key]);
-        Total::of(&placed.step, timings.map(|timing| (timing.time, timing.busy.as_deref())))
+        Total::of(&placed.step, timings.map(|timing| (timing.time, timing.busy.as_ref())))
     }
 
     /// The same sum over the lines' bounds, which no schedules can beat.
@@ -183,7 +183,7 @@ impl<'a> Clock<'a> {
             Ok(Some(Solution { report, search, .. })) => Ok(Timing {
                 time: report.time,
                 bound: report.bound,
-                busy: Some(report.usage.busy),
+                busy: Some(Busy::of_links(&report.usage.busy)),
                 work: fixed + search.work as f64,
             }),
             Ok(None) | Err(SynthError::TooLarge { .. }) => {

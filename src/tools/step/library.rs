@@ -1,15 +1,30 @@
 //! What NCCL or RCCL is predicted to take for the lines of steps, with all groups of a line on the links at once.
 
-use super::Total;
-use crate::model::step::{Pattern, Step, Traffic};
+use super::{Busy, Total};
+use crate::model::step::{GroupKey, Pattern, Step, Traffic};
 use crate::model::topology::NodeId;
 use crate::support::units::{Bytes, Picos};
 use crate::tools::predict::{PredictError, Predictor, Routing, Run, Settings, Task};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, RwLock};
 
-/// A pattern, what its cells are shares of, and the positions of its first and last groups, which tell the others.
-type Demand = (Pattern, Option<Bytes>, [Vec<u32>; 2]);
+/// What a line asks of the library, at any size.
+#[derive(PartialEq, Eq, Hash)]
+struct Demand {
+    pattern: Pattern,
+    /// What the cells of a matrix are shares of.
+    unit: Option<Bytes>,
+    groups: GroupKey,
+    relay: bool,
+}
+
+/// A line on the links.
+pub struct Laid<'a> {
+    pub run: Run<'a>,
+    /// Whether its ranks meet only through other NPUs. No library forwards so.
+    pub is_relayed: bool,
+}
 
 /// The library on some NPUs, for any number of steps. It lays each distinct line once.
 pub struct Library<'a> {
@@ -17,20 +32,23 @@ pub struct Library<'a> {
     routing: Routing,
     /// By position.
     npus: &'a [NodeId],
-    runs: Mutex<FxHashMap<Demand, Result<Arc<Run<'a>>, PredictError>>>,
+    /// A position in each group.
+    root: usize,
+    laid: RwLock<FxHashMap<Demand, Result<Arc<Laid<'a>>, PredictError>>>,
 }
 
 impl<'a> Library<'a> {
     pub fn new(predictor: &'a Predictor<'a>, routing: Routing, npus: &'a [NodeId]) -> Self {
-        Self { predictor, routing, npus, runs: Mutex::default() }
+        Self { predictor, routing, npus, root: 0, laid: RwLock::default() }
+    }
+
+    pub fn with_root(self, root: usize) -> Self {
+        Self { root, ..self }
     }
 
     /// One run of a line, alone on the links.
     pub fn line(&self, step: &Step, line: &Traffic) -> Result<Picos, PredictError> {
-        match step.group_size(&line.axes) {
-            1 => Ok(Picos::ZERO),
-            _ => Ok(Picos::from_micros(self.run(step, line)?.time(line.size).micros)),
-        }
+        Ok(self.laid(step, line)?.map_or(Picos::ZERO, |laid| Picos::from_micros(laid.run.time(line.size).micros)))
     }
 
     pub fn total(&self, step: &Step) -> Result<Total, PredictError> {
@@ -39,21 +57,48 @@ impl<'a> Library<'a> {
 
     /// Also each line's part of the communication.
     pub fn by_line(&self, step: &Step) -> Result<(Total, Vec<Picos>), PredictError> {
-        let times = step.traffic.iter().map(|line| Ok((self.line(step, line)?, None)));
-        Ok(Total::by_line(step, times.collect::<Result<Vec<_>, PredictError>>()?))
+        // Lines that run in turn share no link.
+        let shares_links = step.traffic.len() > 1 && step.traffic.iter().any(|line| line.overlap.is_some());
+        let timed = |line: &Traffic| {
+            let Some(laid) = self.laid(step, line)? else { return Ok(Default::default()) };
+            let time = Picos::from_micros(laid.run.time(line.size).micros);
+            let held = |links, micros| (links, Picos::from_micros(micros).min(time));
+            Ok((time, if shares_links { Busy::of_runs(laid.run.link_times(line.size, held)) } else { Busy::default() }))
+        };
+        let lines: Vec<_> = step.traffic.iter().map(timed).collect::<Result<_, PredictError>>()?;
+        Ok(Total::by_line(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
     }
 
-    fn run(&self, step: &Step, line: &Traffic) -> Result<Arc<Run<'a>>, PredictError> {
-        let ends = [0, step.ranks() / step.group_size(&line.axes) - 1].map(|group| step.group(&line.axes, group));
-        let demand = (line.pattern.clone(), matches!(line.pattern, Pattern::Matrix(_)).then_some(line.size), ends);
-        let known = self.runs.lock().expect("no holder panics").get(&demand).cloned();
-        known.unwrap_or_else(|| {
-            let task = Task::of_pattern(&line.pattern, step.groups(&line.axes, self.npus), line.size);
-            // On a grid, relays also select its own collectives, so they are no mere fallback there.
-            let task = Task { relay: step.relay && self.predictor.fabric.grid().is_some(), ..task };
-            let run = self.predictor.run(&task, &Settings { algorithms: None, routing: self.routing }).map(Arc::new);
-            self.runs.lock().expect("no holder panics").insert(demand, run.clone());
-            run
-        })
+    /// `None` for groups of one rank, which send nothing.
+    pub fn laid(&self, step: &Step, line: &Traffic) -> Result<Option<Arc<Laid<'a>>>, PredictError> {
+        let groups = step.group_key(&line.axes);
+        if groups.is_one_rank() {
+            return Ok(None);
+        }
+        let unit = matches!(line.pattern, Pattern::Matrix(_)).then_some(line.size);
+        let demand = Demand { pattern: line.pattern.clone(), unit, groups, relay: step.relay };
+        let known = self.laid.read().expect("no holder panics").get(&demand).cloned();
+        // Not under the lock: hashes run in parallel, and a waiting thread may take up another line.
+        let laid = known.unwrap_or_else(|| {
+            let laid = self.lay(step, line).map(Arc::new);
+            self.laid.write().expect("no holder panics").entry(demand).or_insert(laid).clone()
+        });
+        laid.map(Some)
+    }
+
+    fn lay(&self, step: &Step, line: &Traffic) -> Result<Laid<'a>, PredictError> {
+        // In one order, whichever step asks first, since hashes and sums follow it.
+        let groups = (0..step.ranks() / step.group_size(&line.axes)).map(|group| step.group(&line.axes, group));
+        let groups = groups.sorted_by_key(|positions| positions[0]);
+        let groups = groups.map(|positions| positions.iter().map(|&at| self.npus[at as usize]).collect()).collect();
+        let task = Task { root: self.root, ..Task::of_pattern(&line.pattern, groups, line.size) };
+        let settings = Settings { algorithms: None, routing: self.routing };
+        let (run, is_relayed) = match self.predictor.run(&task, &settings) {
+            Err(PredictError::Apart(..)) if step.relay => {
+                (self.predictor.run(&Task { relay: true, ..task }, &settings), true)
+            }
+            run => (run, false),
+        };
+        Ok(Laid { run: run?, is_relayed })
     }
 }

@@ -1,6 +1,7 @@
 //! Times the communication of a training step, ranks the ways to lay its axes on a fabric, and derives one from a model.
 
 mod blocks;
+mod busy;
 mod clock;
 mod computation;
 mod derive;
@@ -14,6 +15,7 @@ pub mod splits;
 pub mod tiers;
 mod total;
 
+pub use busy::Busy;
 pub use clock::{Clock, Placed};
 pub use computation::Computation;
 pub use derive::Computer;

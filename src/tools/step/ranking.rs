@@ -64,7 +64,7 @@ fn experience(clock: &Clock<'_>, all: &[&Placed]) -> Experience {
 fn estimate(clock: &Clock<'_>, placed: &Placed, experience: &Experience) -> (Total, Option<f64>) {
     let mut cost = None;
     let lines = kinds(placed).zip(&placed.lines).map(|(kind, &key)| match clock.timing(key) {
-        Some(timing) => (timing.time, timing.busy.as_deref()),
+        Some(timing) => (timing.time, timing.busy.as_ref()),
         None => {
             let (ratio, work) = experience.get(&kind).copied().unwrap_or((1.0, 0.0));
             *cost.get_or_insert(0.0) += work;

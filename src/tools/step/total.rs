@@ -1,5 +1,6 @@
 //! How the lines of a step add up. docs/reference/step-file.md has the rules.
 
+use super::Busy;
 use crate::model::step::{Step, Traffic};
 use crate::support::units::Picos;
 use itertools::Itertools;
@@ -24,7 +25,7 @@ pub struct TooLong;
 struct Timed<'a> {
     line: &'a Traffic,
     time: Picos,
-    busy: &'a [Picos],
+    busy: Option<&'a Busy>,
 }
 
 impl Timed<'_> {
@@ -39,19 +40,19 @@ impl Timed<'_> {
 
 impl Total {
     /// Each of `lines` is the time of one run, and how long that holds each link if it has a schedule.
-    pub fn of<'a>(step: &'a Step, lines: impl IntoIterator<Item = (Picos, Option<&'a [Picos]>)>) -> Self {
+    pub fn of<'a>(step: &'a Step, lines: impl IntoIterator<Item = (Picos, Option<&'a Busy>)>) -> Self {
         Self::by_line(step, lines).0
     }
 
     /// Also each line's part of the communication.
     pub fn by_line<'a>(
         step: &'a Step,
-        lines: impl IntoIterator<Item = (Picos, Option<&'a [Picos]>)>,
+        lines: impl IntoIterator<Item = (Picos, Option<&'a Busy>)>,
     ) -> (Self, Vec<Picos>) {
         let mut is_simulated = true;
         let lines = step.traffic.iter().zip(lines).map(|(line, (time, busy))| {
             is_simulated &= busy.is_some();
-            Timed { line, time, busy: busy.unwrap_or_default() }
+            Timed { line, time, busy }
         });
         let lines = lines.collect_vec();
         let those = |takes: &dyn Fn(&Traffic) -> bool| lines.iter().positions(|it| takes(it.line)).collect_vec();
@@ -61,12 +62,13 @@ impl Total {
         for window in step.traffic.iter().filter_map(Traffic::window).unique() {
             let beside = those(&|line| line.window() == Some(window));
             let need = longest(&lines, &beside, Traffic::hidden_share);
-            expose(&lines, &beside, need - window.min(need), &mut exposed);
+            expose(&lines, &beside, need - window, &mut exposed);
         }
         // What is left of `beside` once the computation and their exposed parts are over.
         let left = |beside: &[usize], computing: Picos, exposed: &[Picos]| {
-            let need = longest(&lines, beside, |_| 1.0);
-            need - need.min(computing + beside.iter().map(|&at| exposed[at]).sum())
+            let passed = computing + beside.iter().map(|&at| exposed[at]).sum();
+            let fits_in_turn = beside.iter().map(|&at| lines[at].all()).sum::<Picos>() <= passed;
+            if fits_in_turn { Picos::ZERO } else { longest(&lines, beside, |_| 1.0) - passed }
         };
         let inside = those(&|line| !line.outside_pipeline);
         expose(&lines, &inside, left(&inside, step.compute.unwrap_or_default(), &exposed), &mut exposed);
@@ -103,17 +105,14 @@ impl Total {
 /// The least time in which a `share` of each of `those` lines can run side by side: the overlapped lines of one
 /// communicator run one after another, and no link carries two messages at once.
 fn longest(lines: &[Timed<'_>], those: &[usize], share: impl Fn(&Traffic) -> f64) -> Picos {
-    let (mut streams, mut links) = (FxHashMap::<_, Picos>::default(), Vec::new());
-    for timed @ Timed { line, busy, .. } in those.iter().map(|&at| &lines[at]) {
-        if line.overlap.is_some() {
-            let axes = line.axes.iter().fold(0u64, |set, axis| set | 1 << axis);
-            *streams.entry(axes).or_default() += timed.all().scaled(share(line));
-        }
-        let runs = f64::from(line.count) * share(line);
-        links.resize(links.len().max(busy.len()), Picos::ZERO);
-        links.iter_mut().zip(*busy).for_each(|(sum, &time)| *sum += time.scaled(runs));
+    let those = those.iter().map(|&at| &lines[at]);
+    let mut streams = FxHashMap::<_, Picos>::default();
+    for timed in those.clone().filter(|it| it.line.overlap.is_some()) {
+        let axes = timed.line.axes.iter().fold(0u64, |set, axis| set | 1 << axis);
+        *streams.entry(axes).or_default() += timed.all().scaled(share(timed.line));
     }
-    streams.values().chain(&links).copied().max().unwrap_or_default()
+    let link = Busy::most(those.filter_map(|it| Some((it.busy?, f64::from(it.line.count) * share(it.line)))));
+    streams.into_values().fold(link, Picos::max)
 }
 
 /// Deals `excess` among `those` lines, by how much of each still hides.

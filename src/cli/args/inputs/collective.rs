@@ -123,7 +123,7 @@ impl CollectiveArgs {
                         "{SEND_RECV} needs two ranks or more, and as many in each group; change the ranks"
                     );
                     let Collective { size, chunks, relay, .. } = collective;
-                    collective = Collective { size, chunks, relay, ..Pattern::Shift.on(job.groups, size) };
+                    collective = Collective { size, chunks, relay, ..Pattern::Shift.on(topology, job.groups, size) };
                 }
                 Ok(Loaded { collective, size, is_shift })
             }

@@ -39,8 +39,11 @@ impl MatrixArgs {
             );
         }
         let (hot, sends) = (Hot::of(&matrix, &groups[0]), Vec::from_iter(matrix.sends()));
-        let collective =
-            Collective { chunks: given.chunks, relay: given.relay, ..Collective::of_sends(groups, &sends) };
+        let collective = Collective {
+            chunks: given.chunks,
+            relay: given.relay,
+            ..Collective::of_sends(groups, |_| sends.iter().copied())
+        };
         Ok((Loaded { collective, size: SizeFrom::User, is_shift: false }, Some(hot)))
     }
 }

@@ -137,10 +137,9 @@ pub fn run(args: &Args) -> Result<()> {
         Format::Csv => Vec::new(),
         _ => with_bar("Ranking", |done| orders::rank(&mut clock, &step, &ranks, done)).map_err(line_failure)?,
     };
-    let predicted = step.traffic.iter().map(|line| library.line(&step, line).ok()).collect();
     let exposed = library.by_line(&step).ok().map(|it| it.1);
     let part = derived.as_ref().map(|derived| ModelPart::new(derived, exposed.as_deref())).unwrap_or_default();
-    let report = Report::new((&clock, &machine), (&written, &ranks), predicted, &orders, part)?;
+    let report = Report::new((&clock, &machine), (&written, &ranks), &library, &orders, part)?;
     report.print(args.format)?;
     if !total.is_simulated {
         output::note("a line that is too large to synthesize counts with its lower bound");

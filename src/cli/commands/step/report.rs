@@ -14,7 +14,7 @@ use crate::model::topology::{NodeId, Topology};
 use crate::support::units::Picos;
 use crate::tools::step::orders::Order;
 use crate::tools::step::tiers;
-use crate::tools::step::{Clock, Placed, TooLong, Total};
+use crate::tools::step::{Clock, Library, Placed, TooLong};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -86,7 +86,7 @@ impl<'a> Report<'a> {
     pub fn new(
         (clock, machine): (&Clock<'a>, &Machine),
         (placed, ranks): (&Placed, &[NodeId]),
-        predicted: Vec<Option<Picos>>,
+        library: &Library<'_>,
         orders: &[Order],
         model: ModelPart,
     ) -> Result<Self, TooLong> {
@@ -98,8 +98,7 @@ impl<'a> Report<'a> {
         }
         let total = clock.total(placed);
         let timings = placed.lines.iter().map(|&key| clock.timing(key).expect("the written order was timed"));
-        let predicted: Vec<_> =
-            predicted.iter().zip(timings.clone()).map(|(time, it)| time.map(|time| time.max(it.bound.time))).collect();
+        let predicted: Vec<_> = step.traffic.iter().map(|line| library.line(step, line).ok()).collect();
         let rows = step.traffic.iter().zip(timings.clone()).zip(&predicted).map(|((line, timing), predicted)| Row {
             name: line.name.clone(),
             axis: step.names(&line.axes),
@@ -131,11 +130,7 @@ impl<'a> Report<'a> {
             basis: order.total.basis(),
             as_written: order.axes.is_sorted(),
         };
-        // The library is taken to load the links as the schedules do.
-        let in_library = |times: Vec<Picos>| {
-            Total::of(step, times.into_iter().zip(timings).map(|(time, it)| (time, it.busy.as_deref()))).checked(step)
-        };
-        let in_library = predicted.iter().copied().collect::<Option<_>>().map(in_library).transpose()?;
+        let in_library = library.total(step).ok().map(|total| total.checked(step)).transpose()?;
         orders.iter().try_for_each(|order| order.total.checked(step).map(drop))?;
         let Step { compute, .. } = *step;
         Ok(Self {

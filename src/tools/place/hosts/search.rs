@@ -68,7 +68,7 @@ pub fn place(
     Ok(Placement {
         hosts: best.hosts.clone(),
         time: best.timing.time,
-        limit: job.limit(predictor, routing, &trials.npus(&best.hosts), &best.timing.lines),
+        limit: job.limit(predictor, routing, &trials.npus(&best.hosts)),
         baseline: baseline.map(|time| if time <= best.timing.time + ROUNDING { best.timing.time } else { time }),
         candidates: trials.all.len().max(sketched),
         is_exhaustive,

@@ -1,8 +1,9 @@
 //! All-to-all. Like nodes send alike, so this takes each pair of members once, and lists no pair of nodes.
 
-use super::sends::{nics, note_pair};
+use super::sends::{self, nics, note_pair};
 use super::traffic::{Block, Traffic};
 use super::{Group, Obstacle};
+use crate::model::step::{EvenShares, Router};
 use crate::model::topology::NodeId;
 use crate::support::units::Picos;
 use crate::tools::predict::links::{Loads, Member, Nic};
@@ -15,9 +16,34 @@ use std::sync::Arc;
 /// By receiving end and then by sending end: the bytes within one node on their way to and from its NICs.
 type Legs = BTreeMap<NodeId, BTreeMap<NodeId, f64>>;
 
+/// The ranks of other nodes that a rank sends to.
+#[derive(Clone, Copy, PartialEq)]
+enum Peers {
+    All,
+    InItsPlace,
+}
+
 pub fn lay(traffic: &mut Traffic<'_>, group: &Group) -> Result<(), Obstacle> {
-    let (share, near) = (1.0 / group.ranks.len() as f64, (group.ranks_per_node() - 1) as f64);
-    let (legs, mut all) = (between_nodes(traffic, group, share)?, Vec::new());
+    let share = 1.0 / group.ranks.len() as f64;
+    lay_evenly(traffic, group, EvenShares { near: share, far: share }, Peers::All)
+}
+
+/// Unlike servers, or servers that are not the library's nodes, take their sends one by one.
+pub fn lay_routed(traffic: &mut Traffic<'_>, group: &Group, router: &Router) -> Result<(), Obstacle> {
+    let dispatch = router.dispatch(traffic.fabric.topology, &group.ranks.iter().map(|rank| rank.npu).collect_vec());
+    traffic.fabric.meter.add(Work::SEND * group.ranks.len());
+    let are_stops = dispatch.servers.len() == group.stops.len()
+        && dispatch.servers.iter().all(|(own, _)| own.iter().map(|&at| group.ranks[at].stop).all_equal());
+    match (dispatch.plain_share(), dispatch.even()) {
+        (Some(share), _) => lay_evenly(traffic, group, EvenShares { near: share, far: share }, Peers::All),
+        (_, Some(shares)) if are_stops => lay_evenly(traffic, group, shares, Peers::InItsPlace),
+        _ => sends::each(traffic, group, &dispatch.sends()),
+    }
+}
+
+fn lay_evenly(traffic: &mut Traffic<'_>, group: &Group, shares: EvenShares, peers: Peers) -> Result<(), Obstacle> {
+    let (share, near) = (shares.near, (group.ranks_per_node() - 1) as f64);
+    let (legs, mut all) = (between_nodes(traffic, group, shares.far, peers)?, Vec::new());
     for (number, (member, legs)) in group.members.iter().zip(legs).enumerate() {
         let (mut loads, ends) = (Loads::default(), |weight| member.ranks.iter().map(|&it| (it, weight)).collect_vec());
         let latency = member.inside.spread(&ends(share), &ends(1.0), &mut loads).expect("its ranks reach each other");
@@ -45,8 +71,9 @@ struct NicUse {
 }
 
 /// Loads the NICs and the network, and returns each member's legs.
-fn between_nodes(traffic: &mut Traffic<'_>, group: &Group, share: f64) -> Result<Vec<Legs>, Obstacle> {
-    let (fabric, members, far) = (traffic.fabric, &group.members, group.ranks.len() - group.ranks_per_node());
+fn between_nodes(traffic: &mut Traffic<'_>, group: &Group, share: f64, peers: Peers) -> Result<Vec<Legs>, Obstacle> {
+    let (fabric, members) = (traffic.fabric, &group.members);
+    let far = if peers == Peers::All { group.ranks.len() - group.ranks_per_node() } else { group.stops.len() - 1 };
     let mut stops = vec![Vec::new(); members.len()];
     group.stops.iter().enumerate().for_each(|(at, stop)| stops[stop.member].push(at));
     let unused = |member: &Arc<Member>| {
@@ -62,7 +89,9 @@ fn between_nodes(traffic: &mut Traffic<'_>, group: &Group, share: f64) -> Result
         fabric.meter.add(Work::PAIR * here.ranks.len() * there.ranks.len());
         // By pair of NICs and count of NICs that share a message.
         let mut connections = BTreeMap::<_, u32>::new();
-        for (sender, receiver) in iproduct!(0..here.ranks.len(), 0..there.ranks.len()) {
+        for (sender, receiver) in
+            iproduct!(0..here.ranks.len(), 0..there.ranks.len()).filter(|(a, b)| peers == Peers::All || a == b)
+        {
             let pairs = nics((here, sender), (there, receiver), fabric.has_pxn).ok_or(apart)?;
             for &(out, back) in &pairs {
                 let bytes = share / pairs.len() as f64;

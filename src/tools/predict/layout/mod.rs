@@ -5,7 +5,7 @@
 //!   channels    rings, trees and PAT
 //!   in_switch   NVLS and SHARP
 //!   sends       send and receive, one by one
-//!   all_to_all  the same for all pairs at once
+//!   all_to_all  the same for all pairs at once, and for routed tokens
 //!   grid        all of them on a mesh or torus whose chips relay
 //!   traffic     the bytes that they add up to, link by link
 //! ```
@@ -56,6 +56,7 @@ pub fn lay(fabric: &Fabric<'_>, task: &Task, groups: &[Group], algorithm: Algori
             _ if group.members.iter().any(|it| it.inside.searches(&it.ranks) * it.inside.links() > MOST_WORK) => {
                 Err(Obstacle::TooLarge)
             }
+            (_, Exchange::Routed(router)) => all_to_all::lay_routed(&mut traffic, group, router),
             (_, exchange) if exchange.kind().is_pairwise() => all_to_all::lay(&mut traffic, group),
             _ => sends::lay(&mut traffic, group, task),
         }?;

@@ -24,6 +24,7 @@ pub fn list(task: &Task, group: usize) -> Cow<'_, [Message]> {
         Exchange::Collective(kind) if kind.destinations_are(Role::Root) => others.map(|it| (it, root, share)).collect(),
         Exchange::Collective(_) => others.map(|rank| (root, rank, share)).collect(),
         Exchange::Shift => (0..ranks).map(|rank| (rank, (rank + 1) % ranks, 1.0)).collect(),
+        Exchange::Routed(_) => unreachable!("it is an all-to-all"),
         Exchange::Sends(by_group) => Cow::Borrowed(&by_group[group]),
     }
 }
@@ -56,7 +57,7 @@ pub fn note_pair(traffic: &mut Traffic<'_>, group: &Group, (stop, nic): (usize, 
     view.pair_seconds = view.pair_seconds.max(bytes / traffic.fabric.nominal(link));
 }
 
-fn each(traffic: &mut Traffic<'_>, group: &Group, sends: &[Message]) -> Result<(), Obstacle> {
+pub fn each(traffic: &mut Traffic<'_>, group: &Group, sends: &[Message]) -> Result<(), Obstacle> {
     traffic.fabric.meter.add(Work::SEND * sends.len());
     // By stop and receiving end: the bytes from each sending end within the node.
     let mut inside = BTreeMap::<_, BTreeMap<NodeId, f64>>::new();
