@@ -16,9 +16,10 @@ pub struct Task {
     pub groups: Vec<Vec<NodeId>>,
     /// A position in each group.
     pub root: usize,
-    /// Whether NPUs that are no ranks forward where nothing else joins two ranks of a node. No library for GPUs
-    /// does that. On a mesh or torus of other chips, it also makes collectives run along all the axes.
+    /// Whether NPUs that are no ranks forward where nothing else joins two ranks of a node. No library does that.
     pub relay: bool,
+    /// Whether it runs along all axes of a mesh or torus for which no library is known, and not as NCCL would.
+    pub along_axes: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,7 +46,7 @@ impl Task {
     /// The chunks of a custom job become shares of its size.
     pub fn of_job(job: &Job) -> Result<Self, PredictError> {
         let exchange = if job.kind.is_custom() { Exchange::Sends(sends(job)?) } else { Exchange::Collective(job.kind) };
-        Ok(Self { exchange, groups: job.groups.clone(), root: job.root as usize, relay: false })
+        Ok(Self { exchange, groups: job.groups.clone(), root: job.root as usize, relay: false, along_axes: false })
     }
 
     /// The cells of a matrix become shares of `size`.
@@ -59,7 +60,7 @@ impl Task {
                 Exchange::Sends(vec![sends.collect(); groups.len()])
             }
         };
-        Self { exchange, groups, root: 0, relay: false }
+        Self { exchange, groups, root: 0, relay: false, along_axes: false }
     }
 
     /// The distinct NPUs.

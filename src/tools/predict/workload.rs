@@ -102,7 +102,8 @@ pub struct Timed {
 
 impl<'a> Workload<'a> {
     pub fn new(fabric: &'a Fabric<'a>, task: &Task, settings: &Settings) -> Result<Self, PredictError> {
-        if let Some(layout) = settings.algorithms.is_none().then(|| layout::grid::lay(fabric, task)).flatten() {
+        if let Some(layout) = layout::grid::lay(fabric, task).transpose() {
+            let layout = layout.map_err(|obstacle| refusal(Some(&(Algorithm::Ring, obstacle))))?;
             let (classes, groups) = (vec![vec![layout]], Vec::new());
             return Ok(Self { fabric, classes, groups, routing: settings.routing, routed: Mutex::default() });
         }

@@ -57,16 +57,18 @@ impl<'a> Library<'a> {
 
     /// Also each line's part of the communication.
     pub fn by_line(&self, step: &Step) -> Result<(Total, Vec<Picos>), PredictError> {
+        let lines: Vec<_> = step.traffic.iter().map(|line| self.timed(step, line)).try_collect()?;
+        Ok(Total::by_line(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
+    }
+
+    /// As [`Self::line`], with how long it holds each link.
+    pub fn timed(&self, step: &Step, line: &Traffic) -> Result<(Picos, Busy), PredictError> {
         // Lines that run in turn share no link.
         let shares_links = step.traffic.len() > 1 && step.traffic.iter().any(|line| line.overlap.is_some());
-        let timed = |line: &Traffic| {
-            let Some(laid) = self.laid(step, line)? else { return Ok(Default::default()) };
-            let time = Picos::from_micros(laid.run.time(line.size).micros);
-            let held = |links, micros| (links, Picos::from_micros(micros).min(time));
-            Ok((time, if shares_links { Busy::of_runs(laid.run.link_times(line.size, held)) } else { Busy::default() }))
-        };
-        let lines: Vec<_> = step.traffic.iter().map(timed).collect::<Result<_, PredictError>>()?;
-        Ok(Total::by_line(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
+        let Some(laid) = self.laid(step, line)? else { return Ok(Default::default()) };
+        let time = Picos::from_micros(laid.run.time(line.size).micros);
+        let held = |links, micros| (links, Picos::from_micros(micros).min(time));
+        Ok((time, if shares_links { Busy::of_runs(laid.run.link_times(line.size, held)) } else { Busy::default() }))
     }
 
     /// `None` for groups of one rank, which send nothing.
@@ -91,7 +93,7 @@ impl<'a> Library<'a> {
         let groups = (0..step.ranks() / step.group_size(&line.axes)).map(|group| step.group(&line.axes, group));
         let groups = groups.sorted_by_key(|positions| positions[0]);
         let groups = groups.map(|positions| positions.iter().map(|&at| self.npus[at as usize]).collect()).collect();
-        let task = Task { root: self.root, ..Task::of_pattern(&line.pattern, groups, line.size) };
+        let task = Task { root: self.root, along_axes: true, ..Task::of_pattern(&line.pattern, groups, line.size) };
         let settings = Settings { algorithms: None, routing: self.routing };
         let (run, is_relayed) = match self.predictor.run(&task, &settings) {
             Err(PredictError::Apart(..)) if step.relay => {

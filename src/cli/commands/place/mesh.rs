@@ -4,11 +4,10 @@ use super::mesh_report::MeshReport;
 use super::times::TimesArgs;
 use crate::cli::args::inputs;
 use crate::cli::args::search::line_failure;
-use crate::cli::output::note;
 use crate::formats::{self, text::Source};
 use crate::model::step::{Axis, AxisList, axes};
 use crate::model::topology::Topology;
-use crate::tools::place::mesh::{self, Basis, Inline, MeshError, Request};
+use crate::tools::place::mesh::{self, Inline, MeshError, Request};
 use crate::tools::place::tpu::Version;
 use crate::tools::place::wiring::Wiring;
 use anyhow::{Context, Result, bail, ensure};
@@ -111,9 +110,6 @@ impl Mesh<'_> {
             Err(MeshError::Line(error)) => bail!(line_failure(error)),
             planned => planned.context("--mesh")?,
         };
-        if topology.intact().is_some() && plan.basis == Basis::Modelled {
-            note("the mesh's modelled times leave the faults out; --effort thorough simulates them");
-        }
         Ok(MeshReport { wiring: wiring.clone(), step: step.clone(), inline, plan })
     }
 }

@@ -81,7 +81,7 @@ impl MeshReport {
             Basis::Simulated(orders) => format!("{} simulated", count(orders, "order")),
             Basis::Modelled => "not simulated, which --effort thorough does where memory allows".into(),
         };
-        field(out, "Search", format_args!("{ranked} ranked by link load; {method}"))?;
+        field(out, "Search", format_args!("{ranked} ranked by the model; {method}"))?;
         match self.maxtext() {
             Some(settings) => {
                 field(out, "MaxText", joined(settings.iter().map(|(key, size)| format!("{key}={size}")), " "))?

@@ -11,10 +11,11 @@
 //!   x: 4         x: 2, y: 2   the same, with stride 2
 //! ```
 
-use crate::model::step::{Axis, axes::MAX_AXES};
+use crate::model::step::{Axis, Step, Traffic, axes::MAX_AXES};
 use crate::model::topology::NodeId;
 use crate::support::divisors::divisors;
 use crate::tools::place::wiring::Wiring;
+use itertools::Itertools;
 
 /// A physical axis: its chips, and the step in chip numbers along it.
 type PhysicalAxis = (u32, u32);
@@ -35,9 +36,17 @@ pub struct Mapping {
     factors: Vec<Factor>,
 }
 
+/// Where a line's groups lie: the track, size and stride of each of their factors. Equal ones have the same groups.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Footprint(Vec<(Vec<PhysicalAxis>, u32, u32)>);
+
 impl Mapping {
-    /// The chip at a position of the mesh.
-    pub fn chip(&self, axes: &[Axis], mut position: u32) -> NodeId {
+    /// The chip at each position of the mesh.
+    pub fn order(&self, axes: &[Axis]) -> Vec<NodeId> {
+        (0..axes.iter().map(|axis| axis.size).product()).map(|position| self.chip(axes, position)).collect()
+    }
+
+    fn chip(&self, axes: &[Axis], mut position: u32) -> NodeId {
         let mut chip = 0;
         let mut ranks = [0; MAX_AXES];
         for (rank, axis) in ranks.iter_mut().zip(axes) {
@@ -49,6 +58,47 @@ impl Mapping {
             chip += runs.iter().map(|&(size, step)| snake(&mut along, size) * step).sum::<u32>();
         }
         NodeId(chip)
+    }
+
+    pub fn footprint(&self, step: &Step, line: &Traffic) -> Footprint {
+        let part = |factor: &Factor| (self.tracks[factor.track].clone(), factor.size, factor.stride);
+        let of = |axis: usize| self.factors.iter().filter(move |factor| factor.axis == axis);
+        if line.pattern.is_ordered() || line.axes.iter().any(|&axis| axis >= step.axes.len()) {
+            // The order of the ranks counts, and a fold's groups depend on all the axes that it cuts anew.
+            let over = step
+                .fold
+                .iter()
+                .flat_map(|fold| &fold.over)
+                .filter(|_| line.axes.iter().any(|&it| it >= step.axes.len()));
+            let numbers = line.axes.iter().map(|&axis| (Vec::new(), axis as u32, 0));
+            return Footprint(
+                line.axes.iter().chain(over).flat_map(|&axis| of(axis)).map(part).chain(numbers).collect(),
+            );
+        }
+        let own = self.factors.iter().filter(|factor| line.axes.contains(&factor.axis)).map(part);
+        let joined =
+            own.coalesce(|a, b| if a.0 == b.0 && a.1 * a.2 == b.2 { Ok((a.0, a.1 * b.1, a.2)) } else { Err((a, b)) });
+        let unfolded = |(runs, size, stride): (Vec<PhysicalAxis>, u32, u32)| match size
+            == runs.iter().map(|run| run.0).product::<u32>()
+        {
+            true => runs.into_iter().map(|run| (vec![run], run.0, 1)).collect(),
+            false => vec![(runs, size, stride)],
+        };
+        Footprint(joined.flat_map(unfolded).sorted().collect())
+    }
+
+    /// The same for mappings that differ only by an exchange of like physical axes.
+    pub fn mirrored(&self, wiring: &Wiring) -> impl Eq + std::hash::Hash + Clone + use<> {
+        let likeness = |&(size, step): &PhysicalAxis| {
+            let steps = wiring.shape.iter().scan(1, |step, &size| Some((size, std::mem::replace(step, *step * size))));
+            let axis = steps.into_iter().position(|axis| axis == (size, step));
+            (size, axis.map(|axis| (wiring.wraps(axis), wiring.bandwidth_along(axis) == wiring.bandwidth)))
+        };
+        let track = |(track, runs): (usize, &Vec<PhysicalAxis>)| {
+            let factors = self.factors.iter().filter(|factor| factor.track == track);
+            (runs.iter().map(likeness).collect_vec(), factors.map(|factor| (factor.axis, factor.size)).collect_vec())
+        };
+        self.tracks.iter().enumerate().map(track).sorted().collect_vec()
     }
 
     /// Over how many slices each axis lies.

@@ -1,33 +1,34 @@
-//! Lays the axes of a step onto TPU slices. A cheap model picks a few mappings, and `tools::step` times them beside JAX's own.
+//! Lays the axes of a step onto TPU slices. `tools::step` predicts many mappings, and simulates the best beside JAX's.
 
 mod inline;
 mod jax;
 mod mapping;
-mod model;
+mod search;
 
 pub use inline::Inline;
 
 use super::estimate::ALLOWANCE;
 use super::tpu::Version;
 use super::wiring::{Wiring, coordinates};
+use crate::formats::topology::Machine;
 use crate::model::collective::Chunking;
 use crate::model::step::Step;
 use crate::model::topology::{NodeId, Topology};
 use crate::support::divisors::factorings;
 use crate::support::units::Picos;
 use crate::synth::{Effort, Options};
-use crate::tools::step::{Clock, LineError, TooLong};
+use crate::tools::predict::{PredictError, Predictor, Routing, Work};
+use crate::tools::step::{Clock, Library, LineError, TooLong};
 use itertools::Itertools;
-use model::Cost;
 use petgraph::unionfind::UnionFind;
-use rayon::prelude::*;
+use search::Search;
 use std::sync::Arc;
 
 /// A smaller gain is within the noise of synthesis, and not worth a special order.
 const LEAST_GAIN: f64 = 0.01;
 
-/// The chips that the model may look at over all mappings, and the most mappings.
-const MODEL_WORK: usize = 2_000_000;
+/// The work of ranking the mappings, as a share of that for simulating them, and the most mappings.
+const RANKING_SHARE: f64 = 0.2;
 const MAPPINGS: usize = 4000;
 
 /// No engine takes less work than this for each pair of ranks in a group, so larger jobs are not even tried.
@@ -39,6 +40,8 @@ pub enum MeshError {
     Pins(u32),
     #[error(transparent)]
     Line(#[from] LineError),
+    #[error(transparent)]
+    Predict(#[from] PredictError),
     #[error(transparent)]
     TooLong(#[from] TooLong),
 }
@@ -62,7 +65,7 @@ pub struct Request<'a> {
 pub enum Basis {
     /// Schedules for so many orders.
     Simulated(usize),
-    /// The link-load model alone.
+    /// The predictions of [`Library`] alone.
     Modelled,
 }
 
@@ -74,14 +77,14 @@ pub struct MeshPlan {
     pub slices: Vec<u32>,
     /// Never more than `baseline`.
     pub time: Picos,
-    /// The model's time for `order`, whatever the basis.
+    /// The predicted time of `order`, whatever the basis.
     pub modelled: Picos,
     /// The order that JAX picks, and its time.
     pub jax_order: Vec<NodeId>,
     pub jax_splits_axes: bool,
     pub baseline: Picos,
     pub basis: Basis,
-    /// How many mappings the model ranked.
+    /// How many mappings were ranked.
     pub ranked: usize,
 }
 
@@ -93,36 +96,34 @@ impl MeshPlan {
 }
 
 struct Finalist {
-    cost: Cost,
+    modelled: Picos,
     order: Vec<NodeId>,
     slices: Vec<u32>,
 }
 
 pub fn plan(request: &Request<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<MeshPlan, MeshError> {
-    let Request { wiring, step, options, .. } = *request;
-    let (chips, axes) = (step.ranks(), &step.axes);
-    let looks: usize =
-        step.traffic.iter().map(|line| chips.min(step.group_size(&line.axes) * model::SAMPLES) as usize).sum();
-    let mut mappings = mapping::all(wiring, axes, (MODEL_WORK / looks).clamp(16, MAPPINGS));
-    mappings.retain(|mapping| request.allows(&mapping.slices(wiring, axes.len())));
-    let cost = |mapping| (model::cost(wiring, step, |at| mapping::Mapping::chip(mapping, axes, at)), mapping);
-    let mut ranked: Vec<_> = mappings.par_iter().map(cost).collect();
-    ranked.sort_by(|(a, _), (b, _)| a.time.total_cmp(&b.time).then(a.total.total_cmp(&b.total)));
+    let Request { wiring, topology, step, options, .. } = *request;
+    let (axes, predictor) = (&step.axes, Predictor::new(topology, &Machine::default()));
+    let (order, slices, jax_splits_axes) = request.baseline()?;
+    let baseline = Library::new(&predictor, Routing::Adaptive, &order).total(step)?;
+    let mut finalists = vec![Finalist { modelled: baseline.communication, order, slices }];
 
-    let (baseline, jax_splits_axes) = request.baseline()?;
-    let (mut finalists, most) = (vec![baseline], if options.effort == Effort::Thorough { 8 } else { 4 });
-    for (cost, mapping) in ranked {
-        if finalists.len() < most && !finalists.iter().any(|other| cost.is_like(&other.cost)) {
-            let order = (0..chips).map(|at| mapping.chip(axes, at)).collect();
-            finalists.push(Finalist { cost, order, slices: mapping.slices(wiring, axes.len()) });
-        }
-    }
-    let modelled = |cost: Cost| Picos::from_micros(cost.time * 1e6);
+    let most = match options.effort {
+        Effort::Thorough => 7,
+        _ if request.is_too_large() => 1,
+        _ => 3,
+    };
+    let (mappings, budget) = (request.mappings(), Work((RANKING_SHARE * request.share * ALLOWANCE) as u64));
+    let ranking = Search::new(&predictor, step).rank(&mappings, &baseline, most, budget);
+    finalists.extend(ranking.best.iter().map(|(total, mapping)| Finalist {
+        modelled: total.communication,
+        order: mapping.order(axes),
+        slices: mapping.slices(wiring, axes.len()),
+    }));
     let orders: Vec<_> = finalists.iter().map(|finalist| &finalist.order[..]).collect();
-    let costs = finalists.iter().map(|finalist| finalist.cost);
     let (times, basis) = match request.simulate(&orders, progress)? {
         Some(times) => (times, Basis::Simulated(orders.iter().unique().count())),
-        None => (costs.map(modelled).collect(), Basis::Modelled),
+        None => (finalists.iter().map(|finalist| finalist.modelled).collect(), Basis::Modelled),
     };
     if times.iter().any(|&time| time > Picos::LIMIT) {
         return Err(TooLong.into());
@@ -130,17 +131,17 @@ pub fn plan(request: &Request<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Me
     let gains = |&index: &usize| (times[index].0 as f64) < times[0].0 as f64 * (1.0 - LEAST_GAIN);
     let (best, jax_order) =
         ((1..finalists.len()).filter(gains).min_by_key(|&index| times[index]).unwrap_or(0), finalists[0].order.clone());
-    let Finalist { cost, order, slices } = finalists.swap_remove(best);
+    let Finalist { modelled, order, slices } = finalists.swap_remove(best);
     Ok(MeshPlan {
         order,
         slices,
         time: times[best],
-        modelled: modelled(cost),
+        modelled,
         jax_order,
         jax_splits_axes,
         baseline: times[0],
         basis,
-        ranked: mappings.len(),
+        ranked: ranking.ranked,
     })
 }
 
@@ -149,8 +150,19 @@ impl Request<'_> {
         slices.iter().zip(self.crosses).all(|(&slices, crosses)| crosses.is_none_or(|crosses| crosses == (slices > 1)))
     }
 
-    /// As `create_hybrid_device_mesh` lays it, with the slowest axes that may cross going across the slices.
-    fn baseline(&self) -> Result<(Finalist, bool), MeshError> {
+    /// Those that the pins allow. Mirror images differ only where there are faults.
+    fn mappings(&self) -> Vec<mapping::Mapping> {
+        let mut all = mapping::all(self.wiring, &self.step.axes, MAPPINGS);
+        all.retain(|mapping| self.allows(&mapping.slices(self.wiring, self.step.axes.len())));
+        match self.topology.intact() {
+            Some(_) => all,
+            None => all.into_iter().unique_by(|mapping| mapping.mirrored(self.wiring)).collect(),
+        }
+    }
+
+    /// As `create_hybrid_device_mesh` lays it, with the slowest axes that may cross going across the slices. Also the
+    /// slices of each axis, and whether JAX must split physical axes.
+    fn baseline(&self) -> Result<(Vec<NodeId>, Vec<u32>, bool), MeshError> {
         let (wiring, sizes) = (self.wiring, Vec::from_iter(self.step.axes.iter().map(|axis| axis.size)));
         let slices = factorings(wiring.slices, &sizes).into_iter().filter(|slices| self.allows(slices));
         let slices = slices.max_by(|a, b| a.iter().rev().cmp(b.iter().rev())).ok_or(MeshError::Pins(wiring.slices))?;
@@ -164,18 +176,26 @@ impl Request<'_> {
             NodeId(slice * wiring.chips() + jax.devices[within as usize])
         };
         let order = (0..self.step.ranks()).map(chip).collect();
-        Ok((Finalist { cost: model::cost(wiring, self.step, chip), order, slices }, jax.splits_axes))
+        Ok((order, slices, jax.splits_axes))
+    }
+
+    /// For each line's search, unless the effort is thorough.
+    fn most_work(&self) -> Option<f64> {
+        (self.options.effort != Effort::Thorough).then(|| self.share * ALLOWANCE / self.step.traffic.len() as f64)
+    }
+
+    fn is_too_large(&self) -> bool {
+        let largest = self.step.traffic.iter().map(|line| self.step.group_size(&line.axes)).max().unwrap_or(1);
+        self.most_work().is_some_and(|work| f64::from(largest) * f64::from(self.step.ranks()) * PAIR_WORK >= work)
     }
 
     /// The communication of each order, unless some line takes more work than it has.
     fn simulate(&self, orders: &[&[NodeId]], progress: &(dyn Fn(f64) + Sync)) -> Result<Option<Vec<Picos>>, LineError> {
-        let (step, mut clock) = (self.step, Clock::new(self.topology, self.options));
-        let work = self.share * ALLOWANCE / step.traffic.len() as f64;
-        (clock.chunks, clock.most_work) = (self.chunks, (self.options.effort != Effort::Thorough).then_some(work));
-        let pairs = step.traffic.iter().map(|line| f64::from(step.group_size(&line.axes)) * f64::from(step.ranks()));
-        if clock.most_work.is_some_and(|work| pairs.fold(0.0, f64::max) * PAIR_WORK >= work) {
+        if self.is_too_large() {
             return Ok(None);
         }
+        let (step, mut clock) = (self.step, Clock::new(self.topology, self.options));
+        (clock.chunks, clock.most_work) = (self.chunks, self.most_work());
         let placed: Vec<_> =
             orders.iter().map(|order| clock.place(step, order, |groups| self.are_scattered(groups))).collect();
         clock.simulate(&Vec::from_iter(&placed), progress)?;

@@ -6,7 +6,7 @@
 //!   in_switch   NVLS and SHARP
 //!   sends       send and receive, one by one
 //!   all_to_all  the same for all pairs at once, and for routed tokens
-//!   grid        all of them on a mesh or torus whose chips relay
+//!   grid        all of them along the axes of a mesh or torus
 //!   traffic     the bytes that they add up to, link by link
 //! ```
 

@@ -1,4 +1,4 @@
-//! Collectives on a mesh or torus whose chips forward for each other. They run along all its axes at once.
+//! Collectives on a mesh or torus of chips such as TPUs. They run along all its axes at once.
 //!
 //! ```text
 //!   rows     a group's ranks in straight lines along each axis
@@ -8,17 +8,18 @@
 mod passes;
 mod rows;
 
-use super::sends;
 use super::traffic::{Chain, Layout, View};
+use super::{Obstacle, sends};
 use crate::model::collective::Kind;
 use crate::model::topology::NodeId;
 use crate::tools::predict::algorithm::Algorithm;
 use crate::tools::predict::links::{Fabric, Grid, Lane};
-use crate::tools::predict::task::Task;
-use crate::tools::predict::work::Work;
+use crate::tools::predict::task::{Exchange, Message, Task};
+use crate::tools::predict::work::{Meter, Work};
 use itertools::Itertools;
 use passes::{Pass, Span};
 use rows::{Row, Rows};
+use std::borrow::Cow;
 use std::ops::Range;
 
 /// A row with this share of the ranks of the longest is taken to cross the middle of its group.
@@ -38,17 +39,35 @@ struct Sheet<'a> {
     micros: f64,
 }
 
-/// `None` unless the fabric is a grid, the task allows relays, and the faults leave each slice's ranks joined.
-pub fn lay(fabric: &Fabric<'_>, task: &Task) -> Option<Layout> {
-    let ranks = task.groups.iter().map(Vec::len).max().filter(|&ranks| ranks > 1 && task.relay)?;
-    let (grid, kind) = (fabric.grid()?, task.exchange.kind());
+/// `None` unless this is the task's way on the fabric, and the faults leave each slice's ranks joined.
+pub fn lay(fabric: &Fabric<'_>, task: &Task) -> Result<Option<Layout>, Obstacle> {
+    let ranks = task.groups.iter().map(Vec::len).max().unwrap_or(0);
+    let Some(grid) = (task.along_axes && ranks > 1).then(|| fabric.grid()).flatten() else { return Ok(None) };
+    let groups = task.groups.iter().map(|ranks| ranks.iter().copied().sorted_unstable().collect_vec()).collect_vec();
+    let by_slice = groups.iter().map(|ranks| ranks.chunk_by(|&a, &b| grid.slice(a) == grid.slice(b)).collect_vec());
+    let (by_slice, mut rows) = (by_slice.collect_vec(), Rows::new(fabric, grid));
+    if !task.relay {
+        by_slice.iter().flatten().try_for_each(|ranks| rows.check_joined(ranks))?;
+    }
     let mut sheet = Sheet { grid, loads: vec![0.0; grid.wires.len()], micros: 0.0 };
     fabric.meter.add(Work::LANE * grid.wires.len());
-    if kind.phases() > 0 || kind.is_pairwise() { sheet.collective(fabric, task) } else { sheet.sends(fabric, task) }?;
-    let loads = grid.wires.iter().zip(sheet.loads).filter_map(|(wire, bytes)| Some((wire.link?, bytes)));
+    let (kind, meter) = (task.exchange.kind(), &fabric.meter);
+    let (laid, times) = match &task.exchange {
+        Exchange::Routed(router) => {
+            let all = task.groups.iter().map(|ranks| router.dispatch(fabric.topology, ranks)).collect_vec();
+            match all.iter().map(|dispatch| dispatch.plain_share()).all_equal_value() {
+                Ok(Some(share)) => (sheet.collective(kind, &by_slice, rows, meter), share * ranks as f64),
+                _ => (sheet.sends(task, |group| all[group].sends().into(), meter), 1.0),
+            }
+        }
+        _ if kind.phases() > 0 || kind.is_pairwise() => (sheet.collective(kind, &by_slice, rows, meter), 1.0),
+        _ => (sheet.sends(task, |group| sends::list(task, group), meter), 1.0),
+    };
+    let loads = grid.wires.iter().zip(sheet.loads).filter_map(|(wire, bytes)| Some((wire.link?, bytes * times)));
+    let loads = loads.filter(|load| load.1 > 1e-12).collect();
     let algorithm = if kind.phases() > 0 { Algorithm::Ring } else { Algorithm::SendRecv };
     let view = View { chain: Chain { hops: [1.0, 0.0], micros: [sheet.micros, 0.0] }, ..View::new(algorithm, ranks) };
-    Some(Layout { view, loads: loads.filter(|load| load.1 > 1e-12).collect(), flows: Vec::new(), blocks: Vec::new() })
+    Ok(laid.map(|()| Layout { view, loads, flows: Vec::new(), blocks: Vec::new() }))
 }
 
 impl Sheet<'_> {
@@ -63,18 +82,18 @@ impl Sheet<'_> {
         path.iter().map(|&(lane, share)| share * self.grid.wire(lane).micros).sum()
     }
 
-    fn sends(&mut self, fabric: &Fabric<'_>, task: &Task) -> Option<()> {
+    fn sends<'t>(&mut self, task: &Task, list: impl Fn(usize) -> Cow<'t, [Message]>, meter: &Meter) -> Option<()> {
         let grid = self.grid;
         for (number, ranks) in task.groups.iter().enumerate().filter(|(_, ranks)| ranks.len() > 1) {
-            for &(from, to, bytes) in sends::list(task, number).iter().filter(|send| send.0 != send.1) {
+            for &(from, to, bytes) in list(number).iter().filter(|send| send.0 != send.1) {
                 let (from, to) = (ranks[from], ranks[to]);
                 let path = if grid.slice(from) == grid.slice(to) {
-                    grid.mended(grid.straight(from, to), (from, to), &fabric.meter)?
+                    grid.mended(grid.straight(from, to), (from, to), meter)?
                 } else {
                     let down = grid.port(to)?.into_iter().map(|(lane, share)| (lane.back(), share));
                     grid.port(from)?.into_iter().chain(down).collect()
                 };
-                fabric.meter.add(Work::SEND + Work::EDGE * path.len());
+                meter.add(Work::SEND + Work::EDGE * path.len());
                 self.add(&path, [bytes, 0.0]);
                 self.micros = self.micros.max(self.latency(&path));
             }
@@ -82,20 +101,11 @@ impl Sheet<'_> {
         Some(())
     }
 
-    fn collective(&mut self, fabric: &Fabric<'_>, task: &Task) -> Option<()> {
-        let (grid, kind, mut rows) = (self.grid, task.exchange.kind(), Rows::default());
-        let groups =
-            task.groups.iter().map(|ranks| ranks.iter().copied().sorted_unstable().collect_vec()).collect_vec();
-        let mut places = vec![None; fabric.topology.npus() as usize];
-        let mut part = |ranks| {
-            let first = rows.all.len();
-            rows.add(grid, ranks, &mut places, &fabric.meter)?;
-            Some(Part { ranks, rows: first..rows.all.len() })
-        };
-        let parts =
-            groups.iter().map(|ranks| ranks.chunk_by(|&a, &b| grid.slice(a) == grid.slice(b)).map(&mut part).collect());
-        let parts: Vec<Vec<_>> = parts.collect::<Option<_>>()?;
-        fabric.meter.add(Work::GROUP * groups.len() + Work::ROW_LANE * rows.lanes().len());
+    fn collective(&mut self, kind: Kind, groups: &[Vec<&[NodeId]>], mut rows: Rows<'_>, meter: &Meter) -> Option<()> {
+        let (grid, mut part) = (self.grid, |&ranks| Some(Part { ranks, rows: rows.add(ranks)? }));
+        let parts: Vec<Vec<_>> =
+            groups.iter().map(|slices| slices.iter().map(&mut part).collect()).collect::<Option<_>>()?;
+        meter.add(Work::GROUP * groups.len() + Work::ROW_LANE * rows.lanes().len());
 
         // Rows that interleave share their links.
         let mut users = vec![0.0; grid.wires.len() / 2];
@@ -121,7 +131,7 @@ impl Sheet<'_> {
     }
 
     /// Lays a collective that gathers, reduces or both on one group, and returns its latency.
-    fn gather(&mut self, kind: Kind, parts: &[Part<'_>], (rows, passes): (&Rows, &[Pass])) -> Option<f64> {
+    fn gather(&mut self, kind: Kind, parts: &[Part<'_>], (rows, passes): (&Rows<'_>, &[Pass])) -> Option<f64> {
         let (grid, phases, slices) = (self.grid, f64::from(kind.phases()), parts.len() as f64);
         let (between, ranks) = (grid.shape.len(), parts.iter().map(|part| part.ranks.len()).sum::<usize>() as f64);
         let mut spans = vec![Span { ranks: 1.0, speed: f64::INFINITY }; between + 1];
@@ -161,7 +171,7 @@ impl Sheet<'_> {
     }
 
     /// Each row exchanges all that its ranks hold for their slice. The long rows of an axis share that by their speed.
-    fn all_to_all(&mut self, parts: &[Part<'_>], (rows, passes): (&Rows, &[Pass])) -> Option<f64> {
+    fn all_to_all(&mut self, parts: &[Part<'_>], (rows, passes): (&Rows<'_>, &[Pass])) -> Option<f64> {
         let (ranks, mut micros) = (parts.iter().map(|part| part.ranks.len()).sum::<usize>() as f64, 0.0_f64);
         for part in parts {
             let (near, mut longest) = (part.ranks.len() as f64, vec![1.0_f64; self.grid.shape.len()]);
@@ -185,7 +195,7 @@ impl Sheet<'_> {
     }
 
     /// By axis: the share of a row's way that messages really go. Twisted rows meet twice, which shortens the ways.
-    fn short_cuts(&self, part: &Part<'_>, rows: &Rows, longest: &[f64]) -> Vec<f64> {
+    fn short_cuts(&self, part: &Part<'_>, rows: &Rows<'_>, longest: &[f64]) -> Vec<f64> {
         let (grid, ranks) = (self.grid, part.ranks.len() as f64);
         if !grid.is_twisted || longest.iter().product::<f64>() < 2.0 * ranks {
             return vec![1.0; longest.len()];
@@ -202,7 +212,7 @@ impl Sheet<'_> {
     }
 
     /// Returns the latency from one end of the part to the other.
-    fn add_rows(&mut self, part: &Part<'_>, (rows, passes): (&Rows, &[Pass]), bytes: impl Fn(usize) -> f64) -> f64 {
+    fn add_rows(&mut self, part: &Part<'_>, (rows, passes): (&Rows<'_>, &[Pass]), bytes: impl Fn(usize) -> f64) -> f64 {
         let mut longest = vec![0.0_f64; self.grid.shape.len()];
         for number in part.rows.clone() {
             let (row, bytes, mut micros) = (&rows.all[number], bytes(number), 0.0);

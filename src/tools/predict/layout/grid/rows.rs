@@ -6,9 +6,10 @@
 //!   a ─ . ─ a ─ .      Two rows along y keep to the group's own links.
 //! ```
 
+use super::Obstacle;
 use crate::model::topology::NodeId;
-use crate::tools::predict::links::{Grid, Lane, Path};
-use crate::tools::predict::work::Meter;
+use crate::tools::predict::links::{Fabric, Grid, Lane, Path};
+use crate::tools::predict::work::{Meter, Work};
 use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use std::ops::Range;
@@ -17,8 +18,11 @@ use std::ops::Range;
 const SOUND: f64 = 0.5;
 
 /// The rows of all groups.
-#[derive(Default)]
-pub struct Rows {
+pub struct Rows<'a> {
+    grid: &'a Grid,
+    meter: &'a Meter,
+    /// By chip: its position among the ranks at hand.
+    places: Vec<Option<u32>>,
     pub all: Vec<Row>,
     hops: Vec<Hop>,
     lanes: Path,
@@ -54,7 +58,12 @@ impl Row {
     }
 }
 
-impl Rows {
+impl<'a> Rows<'a> {
+    pub fn new(fabric: &'a Fabric<'_>, grid: &'a Grid) -> Self {
+        let (places, (all, hops, lanes)) = (vec![None; fabric.topology.npus() as usize], Default::default());
+        Self { grid, meter: &fabric.meter, places, all, hops, lanes }
+    }
+
     pub fn hops(&self, row: &Row) -> &[Hop] {
         &self.hops[row.hops.clone()]
     }
@@ -67,12 +76,41 @@ impl Rows {
         &self.lanes
     }
 
-    /// Adds the rows of the sorted `ranks` of one slice. `places` is all `None`, by chip, and is left so.
-    pub fn add(&mut self, grid: &Grid, ranks: &[NodeId], places: &mut [Option<u32>], meter: &Meter) -> Option<()> {
-        (0..).zip(ranks).for_each(|(place, rank)| places[rank.index()] = Some(place));
-        let reaches = joining(grid, ranks, places);
-        ranks.iter().for_each(|rank| places[rank.index()] = None);
-        let Some(reaches) = reaches else { return self.add_tour(grid, ranks, meter) };
+    fn with_places<T>(&mut self, ranks: &[NodeId], work: impl FnOnce(&[Option<u32>]) -> T) -> T {
+        self.meter.add(Work::RANK * ranks.len());
+        (0..).zip(ranks).for_each(|(place, rank)| self.places[rank.index()] = Some(place));
+        let result = work(&self.places);
+        ranks.iter().for_each(|rank| self.places[rank.index()] = None);
+        result
+    }
+
+    /// Whether the ranks of one slice reach each other over their own links.
+    pub fn check_joined(&mut self, ranks: &[NodeId]) -> Result<(), Obstacle> {
+        let (grid, mut pieces) = (self.grid, UnionFind::new(ranks.len()));
+        self.with_places(ranks, |places| {
+            for ((from, &rank), axis) in (0..).zip(ranks).cartesian_product(0..grid.shape.len()) {
+                let step = grid.walk(rank, axis, true).next().filter(|step| grid.wire(step.0).link.is_some());
+                step.and_then(|step| places[step.1.index()]).map(|to| pieces.union(from, to));
+            }
+        });
+        (0..)
+            .zip(ranks)
+            .find(|&(at, _)| !pieces.equiv(0, at))
+            .map_or(Ok(()), |(_, &far)| Err(Obstacle::Apart(ranks[0], far)))
+    }
+
+    /// Adds the rows of the sorted `ranks` of one slice, unless faults part them.
+    pub fn add(&mut self, ranks: &[NodeId]) -> Option<Range<usize>> {
+        let (grid, first) = (self.grid, self.all.len());
+        match self.with_places(ranks, |places| joining(grid, ranks, places)) {
+            Some(reaches) => self.add_straight(ranks, reaches),
+            None => self.add_tour(ranks),
+        }?;
+        Some(first..self.all.len())
+    }
+
+    fn add_straight(&mut self, ranks: &[NodeId], reaches: Reaches) -> Option<()> {
+        let (grid, meter) = (self.grid, self.meter);
         for (axis, mut reaches) in reaches {
             let mut is_first = vec![true; ranks.len()];
             reaches.iter().flatten().for_each(|reach| is_first[reach.to] = false);
@@ -96,8 +134,8 @@ impl Rows {
     }
 
     /// One ring through ranks that no straight lines join.
-    fn add_tour(&mut self, grid: &Grid, ranks: &[NodeId], meter: &Meter) -> Option<()> {
-        let start = self.hops.len();
+    fn add_tour(&mut self, ranks: &[NodeId]) -> Option<()> {
+        let (grid, meter, start) = (self.grid, self.meter, self.hops.len());
         for (from, to) in (0..ranks.len()).circular_tuple_windows() {
             let ends = (ranks[from], ranks[to]);
             self.add_hop([from, to], grid.mended(grid.straight(ends.0, ends.1), ends, meter)?);
