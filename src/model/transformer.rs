@@ -100,6 +100,10 @@ impl Transformer {
         self.layers.iter().flatten().map(|&block| &self.blocks[block])
     }
 
+    pub fn attentions(&self) -> impl Iterator<Item = Attention> {
+        self.blocks.iter().filter_map(|block| if let BlockKind::Attention(it) = block.kind { Some(it) } else { None })
+    }
+
     /// All layers with experts route alike.
     pub fn router(&self) -> Option<Router> {
         self.blocks.iter().find_map(Block::experts).map(|experts| experts.router)

@@ -56,8 +56,7 @@ fn the_heavy_axis_goes_inside_the_server() {
     assert_eq!([&report["axes"][0]["tier"], &report["axes"][1]["tier"]], ["server", "leaf"]);
     assert_eq!(report["orders"][0]["axes"], json!(["tp", "dp"]));
     assert_eq!(report["orders"][1]["communication_us"], report["communication_us"]);
-    assert_eq!(report["best"]["megatron"], "tp-dp");
-    assert_eq!(report["best"]["jax"], r#"jax.make_mesh((2, 8), ("dp", "tp"))"#);
+    assert_eq!(report["best"]["megatron"], "tp-cp-ep-dp-pp");
 }
 
 #[test]

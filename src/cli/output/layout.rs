@@ -12,7 +12,7 @@ use tabled::settings::{Alignment, Padding, Style as Borders};
 
 /// Not the terminal's width, so that the output is the same everywhere.
 pub const WIDTH: usize = 120;
-const LABEL: usize = 20;
+pub const LABEL: usize = 20;
 /// Between columns.
 const GAP: usize = 2;
 

@@ -16,7 +16,7 @@ pub mod summary;
 pub mod words;
 
 pub use crate::support::names::count;
-pub use layout::{Align, WIDTH, field, write_line, write_table};
+pub use layout::{Align, LABEL, WIDTH, field, write_line, write_table};
 pub use style::{BAD, GOOD, HEADING};
 pub use {file::OutputFile, summary::Summary};
 

@@ -12,7 +12,7 @@ mod split;
 pub use axes::{Axis, AxisError, AxisList};
 pub use group_key::GroupKey;
 pub use pattern::Pattern;
-pub use roles::Role;
+pub use roles::{Parallelism, Role};
 pub use router::{EvenShares, Router};
 pub use split::{Degrees, Split, SplitError};
 

@@ -5,6 +5,7 @@ mod busy;
 mod clock;
 mod computation;
 mod derive;
+pub mod frameworks;
 mod library;
 mod memory;
 pub mod orders;

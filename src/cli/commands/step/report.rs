@@ -133,6 +133,8 @@ impl<'a> Report<'a> {
         let in_library = library.total(step).ok().map(|total| total.checked(step)).transpose()?;
         orders.iter().try_for_each(|order| order.total.checked(step).map(drop))?;
         let Step { compute, .. } = *step;
+        let timed = Vec::from_iter(orders.iter().map(|order| (&order.axes[..], order.total.communication)));
+        let best = Layout::of(step, &timed, model.recipe.as_ref());
         Ok(Self {
             fabric: topology,
             topology: topology.name(),
@@ -151,7 +153,7 @@ impl<'a> Report<'a> {
             step_us: compute.map(|_| in_library.unwrap_or(total).time(step).micros()),
             basis: total.basis(),
             orders: orders.iter().map(order_row).collect(),
-            best: orders.first().map(|order| Layout::of(&in_order(order))),
+            best,
         })
     }
 

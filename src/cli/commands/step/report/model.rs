@@ -7,6 +7,7 @@ use crate::cli::output::{self, Align, GOOD, HEADING, field, write_table};
 use crate::model::kernels::Constants;
 use crate::model::training::{Precision, Recompute, Sharding, Training};
 use crate::support::units::{Bytes, Picos};
+use crate::tools::step::frameworks::Recipe;
 use crate::tools::step::splits::Ranked;
 use crate::tools::step::{Computation, Memory};
 use itertools::Itertools;
@@ -31,6 +32,8 @@ pub struct ModelPart {
     /// What the computation rests on, unless that is published runs on such GPUs.
     #[serde(skip)]
     caveat: Option<String>,
+    #[serde(skip)]
+    pub recipe: Option<Recipe>,
 }
 
 #[derive(Serialize)]
@@ -144,6 +147,7 @@ impl ModelPart {
             splits: derived.splits.iter().map(|ranked| split_row(derived, ranked)).collect(),
             ranks: step.ranks(),
             caveat,
+            recipe: Some(Recipe::new(parallel, *gpu)),
         }
     }
 

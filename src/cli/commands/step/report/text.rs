@@ -102,10 +102,7 @@ impl Report<'_> {
         };
         write_table(["Order", "Communication", "Basis"], listed.map(row), Align::Left, out)?;
         writeln!(out)?;
-        let caveat = best.megatron_caveat.map(|caveat| format!(" (but {caveat})")).unwrap_or_default();
-        field(out, "Megatron", format_args!("{}{caveat}", printable(&best.megatron)))?;
-        field(out, "PyTorch", &best.pytorch)?;
-        field(out, "JAX", &best.jax)
+        best.write(out)
     }
 }
 
