@@ -202,12 +202,15 @@ impl Lines<'_> {
     }
 
     fn data(&mut self) -> Result<(), TooLarge> {
-        let experts: &[_] = if self.parallel.split.fold.is_some() { &["edp"] } else { &["cp", "dp", "dp_shard"] };
+        let all = ["ep", "cp", "dp", "dp_shard"];
+        let experts = if self.parallel.split.fold.is_some() { &["edp"] } else { &all[1..] };
         // Experts that all ranks share travel with the other weights.
         if self.parallel.split.fold.is_none() && self.parallel.degrees.ep == 1 {
             return self.weights(["gradients", "weights"], experts, Parameters::all);
         }
-        self.weights(["gradients", "weights"], &["cp", "ep", "dp", "dp_shard"], |it| it.dense)?;
+        // A fold's ep lies over the dense axes, and adds no ranks to them.
+        let dense = if self.parallel.split.fold.is_some() { &all[1..] } else { &all[..] };
+        self.weights(["gradients", "weights"], dense, |it| it.dense)?;
         self.weights(["expert gradients", "expert weights"], experts, |it| it.experts)
     }
 
