@@ -27,7 +27,7 @@ mod what_if;
 
 pub use error::SynthError;
 pub use portfolio::Choice;
-pub use problem::{Budget, bound_work};
+pub use problem::Budget;
 pub use record::Found;
 pub use solve::{Healthy, search, solve, solve_beside};
 pub use target::{Fitted, Target, synthesize_for};

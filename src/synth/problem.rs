@@ -3,7 +3,7 @@
 use super::cost::{CHUNK_BYTES, Cost, FABRIC_BYTES, LISTED_BYTES};
 use super::scale::Scale;
 use super::{Effort, Options};
-use crate::judge::bound::{Bound, brief_bound, lower_bound, quick_bound};
+use crate::judge::bound::{Bound, brief_bound, lower_bound, quick_bound, sketch_bound};
 use crate::model::collective::{Chunking, Job, Kind, Layout};
 use crate::model::schedule::Transfers;
 use crate::model::topology::{LinkId, Symmetry, Topology};
@@ -29,7 +29,7 @@ const RELAYS_FROM: usize = 128;
 const RELAYS_GAIN: f64 = 1.05;
 
 /// The work of the lower bound, whose searches are capped but whose set-up is not. Measured.
-pub fn bound_work(nodes: usize, links: usize) -> f64 {
+fn bound_work(nodes: usize, links: usize) -> f64 {
     (100.0 * links as f64 * nodes as f64).min(1.5e8) + 2e3 * links as f64
 }
 
@@ -48,13 +48,22 @@ pub struct Budget {
     pub searches_bound: bool,
     /// Whether this is a side search, for which a brief bound will do.
     pub is_brief: bool,
+    /// Whether it is one of so many that a sketch of the bound must do.
+    pub is_sketch: bool,
 }
 
 impl Budget {
     /// By hand: a fifth of a second, about a second, and half a minute.
     pub fn of(effort: Effort) -> Self {
-        let normal =
-            Self { work: 1.35e9, candidates: 48, gap: 0.005, strict: false, searches_bound: true, is_brief: false };
+        let normal = Self {
+            work: 1.35e9,
+            candidates: 48,
+            gap: 0.005,
+            strict: false,
+            searches_bound: true,
+            is_brief: false,
+            is_sketch: false,
+        };
         match effort {
             Effort::Quick => Self { work: 2.5e8, candidates: 4, gap: 0.02, ..normal },
             Effort::Normal => normal,
@@ -75,6 +84,11 @@ impl Budget {
     /// A quick search that spends no more than `work`, the bound's included.
     pub fn within(work: f64) -> Self {
         Self { work, strict: true, ..Self::of(Effort::Quick) }
+    }
+
+    /// As [`Self::within`], with a sketch of the bound on top.
+    pub fn sketch(work: f64) -> Self {
+        Self { is_sketch: true, is_brief: true, ..Self::within(work) }
     }
 
     /// For one textbook algorithm in a comparison: it is built if it is of a reasonable size, and needs no bound.
@@ -153,9 +167,10 @@ impl<'a> Problem<'a> {
             let root = (npus / 1024.0).max(1.0).sqrt();
             budget.work *= (npus / 160.0).clamp(1.0, 6.4).sqrt() * root * root.sqrt();
         }
-        if !budget.searches_bound || (budget.strict && 2.0 * bound_work > budget.work) {
+        let pays_for_bound = budget.strict && !budget.is_sketch;
+        if !budget.searches_bound || (pays_for_bound && 2.0 * bound_work > budget.work) {
             bound.get_or_init(|| quick_bound(topology, job));
-        } else if budget.strict {
+        } else if pays_for_bound {
             budget.work -= bound_work;
         }
         Self {
@@ -197,7 +212,12 @@ impl<'a> Problem<'a> {
     pub fn bound(&self) -> &Bound {
         // On a large fabric, the full search for it would take longer than a quick search for a schedule.
         let is_brief = self.budget.is_brief || self.is_hurried() && self.job.groups.len() > 1;
-        self.bound.get_or_init(|| if is_brief { brief_bound } else { lower_bound }(self.topology, self.job))
+        self.bound
+            .get_or_init(|| if is_brief { self.brief_bound(self.job) } else { lower_bound(self.topology, self.job) })
+    }
+
+    fn brief_bound(&self, job: &Job) -> Bound {
+        if self.budget.is_sketch { sketch_bound(self.topology, job) } else { brief_bound(self.topology, job) }
     }
 
     /// The bound, without a search for it that nobody has needed.
@@ -232,7 +252,7 @@ impl<'a> Problem<'a> {
     }
 
     fn gathering_bound(&self, relay: bool) -> Picos {
-        brief_bound(self.topology, &Job { kind: Kind::AllGather, relay, ..self.job.clone() }).time
+        self.brief_bound(&Job { kind: Kind::AllGather, relay, ..self.job.clone() }).time
     }
 
     /// Blocks of several NPUs are for clusters: on direct links alone, matching does better.

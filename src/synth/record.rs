@@ -15,6 +15,8 @@ pub struct Found {
     pub bound: Bound,
     /// Simulated but not yet verified. A strict budget may pay for none.
     pub best: Option<(Timed, Search)>,
+    /// What its candidates took.
+    pub work: u64,
 }
 
 impl Found {
@@ -136,7 +138,7 @@ impl Record {
                 None | Some(SynthError::TooLarge { .. } | SynthError::Sim(SimError::TooLarge { .. }))
                     if problem.budget.strict =>
                 {
-                    Ok(Found { best: None, bound: problem.bound().clone() })
+                    Ok(Found { best: None, bound: problem.bound().clone(), work: self.work })
                 }
                 refusal => Err(refusal.or(unsuited).unwrap_or(SimError::TooLong.into())),
             };
@@ -149,6 +151,7 @@ impl Record {
         let (engine, chunks) = timed.label(engine);
         let search = Search { engine, chunks, candidates: self.candidates, stop, work: self.work };
         Ok(Found {
+            work: self.work,
             best: Some((timed.moved_to(problem.topology, problem.job), search)),
             bound: if is_brief { problem.bound_in_hand() } else { problem.bound().clone() },
         })

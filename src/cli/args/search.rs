@@ -38,6 +38,11 @@ impl SearchArgs {
         self.start_at(Effort::Normal)
     }
 
+    /// Whether more than a quick search was asked for.
+    pub fn is_unhurried(&self) -> bool {
+        matches!(self.effort, Some(EffortLevel::Normal | EffortLevel::Thorough))
+    }
+
     /// As [`Self::start`], with another effort for when `--effort` is not given.
     pub fn start_at(&self, effort: Effort) -> anyhow::Result<Options> {
         if let Some(threads) = self.threads {

@@ -18,9 +18,14 @@ pub struct Thresholds {
 impl Thresholds {
     /// Fails with every threshold that was missed.
     pub fn check(&self, time: Picos, efficiency: f64) -> anyhow::Result<()> {
+        self.check_as("simulated", time, efficiency)
+    }
+
+    /// The same for a time on another `basis`.
+    pub fn check_as(&self, basis: &str, time: Picos, efficiency: f64) -> anyhow::Result<()> {
         let mut missed = Vec::new();
         if let Some(most) = self.max_time.filter(|&most| time > most) {
-            missed.push(format!("the simulated time of {}", words::over_max_time(time, most)));
+            missed.push(format!("the {basis} time of {}", words::over_max_time(time, most)));
         }
         if let Some(least) = self.min_efficiency.filter(|&least| efficiency < least) {
             // Rounded down, so that a near miss does not read as a tie.

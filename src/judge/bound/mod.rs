@@ -38,6 +38,9 @@ use trips::Trips;
 const WORK_PER_LINK: usize = 1000;
 const WORK: std::ops::RangeInclusive<usize> = 12_000_000..=80_000_000;
 
+/// The same for a sketch.
+const SKETCH_WORK: usize = 1_500_000;
+
 /// The same for all of a quick bound.
 const QUICK_WORK: usize = 400_000;
 
@@ -67,6 +70,11 @@ pub fn lower_bound(topology: &Topology, job: &Job) -> Bound {
 /// The highest bound that a fraction of a second finds on a fabric of any size.
 pub fn brief_bound(topology: &Topology, job: &Job) -> Bound {
     bound_within(topology, job, *WORK.start())
+}
+
+/// The same in some hundredths of a second, for one of the many lines of a step.
+pub fn sketch_bound(topology: &Topology, job: &Job) -> Bound {
+    bound_within(topology, job, SKETCH_WORK)
 }
 
 fn bound_within(topology: &Topology, job: &Job, work: usize) -> Bound {

@@ -111,6 +111,12 @@ impl Step {
         self.all_axes().nth(axis).expect("it is one of the step's")
     }
 
+    /// As `--parallel` takes it: its own axes, and then the fold's but for `edp`, which has the ranks that are left.
+    pub fn spelled(&self) -> String {
+        let folded = self.fold.iter().flat_map(|fold| &fold.axes).filter(|axis| axis.name != "edp");
+        axes::spelled(self.axes.iter().chain(folded))
+    }
+
     /// The ranks of a group on `axes`.
     pub fn group_size(&self, axes: &[usize]) -> u32 {
         axes.iter().map(|&axis| self.axis(axis).size).product()
@@ -159,13 +165,6 @@ impl Step {
             traffic: self.traffic.iter().map(line).collect(),
             ..*self
         }
-    }
-
-    /// The NPU of each position, when `ranks` are dealt out along all the axes in `order`, the first fastest.
-    pub fn dealt(&self, order: &[usize], ranks: &[NodeId]) -> Vec<NodeId> {
-        let mut npus = ranks.to_vec();
-        (0..).zip(ranks).for_each(|(rank, &npu)| npus[self.offset(order, rank)[0] as usize] = npu);
-        npus
     }
 
     /// How far the digits of `number` on `axes` move a rank: among the step's positions, and among the fold's.

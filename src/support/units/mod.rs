@@ -82,6 +82,11 @@ impl Picos {
         self.0 as f64 / 1e6
     }
 
+    /// So many times `other`. Two times of zero are equal.
+    pub(crate) fn over(self, other: Self) -> f64 {
+        self.0.max(1) as f64 / other.0.max(1) as f64
+    }
+
     /// This time in seconds.
     pub fn seconds(self) -> f64 {
         self.0 as f64 / PICOS_PER_SECOND as f64

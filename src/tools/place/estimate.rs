@@ -36,9 +36,9 @@ pub fn estimate(
 ) -> Result<Estimate, SynthError> {
     let budget =
         if options.effort == Effort::Thorough { Budget::of(options.effort) } else { Budget::within(share * ALLOWANCE) };
-    let Found { bound, best } = match synth::search(topology, collective, options, budget, &|_| {}) {
+    let Found { bound, best, .. } = match synth::search(topology, collective, options, budget, &|_| {}) {
         Err(SynthError::TooLarge { .. }) => {
-            Found { bound: quick_bound(topology, &Job::new(collective, topology)?), best: None }
+            Found { bound: quick_bound(topology, &Job::new(collective, topology)?), best: None, work: 0 }
         }
         found => found?,
     };

@@ -18,6 +18,7 @@ pub struct Sample {
 }
 
 pub const FULL: Sample = Sample { connections: 1_000_000, hashes: 41..=1001 };
+pub const BRIEF: Sample = Sample { connections: 30_000, hashes: 5..=1001 };
 pub const SKETCH: Sample = Sample { connections: 4_000, hashes: 3..=41 };
 
 /// Fewer connections than this are not worth another thread.

@@ -21,11 +21,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 const ROUNDING: f64 = 1e-9;
 
 /// How switches spread connections over equal paths.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Routing {
     #[default]
     Adaptive,
     Ecmp {
+        seed: u64,
+    },
+    /// As `Ecmp` with fewer hashes on a large fabric, for the many lines and orders of a step.
+    EcmpBrief {
         seed: u64,
     },
     /// As `Ecmp` with far fewer hashes, for a search to tell its candidates apart.
@@ -194,6 +198,7 @@ impl<'a> Workload<'a> {
         let hashed = match self.routing {
             Routing::Adaptive => None,
             Routing::Ecmp { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::FULL),
+            Routing::EcmpBrief { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::BRIEF),
             Routing::EcmpSketch { seed } => ecmp::busiest(fabric, &layouts, seed, &ecmp::SKETCH),
         };
         let busiest = |own: &Vec<(LinkId, f64)>| {

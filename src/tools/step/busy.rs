@@ -18,6 +18,10 @@ impl Busy {
         Self::of_runs(times.iter().dedup_with_count().map(|(links, &time)| (links as u32, time)))
     }
 
+    pub fn scaled(&self, factor: f64) -> Self {
+        Self::default().plus(self, factor)
+    }
+
     /// The time of the busiest link, when each line runs so many times.
     pub fn most<'a>(lines: impl IntoIterator<Item = (&'a Self, f64)>) -> Picos {
         let sum = lines.into_iter().fold(Self::default(), |sum, (line, times)| sum.plus(line, times));

@@ -17,6 +17,7 @@ struct Demand {
     unit: Option<Bytes>,
     groups: GroupKey,
     relay: bool,
+    routing: Routing,
 }
 
 /// A line on the links.
@@ -46,6 +47,14 @@ impl<'a> Library<'a> {
         Self { root, ..self }
     }
 
+    pub fn predictor(&self) -> &'a Predictor<'a> {
+        self.predictor
+    }
+
+    pub fn npus(&self) -> &'a [NodeId] {
+        self.npus
+    }
+
     /// One run of a line, alone on the links.
     pub fn line(&self, step: &Step, line: &Traffic) -> Result<Picos, PredictError> {
         Ok(self.laid(step, line)?.map_or(Picos::ZERO, |laid| Picos::from_micros(laid.run.time(line.size).micros)))
@@ -59,6 +68,14 @@ impl<'a> Library<'a> {
     pub fn by_line(&self, step: &Step) -> Result<(Total, Vec<Picos>), PredictError> {
         let lines: Vec<_> = step.traffic.iter().map(|line| self.timed(step, line)).try_collect()?;
         Ok(Total::by_line(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
+    }
+
+    /// If each line took so many times as long, on the same links.
+    pub fn scaled_total(&self, step: &Step, factors: &[f64]) -> Result<Total, PredictError> {
+        let scaled =
+            |(line, &factor)| self.timed(step, line).map(|(time, busy)| (time.scaled(factor), busy.scaled(factor)));
+        let lines: Vec<_> = step.traffic.iter().zip(factors).map(scaled).try_collect()?;
+        Ok(Total::of(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
     }
 
     /// As [`Self::line`], with how long it holds each link.
@@ -78,23 +95,27 @@ impl<'a> Library<'a> {
             return Ok(None);
         }
         let unit = matches!(line.pattern, Pattern::Matrix(_)).then_some(line.size);
-        let demand = Demand { pattern: line.pattern.clone(), unit, groups, relay: step.relay };
+        let routing = match self.routing {
+            Routing::Ecmp { seed } if step.traffic.len() > 1 => Routing::EcmpBrief { seed },
+            routing => routing,
+        };
+        let demand = Demand { pattern: line.pattern.clone(), unit, groups, relay: step.relay, routing };
         let known = self.laid.read().expect("no holder panics").get(&demand).cloned();
         // Not under the lock: hashes run in parallel, and a waiting thread may take up another line.
         let laid = known.unwrap_or_else(|| {
-            let laid = self.lay(step, line).map(Arc::new);
+            let laid = self.lay(step, line, routing).map(Arc::new);
             self.laid.write().expect("no holder panics").entry(demand).or_insert(laid).clone()
         });
         laid.map(Some)
     }
 
-    fn lay(&self, step: &Step, line: &Traffic) -> Result<Laid<'a>, PredictError> {
+    fn lay(&self, step: &Step, line: &Traffic, routing: Routing) -> Result<Laid<'a>, PredictError> {
         // In one order, whichever step asks first, since hashes and sums follow it.
         let groups = (0..step.ranks() / step.group_size(&line.axes)).map(|group| step.group(&line.axes, group));
         let groups = groups.sorted_by_key(|positions| positions[0]);
         let groups = groups.map(|positions| positions.iter().map(|&at| self.npus[at as usize]).collect()).collect();
         let task = Task { root: self.root, along_axes: true, ..Task::of_pattern(&line.pattern, groups, line.size) };
-        let settings = Settings { algorithms: None, routing: self.routing };
+        let settings = Settings { algorithms: None, routing };
         let (run, is_relayed) = match self.predictor.run(&task, &settings) {
             Err(PredictError::Apart(..)) if step.relay => {
                 (self.predictor.run(&Task { relay: true, ..task }, &settings), true)

@@ -10,10 +10,11 @@ mod library;
 mod memory;
 pub mod orders;
 mod parallel;
-mod ranking;
 mod rules;
 pub mod splits;
+mod synthesis;
 pub mod tiers;
+mod timing;
 mod total;
 
 pub use busy::Busy;
@@ -23,8 +24,11 @@ pub use derive::Computer;
 pub use library::Library;
 pub use memory::Memory;
 pub use parallel::Parallel;
+pub use synthesis::Synthesis;
+pub use timing::{Basis, Timing};
 pub use total::{TooLong, Total};
 
+use crate::model::step::{Step, Traffic};
 use crate::synth::SynthError;
 
 #[derive(Debug, thiserror::Error)]
@@ -33,4 +37,10 @@ pub struct LineError {
     /// Such as "all-reduce on axis tp".
     pub line: String,
     pub error: SynthError,
+}
+
+impl LineError {
+    fn new(step: &Step, line: &Traffic, error: SynthError) -> Self {
+        Self { line: format!("{} on axis {}", line.pattern.name(), step.names(&line.axes)), error }
+    }
 }

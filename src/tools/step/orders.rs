@@ -1,60 +1,65 @@
-//! Every order of a step's axes over the ranks, best first.
+//! Every order of a step's axes over the ranks, best first by the library's time.
 
-use super::{Clock, LineError, Placed, Total, ranking};
-use crate::model::step::{Pattern, Step};
-use crate::model::topology::NodeId;
-use crate::tools::colouring::{Colour, Graph, colour};
+use super::{Library, LineError, Synthesis, Timing, Total};
+use crate::model::step::Step;
+use crate::support::parallel::in_parallel;
 use itertools::Itertools;
-use rayon::prelude::*;
-use std::sync::Arc;
 
 /// Of more than one rank. They have 720 orders.
 pub const MOST_AXES: usize = 6;
 
+/// Totals within this share of each other differ only by rounding.
+const ROUNDING: f64 = 1e-6;
+
 pub struct Order {
-    /// The fastest first.
+    /// The step's own, the fastest first.
     pub axes: Vec<usize>,
-    pub total: Total,
+    /// With its axes in that order.
+    pub step: Step,
+    /// `None` if the library cannot run it.
+    pub predicted: Option<Total>,
+    /// An estimate but for the order as written, and for the best if the work lasts.
+    pub synthesized: Option<Total>,
 }
 
 /// Of equals, the order as written comes first. An axis of one rank keeps its place.
 pub fn rank(
-    clock: &mut Clock<'_>,
-    step: &Arc<Step>,
-    ranks: &[NodeId],
+    library: &Library<'_>,
+    synthesis: &mut Synthesis<'_>,
+    step: &Step,
     progress: &(dyn Fn(f64) + Sync),
 ) -> Result<Vec<Order>, LineError> {
-    let wide: Vec<_> = (0..step.axes.len()).filter(|&axis| step.axes[axis].size > 1).collect();
+    let wide = step.axes.iter().positions(|axis| axis.size > 1).collect_vec();
     let order = |moved: Vec<usize>| {
         let mut order = Vec::from_iter(0..step.axes.len());
         wide.iter().zip(moved).for_each(|(&place, axis)| order[place] = axis);
         order
     };
-    let orders: Vec<_> = wide.iter().copied().permutations(wide.len()).map(order).collect();
-    let placed: Vec<_> = orders.iter().map(|order| clock.place(step, &step.dealt(order, ranks), |_| true)).collect();
-
-    // A search's luck must not set orders apart that a symmetry exchanges, so one stands for them all.
-    let (fabric, shared) = (Graph::new(clock.topology), &*clock);
-    let shapes: Vec<_> = placed.par_iter().map(|placed| shape(fabric.clone(), shared, placed, ranks[0])).collect();
-    let (kinds, unlike): (Vec<&Colour>, Vec<&Placed>) =
-        shapes.iter().zip(&placed).unique_by(|(shape, _)| **shape).unzip();
-    let totals = ranking::totals(clock, &unlike, &|_, total| total.communication, progress)?;
-    let total = |shape| totals[kinds.iter().position(|&kind| kind == shape).expect("each shape has its kind")];
-    let orders = orders.into_iter().zip(&shapes).map(|(axes, shape)| Order { axes, total: total(shape) });
-    Ok(orders.sorted_by_key(|order| order.total.key()).collect())
-}
-
-/// The fabric and all groups, seen from the NPU that every order puts first.
-fn shape(mut graph: Graph, clock: &Clock<'_>, placed: &Placed, first: NodeId) -> Colour {
-    graph.add(colour("first"), [&[first][..]]);
-    for (line, &key) in placed.lines.iter().enumerate() {
-        let demand = clock.demand(key);
-        for ranks in demand.groups.iter() {
-            match demand.pattern {
-                Pattern::Collective(kind) => graph.add(colour(line), [ranks, &ranks[..usize::from(kind.has_root())]]),
-                _ => graph.add(colour(line), ranks.chunks(1)),
-            }
-        }
+    // A line is taken to gain from synthesis what it gains as written.
+    let gain = |(line, timing): (_, &Timing)| library.line(step, line).map_or(1.0, |time| timing.time.over(time));
+    let (gains, written) =
+        (step.traffic.iter().zip(synthesis.lines()).map(gain).collect_vec(), library.total(step).ok());
+    let timed = |axes: &Vec<usize>| {
+        let step = step.reordered(axes);
+        let is_alike = |own: &Total, written: &Total| {
+            own.communication.0.abs_diff(written.communication.0) <= written.communication.scaled(ROUNDING).0
+        };
+        let predicted = library.total(&step).ok().map(|own| match written.filter(|it| is_alike(&own, it)) {
+            Some(Total { communication, .. }) => Total { communication, ..own },
+            None => own,
+        });
+        let synthesized = library.scaled_total(&step, &gains).ok().map(|total| Total { is_simulated: false, ..total });
+        Ok::<_, LineError>(Order { axes: axes.clone(), step, predicted, synthesized })
+    };
+    let all = wide.iter().copied().permutations(wide.len()).map(order).collect_vec();
+    let mut orders = in_parallel(&all, &|done| progress(done / 2.0), timed)?;
+    orders[0].synthesized = Some(synthesis.total());
+    orders.sort_by_key(|Order { axes, predicted, .. }| {
+        let [time, all] = predicted.map_or([None; 2], |it| [it.communication, it.blocking + it.overlapped].map(Some));
+        (predicted.is_none(), time, !axes.is_sorted(), all)
+    });
+    if let Some(best) = orders.first_mut().filter(|best| !best.axes.is_sorted()) {
+        best.synthesized = synthesis.total_of(&best.step, &|done| progress((1.0 + done) / 2.0))?.or(best.synthesized);
     }
-    graph.refined().into_iter().fold(0, Colour::wrapping_add)
+    Ok(orders)
 }

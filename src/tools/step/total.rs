@@ -95,11 +95,6 @@ impl Total {
     pub fn basis(&self) -> &'static str {
         if self.is_simulated { "simulated" } else { "estimated" }
     }
-
-    /// The least is the best. Of equals, the one that hides less.
-    pub fn key(&self) -> (Picos, Picos, bool) {
-        (self.communication, self.blocking + self.overlapped, !self.is_simulated)
-    }
 }
 
 /// The least time in which a `share` of each of `those` lines can run side by side: the overlapped lines of one

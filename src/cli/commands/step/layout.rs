@@ -3,7 +3,7 @@
 mod code;
 mod text;
 
-use crate::model::step::{Step, axes};
+use crate::model::step::Step;
 use crate::support::units::Picos;
 use crate::tools::step::frameworks::mesh::Mesh;
 use crate::tools::step::frameworks::{Recipe, Unfit, megatron, torchtitan};
@@ -70,7 +70,7 @@ impl Layout {
         let torchtitan_caveat = torchtitan.as_ref().err();
         let (dense, experts) = (Mesh::dense(&best), Mesh::experts(&best));
         Some(Self {
-            order: spelled(&best),
+            order: best.spelled(),
             groups: Groups::all(&best),
             megatron_caveat: megatron_caveat.map(Unfit::to_string),
             megatron_fallback: megatron_caveat.and_then(|unfit| {
@@ -89,12 +89,6 @@ impl Layout {
             jax_experts: experts.as_ref().filter(|mesh| mesh.transposed.is_none()).map(code::jax),
         })
     }
-}
-
-/// As `--parallel` takes it.
-fn spelled(step: &Step) -> String {
-    let folded = step.fold.iter().flat_map(|fold| &fold.axes).filter(|axis| axis.name != "edp");
-    axes::spelled(step.axes.iter().chain(folded))
 }
 
 impl Groups {
@@ -136,7 +130,7 @@ impl<Lines> Fallback<Lines> {
         orders.iter().filter(|_| unfit.is_of_order()).find_map(|&(order, time)| {
             let step = step.reordered(order);
             let extra_us = Picos(time.0.saturating_sub(orders[0].1.0)).micros();
-            Some(Self { lines: lay(&step).ok()?, order: spelled(&step), extra_us })
+            Some(Self { lines: lay(&step).ok()?, order: step.spelled(), extra_us })
         })
     }
 }

@@ -11,21 +11,19 @@ use crate::cli::args::search::{SearchArgs, line_failure};
 use crate::cli::args::thresholds::Thresholds;
 use crate::cli::args::{Given, ImportArgs, RoutingArgs};
 use crate::cli::output::progress::with_bar;
-use crate::cli::output::{self, Format, OutputFile};
+use crate::cli::output::{Format, OutputFile};
 use crate::formats;
 use crate::model::collective::Collective;
 use crate::model::step::Step;
 use crate::support::units::Picos;
-use crate::synth::Effort;
 use crate::tools::cluster::Cluster;
 use crate::tools::predict::Predictor;
-use crate::tools::step::{Clock, Library, orders};
+use crate::tools::step::{Library, Synthesis, orders};
 use anyhow::{Result, bail, ensure};
 use derived::Site;
 use model::ModelArgs;
-use report::{ModelPart, Report};
+use report::{ModelPart, Report, Times};
 use std::path::PathBuf;
-use std::sync::Arc;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,13 +31,10 @@ Examples:
   tacos step dgx-h100 --nodes 2048 --model config.json --parallel tp=8,pp=16,dp=128 -o step.toml
   tacos step dgx-h100 --nodes 16 --model config.json --parallel auto --memory 80GB --batch 512";
 
-/// Past so many NPUs the default effort is quick, since every line is a search of its own.
-const MANY_NPUS: u32 = 2048;
-
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(mut_arg("effort", |it| it.help("How much work to spend on each line [default: normal; quick past 2,048 NPUs]")))]
-#[command(mut_arg("max_time", |it| it.help("Exit with 1 if the step, with any compute time, takes longer than this, such as 2s")))]
+#[command(mut_arg("effort", |it| it.help("The work of synthesis for each line [default: normal; past 64 NPUs, one quick search shared among all]")))]
+#[command(mut_arg("max_time", |it| it.help("Exit with 1 if the predicted step, or without a compute time its communication, takes longer than this, such as 2s")))]
 pub struct Args {
     #[command(flatten)]
     given: Given,
@@ -80,7 +75,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let Cluster { topology, machine, .. } = args.import.open_machine(&args.topology)?;
     let topology = args.faults.apply(topology)?;
-    let options = args.search.start_at(if topology.npus() > MANY_NPUS { Effort::Quick } else { Effort::Normal })?;
+    let options = args.search.start()?;
     let ranks = inputs::ranks(args.ranks.as_deref(), &topology)?;
     let topology = import::narrow(topology, &Collective { groups: vec![ranks.clone()], ..Collective::default() });
     [&args.topology]
@@ -92,7 +87,6 @@ pub fn run(args: &Args) -> Result<()> {
     let routing = args.routing.on(&predictor, options.seed, &args.given);
     let library = Library::new(&predictor, routing, &ranks);
     let model = args.model.read()?;
-    let mut clock = Clock::new(&topology, &options);
     let adjusted =
         |step: Step| Step { compute: args.compute.or(step.compute), relay: step.relay && !args.no_relay, ..step };
     let (step, derived, file) = match &args.step {
@@ -123,28 +117,28 @@ pub fn run(args: &Args) -> Result<()> {
             return Ok(());
         }
     }
-    let (step, wide) = (Arc::new(step.clone()), step.axes.iter().filter(|axis| axis.size > 1).count());
+    let wide = step.axes.iter().filter(|axis| axis.size > 1).count();
     ensure!(
         wide <= orders::MOST_AXES,
         "{wide} axes have too many orders to rank; merge some, so that {} are left",
         orders::MOST_AXES
     );
 
-    let written = clock.place(&step, &ranks, |_| true);
-    with_bar("Synthesizing", |done| clock.simulate(&[&written], done)).map_err(line_failure)?;
-    let (total, bound) = (clock.total(&written).checked(&step)?, clock.total_bound(&written));
-    let orders = match args.format {
-        Format::Csv => Vec::new(),
-        _ => with_bar("Ranking", |done| orders::rank(&mut clock, &step, &ranks, done)).map_err(line_failure)?,
-    };
-    let exposed = library.by_line(&step).ok().map(|it| it.1);
-    let part = derived.as_ref().map(|derived| ModelPart::new(derived, exposed.as_deref())).unwrap_or_default();
-    let report = Report::new((&clock, &machine), (&written, &ranks), &library, &orders, part)?;
-    report.print(args.format)?;
-    if !total.is_simulated {
-        output::note("a line that is too large to synthesize counts with its lower bound");
+    let effort = (&options, args.search.is_unhurried());
+    let mut synthesis =
+        with_bar("Synthesizing", |done| Synthesis::new(&library, &step, effort, done)).map_err(line_failure)?;
+    let (synthesized, predicted) = (synthesis.total().checked(&step)?, library.by_line(&step));
+    let (mut charged, mut orders) = (None, Vec::new());
+    if args.format != Format::Csv {
+        charged = with_bar("Comparing", |done| synthesis.at_library_costs(done)).map_err(line_failure)?;
+        orders =
+            with_bar("Ranking", |done| orders::rank(&library, &mut synthesis, &step, done)).map_err(line_failure)?;
     }
-    let efficiency =
-        if total.communication == Picos::ZERO { 1.0 } else { bound.0 as f64 / total.communication.0 as f64 };
-    args.thresholds.check(total.communication + step.compute.unwrap_or_default(), efficiency)
+    let exposed = predicted.as_ref().ok().map(|it| &it.1[..]);
+    let part = derived.as_ref().map(|derived| ModelPart::new(derived, exposed)).unwrap_or_default();
+    let times = Times { library: &library, predicted: &predicted, synthesis: &synthesis, charged, orders: &orders };
+    Report::new(&step, &machine, &times, part)?.print(args.format)?;
+
+    let (basis, total) = predicted.as_ref().map_or((synthesized.basis(), synthesized), |it| ("predicted", it.0));
+    args.thresholds.check_as(basis, total.time(&step), synthesis.bound().over(synthesized.communication))
 }

@@ -9,13 +9,24 @@ use super::layout::Layout;
 use crate::cli::output::hot_rank::Hot;
 use crate::cli::output::{self, Format};
 use crate::formats::topology::Machine;
-use crate::model::step::{Pattern, Step, axes};
-use crate::model::topology::{NodeId, Topology};
+use crate::model::step::{Pattern, Step};
+use crate::model::topology::Topology;
 use crate::support::units::Picos;
+use crate::tools::predict::PredictError;
 use crate::tools::step::orders::Order;
-use crate::tools::step::tiers;
-use crate::tools::step::{Clock, Library, Placed, TooLong};
+use crate::tools::step::{Basis, Library, Synthesis, TooLong, Total, tiers};
 use serde::Serialize;
+
+/// All that was found of a step.
+pub struct Times<'a, 'b> {
+    pub library: &'b Library<'a>,
+    /// With each line's part.
+    pub predicted: &'b Result<(Total, Vec<Picos>), PredictError>,
+    pub synthesis: &'b Synthesis<'b>,
+    /// With schedules that pay the library's costs.
+    pub charged: Option<Total>,
+    pub orders: &'b [Order],
+}
 
 #[derive(Serialize)]
 pub struct Report<'a> {
@@ -35,10 +46,24 @@ pub struct Report<'a> {
     lower_bound_us: f64,
     predicted_us: Option<f64>,
     compute_us: Option<f64>,
+    bubble_us: Option<f64>,
     step_us: Option<f64>,
+    synthesized_step_us: Option<f64>,
     basis: &'static str,
+    saving: Option<Saving>,
+    /// Why the library cannot run the step, if it cannot.
+    no_prediction: Option<String>,
     orders: Vec<OrderRow>,
     best: Option<Layout>,
+}
+
+/// What synthesized schedules would save, if they paid the library's costs.
+#[derive(Serialize)]
+struct Saving {
+    time_us: f64,
+    /// Of the step, or without a computation of its communication.
+    percent: f64,
+    basis: &'static str,
 }
 
 #[derive(Serialize)]
@@ -46,6 +71,7 @@ struct AxisRow {
     name: String,
     size: u32,
     tier: String,
+    folded: bool,
 }
 
 #[derive(Serialize)]
@@ -61,8 +87,11 @@ struct Row {
     lower_bound_us: f64,
     bottleneck: String,
     tier: String,
-    /// `simulated`, or `bound` where there is no schedule.
-    basis: &'static str,
+    basis: Basis,
+    /// Its part of the library's communication, over all its runs.
+    exposed_us: Option<f64>,
+    /// Whether the prediction has other NPUs forward its data.
+    relayed: bool,
 }
 
 #[derive(Serialize)]
@@ -77,29 +106,25 @@ struct HotRow {
 struct OrderRow {
     axes: Vec<String>,
     order: String,
-    communication_us: f64,
+    predicted_us: Option<f64>,
+    step_us: Option<f64>,
+    communication_us: Option<f64>,
     basis: &'static str,
     as_written: bool,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(
-        (clock, machine): (&Clock<'a>, &Machine),
-        (placed, ranks): (&Placed, &[NodeId]),
-        library: &Library<'_>,
-        orders: &[Order],
-        model: ModelPart,
-    ) -> Result<Self, TooLong> {
-        let (topology, step) = (clock.topology, &*placed.step);
+    pub fn new(step: &Step, machine: &Machine, times: &Times<'a, '_>, model: ModelPart) -> Result<Self, TooLong> {
+        let Times { library, synthesis, charged, orders, .. } = *times;
+        let (topology, ranks) = (library.predictor().fabric.topology, library.npus());
         if machine.constants().is_none() {
             output::note(
                 "the predicted times are those of the plain model, since the GPU is of no known generation; set `gpu` in the topology",
             );
         }
-        let total = clock.total(placed);
-        let timings = placed.lines.iter().map(|&key| clock.timing(key).expect("the written order was timed"));
-        let predicted: Vec<_> = step.traffic.iter().map(|line| library.line(step, line).ok()).collect();
-        let rows = step.traffic.iter().zip(timings.clone()).zip(&predicted).map(|((line, timing), predicted)| Row {
+        let (total, by_line) = (synthesis.total(), times.predicted.as_ref().ok());
+        let predicted = by_line.map(|it| it.0.checked(step)).transpose()?;
+        let rows = step.traffic.iter().zip(synthesis.lines()).enumerate().map(|(at, (line, timing))| Row {
             name: line.name.clone(),
             axis: step.names(&line.axes),
             kind: line.pattern.name(),
@@ -107,33 +132,50 @@ impl<'a> Report<'a> {
             count: line.count,
             overlap: line.overlap.is_some(),
             time_us: timing.time.micros(),
-            predicted_us: predicted.map(Picos::micros),
+            predicted_us: library.line(step, line).ok().map(Picos::micros),
             lower_bound_us: timing.bound.time.micros(),
             bottleneck: timing.bound.bottleneck.clone(),
             tier: tiers::name(topology, &step.groups(&line.axes, ranks)),
-            basis: if timing.busy.is_some() { "simulated" } else { "bound" },
+            basis: timing.basis,
+            exposed_us: by_line.map(|it| it.1[at].micros()),
+            relayed: library.laid(step, line).ok().flatten().is_some_and(|laid| laid.is_relayed),
         });
         let hot_ranks = step.traffic.iter().enumerate().filter_map(|(row, line)| match &line.pattern {
             Pattern::Matrix(matrix) => Some(HotRow { row, hot: Hot::of(matrix, &step.groups(&line.axes, ranks)[0]) }),
             _ => None,
         });
-        let axes = step.axes.iter().enumerate().map(|(index, axis)| AxisRow {
+        let axes = step.all_axes().enumerate().map(|(index, axis)| AxisRow {
             name: axis.name.clone(),
             size: axis.size,
             tier: tiers::name(topology, &step.groups(&[index], ranks)),
+            folded: index >= step.axes.len(),
         });
-        let in_order = |order: &Order| Vec::from_iter(order.axes.iter().map(|&axis| &step.axes[axis]));
+        let (part, whole) =
+            (|it: Total| it.communication.micros(), |it: Total| step.compute.map(|_| it.time(step).micros()));
         let order_row = |order: &Order| OrderRow {
-            axes: in_order(order).iter().map(|axis| axis.name.clone()).collect(),
-            order: axes::spelled(in_order(order)),
-            communication_us: order.total.communication.micros(),
-            basis: order.total.basis(),
+            axes: order.step.axes.iter().map(|axis| axis.name.clone()).collect(),
+            order: order.step.spelled(),
+            predicted_us: order.predicted.map(part),
+            step_us: order.predicted.and_then(whole),
+            communication_us: order.synthesized.map(part),
+            basis: order.synthesized.map_or("estimated", |total| total.basis()),
             as_written: order.axes.is_sorted(),
         };
-        let in_library = library.total(step).ok().map(|total| total.checked(step)).transpose()?;
-        orders.iter().try_for_each(|order| order.total.checked(step).map(drop))?;
-        let Step { compute, .. } = *step;
-        let timed = Vec::from_iter(orders.iter().map(|order| (&order.axes[..], order.total.communication)));
+        orders
+            .iter()
+            .flat_map(|it| [it.predicted, it.synthesized])
+            .flatten()
+            .try_for_each(|it| it.checked(step).map(drop))?;
+        let saving = predicted.zip(charged).map(|(predicted, charged)| {
+            let saved = predicted.communication - charged.communication;
+            let percent = 100.0 * saved.0 as f64 / predicted.time(step).0.max(1) as f64;
+            Saving { time_us: saved.micros(), percent, basis: charged.basis() }
+        });
+        let mut timed =
+            Vec::from_iter(orders.iter().filter_map(|it| Some((&it.axes[..], it.predicted?.communication))));
+        if timed.is_empty() {
+            timed.extend(orders.first().map(|written| (&written.axes[..], total.communication)));
+        }
         let best = Layout::of(step, &timed, model.recipe.as_ref());
         Ok(Self {
             fabric: topology,
@@ -147,11 +189,15 @@ impl<'a> Report<'a> {
             blocking_us: total.blocking.micros(),
             overlapped_us: total.overlapped.micros(),
             communication_us: total.communication.micros(),
-            lower_bound_us: clock.total_bound(placed).micros(),
-            predicted_us: in_library.map(|total| total.communication.micros()),
-            compute_us: compute.map(Picos::micros),
-            step_us: compute.map(|_| in_library.unwrap_or(total).time(step).micros()),
+            lower_bound_us: synthesis.bound().micros(),
+            predicted_us: predicted.map(part),
+            compute_us: step.compute.map(Picos::micros),
+            bubble_us: step.compute.map(|compute| (step.without_communication() - compute).micros()),
+            step_us: predicted.and_then(whole),
+            synthesized_step_us: whole(total),
             basis: total.basis(),
+            saving,
+            no_prediction: times.predicted.as_ref().err().map(PredictError::to_string),
             orders: orders.iter().map(order_row).collect(),
             best,
         })

@@ -68,6 +68,10 @@ impl Job {
         let (step, library) = (&self.step, Library::new(predictor, routing, npus).with_root(self.root));
         let all = |line: &&Traffic| library.line(step, line).ok().map(|time| time * u64::from(line.count));
         let line = step.traffic.iter().max_by_key(all)?;
-        Some(library.laid(step, line).ok()??.run.limit(line.size))
+        let laid = library.laid(step, line).ok()??;
+        Some(
+            laid.run.limit(line.size)
+                + if laid.is_relayed { "; other NPUs forward, which no library does" } else { "" },
+        )
     }
 }
