@@ -56,7 +56,7 @@ impl Decoder<'_> {
         let first = match (place.kind, family.recurrence) {
             (Kind::Recurrent, Some(recurrence)) => recurrent::block(keys, hidden, recurrence)?,
             (Kind::FeedForward, _) => feed_forward::dense(keys, hidden, 1)?,
-            (Kind::Experts, _) => feed_forward::experts(keys, hidden)?,
+            (Kind::Experts, _) => feed_forward::experts(keys, hidden, 1)?,
             _ => attention::block(keys, hidden, place)?,
         };
         let mut blocks = vec![self.with_norms(first, norms)?];
@@ -66,10 +66,10 @@ impl Decoder<'_> {
         if matches!(family.layer, Layer::Recurrent | Layer::Single) {
             return Ok(blocks);
         }
+        let times = if place.reuses_keys && keys.option("use_double_wide_mlp")? { 2 } else { 1 };
         let mut last = if is_sparse {
-            self.with_norms(feed_forward::experts(keys, hidden)?, norms + family.expert_norms)?
+            self.with_norms(feed_forward::experts(keys, hidden, times)?, norms + family.expert_norms)?
         } else {
-            let times = if place.reuses_keys && keys.option("use_double_wide_mlp")? { 2 } else { 1 };
             self.with_norms(feed_forward::dense(keys, hidden, times)?, if self.shares_norm()? { 0 } else { norms })?
         };
         // Gemma's small models add an embedding to each layer, through a projection, a gate and a way back.

@@ -14,7 +14,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| include_str!("families.toml").p
 pub struct Family {
     #[serde(skip)]
     pub name: &'static str,
-    /// Every key that the family's entry mentions.
+    /// Every key that the family's entry has a use for.
     #[serde(skip)]
     pub known: BTreeSet<String>,
     /// `key=value` for the keys that a file may leave out. A default also turns on the part that reads its key, as
@@ -25,8 +25,7 @@ pub struct Family {
     /// Keys that are not read, and are refused with any other value.
     pub assumes: BTreeMap<String, Value>,
     /// Keys that seem to change the layout, but only repeat what others say.
-    #[serde(rename = "ignores")]
-    _ignores: Vec<String>,
+    pub ignores: Vec<String>,
 
     pub layer: Layer,
     /// The layers with a window, with an indexer, with a recurrent block and with experts, unless the file lists them.
@@ -74,6 +73,8 @@ pub struct Family {
     /// If positions have embeddings, how many more there are than positions.
     pub spare_positions: Option<u64>,
     pub logit_bias: Switch,
+    /// Whether the output has its own weights, whatever the file says.
+    pub never_ties: bool,
 }
 
 /// The same for every model of a family, or else the name of the key that says.
@@ -238,7 +239,6 @@ fn entry(name: &str) -> Table {
 fn words(value: &toml::Value) -> BTreeSet<String> {
     match value {
         toml::Value::String(text) => text.split([' ', '\n', '=', '|']).map(String::from).collect(),
-        toml::Value::Array(values) => values.iter().flat_map(words).collect(),
         toml::Value::Table(table) => table.values().flat_map(words).collect(),
         _ => BTreeSet::new(),
     }

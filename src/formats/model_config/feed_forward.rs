@@ -37,7 +37,8 @@ fn add(keys: &Keys<'_>, hidden: u64, width: u64, has_bias: bool, weights: &mut W
     weights.others += keys.family.activation_parameters;
 }
 
-pub fn experts(keys: &Keys<'_>, hidden: u64) -> Result<Block> {
+/// The shared experts are `times` as wide as the file says.
+pub fn experts(keys: &Keys<'_>, hidden: u64, times: u64) -> Result<Block> {
     let (family, router, width) = (keys.family, router(keys)?, keys.need("moe_intermediate_size")?);
     let (has_bias, mut own, mut routed) =
         (keys.is_on(&family.feed_forward_bias)?, Weights::default(), Weights::default());
@@ -53,7 +54,7 @@ pub fn experts(keys: &Keys<'_>, hidden: u64) -> Result<Block> {
         Some(Shared::One | Shared::Gated) => keys.count("shared_expert_intermediate_size")?,
     };
     if shared > 0 {
-        add(keys, hidden, shared, has_bias, &mut own);
+        add(keys, hidden, times * shared, has_bias, &mut own);
     }
     if family.shared_experts == Some(Shared::Gated) {
         own.add(hidden, 1, Cut::Whole);

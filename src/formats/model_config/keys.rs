@@ -80,7 +80,8 @@ impl<'a> Keys<'a> {
     pub fn unknown(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.values.iter().filter(|(name, _)| {
             let usual = SYNONYMS.iter().find(|names| names.contains(&name.as_str())).map_or(&***name, |names| names[0]);
-            !self.read.borrow().contains(*name) && ![name, usual].iter().any(|it| self.family.known.contains(*it))
+            let is_known = [name, usual].iter().any(|it| self.family.known.contains(*it));
+            !is_known && !self.read.borrow().contains(*name) && !self.family.ignores.contains(name)
         })
     }
 

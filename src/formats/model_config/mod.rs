@@ -59,20 +59,30 @@ pub fn read(source: &Source) -> Result<Transformer> {
     };
     let model = match MULTIMODAL.iter().find(|it| it.name == name) {
         Some(outer) => multimodal(source, outer, whole)?,
-        None => decoder(source, name, whole, None)?,
+        None => decoder(source, name, whole, None, |is_tied| is_tied)?,
     };
+    if model.blocks.iter().flat_map(|block| &block.matrices).any(|matrix| matrix.parameters() == 0) {
+        return Err(source.error("a width that follows from the model's others is 0; check its dimensions"));
+    }
     if model.parameters() > MOST_PARAMETERS {
         return Err(source.error(format!("the model has over {MOST_PARAMETERS:e} parameters; check its dimensions")));
     }
     Ok(model)
 }
 
-fn decoder(source: &Source, name: &str, object: &Object, parent: Option<&str>) -> Result<Transformer> {
+/// `ties` tells whether the embeddings are tied, from what the `object` says.
+fn decoder(
+    source: &Source,
+    name: &str,
+    object: &Object,
+    parent: Option<&str>,
+    ties: impl Fn(bool) -> bool,
+) -> Result<Transformer> {
     let family = Family::named(name).ok_or_else(|| unknown(source, name))?;
     let keys = Keys::new(source, &family, object, parent);
     let model = decoder::read(&keys)?;
     unread::refuse(&keys)?;
-    Ok(model)
+    Ok(Transformer { is_tied: ties(model.is_tied) && !family.never_ties, ..model })
 }
 
 fn multimodal(source: &Source, outer: &Multimodal, whole: &Object) -> Result<Transformer> {
@@ -80,21 +90,19 @@ fn multimodal(source: &Source, outer: &Multimodal, whole: &Object) -> Result<Tra
     let [vision, audio] = ["vision_config", "audio_config"].map(|tower| rest.remove(tower).map(|it| !it.is_null()));
     let towers = [(vision.unwrap_or(true), "the vision encoder"), (audio.unwrap_or(false), "the audio encoder")];
     let left_out = towers.iter().filter(|tower| tower.0).map(|tower| tower.1.into()).collect();
+    let not_a_flag = || error_at_key(source, 0, TIED, "needs true or false");
+    let stated =
+        whole.get(TIED).filter(|it| !it.is_null()).map(|it| it.as_bool().ok_or_else(not_a_flag)).transpose()?;
+    let ties = |inner| stated.map_or(inner, |is_tied| is_tied || outer.decoder_ties && inner);
     let model = match rest.remove(DECODER) {
         Some(Value::Object(inner)) => {
             let name = inner.get("model_type").filter(|name| !name.is_null());
             let name = name.map_or(outer.decoder.into(), |it| it.as_str().map_or_else(|| it.to_string(), String::from));
-            let model = decoder(source, &name, &inner, Some(DECODER))?;
-            let is_tied = match whole.get(TIED) {
-                None | Some(Value::Null) => model.is_tied,
-                Some(&Value::Bool(is_tied)) => is_tied || outer.decoder_ties && model.is_tied,
-                Some(_) => return Err(error_at_key(source, 0, TIED, "needs true or false")),
-            };
-            Transformer { is_tied, ..model }
+            decoder(source, &name, &inner, Some(DECODER), ties)?
         }
         // Qwen2-VL's files have the decoder's keys at the top.
         None | Some(Value::Null) if whole.contains_key("num_hidden_layers") => {
-            decoder(source, outer.decoder, &rest, None)?
+            decoder(source, outer.decoder, &rest, None, ties)?
         }
         _ => return Err(error_at_key(source, 0, DECODER, "needs the decoder's keys; give the model's config.json")),
     };

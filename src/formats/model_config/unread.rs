@@ -36,7 +36,8 @@ const LAYOUT: &[&str] = &[
     "output_gate",
     "per_layer",
     "shared",
-    "sparse_",
+    "sparse_attention",
+    "sparse_step",
     "ssm",
     "use_cla",
     "use_mla",
@@ -46,6 +47,8 @@ const LAYOUT: &[&str] = &[
 /// Parts of the names of keys that set how a part is started, trained or run, and not its size.
 const HARMLESS: &[&str] = &[
     "_act",
+    "_alpha",
+    "_beta",
     "_bias",
     "_coef",
     "_dropout",
