@@ -13,6 +13,7 @@ mod import_gpu;
 mod interpreter;
 mod judges;
 mod laws;
+mod model_config;
 mod one_graph;
 mod place_hosts;
 mod place_mesh;

@@ -68,14 +68,19 @@ NEEDS = {
     "hunyuan_v1_moe": {"head_dim": 32},
     "ministral": {"head_dim": 32},
     "nemotron": {"num_key_value_heads": 4},
+    "qwen3_vl_moe_text": {"tie_word_embeddings": False},
 }
-# Keys that a family takes with one value only.
+# Keys that cannot be drawn freely in a family.
 FIXED = {
-    "afmoe": ["attention_bias"],
-    "deepseek_v4": ["num_key_value_heads", "n_shared_experts"],
-    "mpt": ["no_bias"],
+    "afmoe": {"attention_bias": False},
+    "dbrx": {"tie_word_embeddings": False},
+    "deepseek_v4": {"num_key_value_heads": 1, "n_shared_experts": 1},
+    "helium": {"head_dim": 8},
+    "internlm3": {"attention_bias": True, "mlp_bias": True},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 3 + ["conv"]},
+    "mpt": {"no_bias": True},
 }
-NOT_DECODERS = ["add_cross_attention", "_remove_final_layer_norm"]
+NOT_READ = ["add_cross_attention", "_remove_final_layer_norm"]
 
 MIXED = ["linear_attention", "full_attention", "linear_attention"] * 2 + ["linear_attention"]
 WINDOWS = [kind.replace("linear", "sliding") for kind in MIXED]
@@ -91,7 +96,6 @@ SPELLINGS = [
     ("falcon_h1", {"mamba_d_ssm": None, "mamba_expand": 3, "head_dim": 16}),
     ("falcon_mamba", {"expand": 16, "intermediate_size": 192}),
     ("lfm2", {"layer_types": CONVOLVED, "block_ff_dim": 333, "tie_embedding": False}),
-    ("lfm2_moe", {"layer_types": CONVOLVED}),
     ("qwen3_next", {"full_attention_interval": 3}),
     ("qwen3_5_moe_text", {"layer_types": MIXED}),
     ("qwen3_moe", {"num_experts": 0}),
@@ -114,7 +118,7 @@ SPELLINGS = [
     ("mimo_v2_flash", {"layer_types": WINDOWS, "mlp_layer_types": SPARSE}),
     ("minimax_m3_vl_text", {"sparse_attention_config": {"sparse_attention_freq": [0, 1, 1, 0, 1, 1, 1]}}),
     ("minimax_m3_vl_text", {"moe_layer_freq": [0, 0, 1, 1, 1, 1, 1]}),
-    ("hunyuan_v1_moe", {"moe_topk": [2] * LAYERS, "num_experts": [6] * LAYERS}),
+    ("hunyuan_v1_moe", {"moe_topk": [2] * LAYERS}),
     ("falcon", {"new_decoder_architecture": True, "parallel_attn": True, "num_ln_in_parallel_attn": None}),
     (
         "dbrx",
@@ -175,7 +179,7 @@ def drawn(family, seed):
     config = {"model_type": family, **NEEDS.get(family, {})}
     for field in dataclasses.fields(class_of(family)):
         key = field.name
-        if key in FIXED.get(family, []) + NOT_DECODERS or key in vars(transformers.PreTrainedConfig):
+        if key in NOT_READ or key in vars(transformers.PreTrainedConfig):
             continue
         if key in ("num_hidden_layers", "n_layer", "n_layers"):
             config[key] = LAYERS
@@ -190,9 +194,7 @@ def drawn(family, seed):
     if "qk_rope_head_dim" in config and "kv_lora_rank" in config:
         config.pop("head_dim", None)
         config["num_key_value_heads"] = config["num_attention_heads"]
-    if family == "lfm2_moe":
-        config["layer_types"] = CONVOLVED
-    return config
+    return config | FIXED.get(family, {})
 
 
 def assert_equal(config):
@@ -236,6 +238,8 @@ def test_the_decoder_of_a_multimodal_model(name):
     unnamed = {key: value for key, value in decoder.items() if key != "model_type"}
     for outer, inner in [(True, False), (False, True)]:
         config = {"model_type": name, "tie_word_embeddings": outer}
+        if name == "llava_onevision1_5":
+            config["vision_config"] = {"out_hidden_size": decoder["hidden_size"]}
         config["text_config"] = unnamed | {"tie_word_embeddings": inner}
         expected = built(decoder | {"tie_word_embeddings": loaded(config).tie_word_embeddings})
         assert counted(config) == expected
