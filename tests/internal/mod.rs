@@ -22,6 +22,7 @@ mod place_vnpu;
 mod planning;
 mod predict;
 mod published;
+mod published_steps;
 mod runtime;
 mod schedule_file;
 mod step;

@@ -17,6 +17,38 @@ const NEW: [Key; 10] = {
     [TreeChannel, SendPairShare, SendChannel, PatNetHop, CollNetHop, CollNetShare, PatBase, PatRank, Pat, Borrowed]
 };
 
+/// A preset and its flags, as on the command line.
+pub struct Machine<'a> {
+    preset: &'a str,
+    options: ClusterOptions,
+    pub cluster: Cluster,
+    pub ranks: Vec<NodeId>,
+    settings: Settings,
+}
+
+impl<'a> Machine<'a> {
+    pub fn read(machine: &'a str) -> Self {
+        let (mut words, mut options) = (machine.split(' '), ClusterOptions::default());
+        let (preset, mut ranks, mut settings) = (words.next().unwrap(), None, Settings::default());
+        for (flag, value) in words.tuples() {
+            match flag {
+                "--nodes" => options.nodes = Some(value.parse().unwrap()),
+                "--nic" => options.nic = Some(value.parse().unwrap()),
+                "--nics" => options.nics = Some(value.parse().unwrap()),
+                "--fabric" => options.fabric = Some(value.parse().unwrap()),
+                "--interconnect" => options.interconnect = Some(value.parse().unwrap()),
+                "--reducing-switches" => options.reducing_switches = Some(vec![value.into()]),
+                "--algorithm" => settings.algorithms = Some(value.parse().unwrap()),
+                "--ranks" => ranks = Some(ranges::parse(value).unwrap().into_iter().map(NodeId).collect()),
+                _ => panic!("{flag} is not read"),
+            }
+        }
+        let cluster = Cluster::open(preset, &options, &mut Vec::new()).unwrap();
+        let ranks = ranks.unwrap_or_else(|| cluster.topology.healthy_npus().collect());
+        Self { preset, options, cluster, ranks, settings }
+    }
+}
+
 struct Published {
     /// Its row in the table of errors.
     group: String,
@@ -36,22 +68,7 @@ impl Published {
     }
 
     fn read((machine, collective, source, times): (String, String, String, String)) -> Self {
-        let (mut words, mut options) = (machine.split(' '), ClusterOptions::default());
-        let (preset, mut ranks, mut settings) = (words.next().unwrap(), None, Settings::default());
-        for (flag, value) in words.tuples() {
-            match flag {
-                "--nodes" => options.nodes = Some(value.parse().unwrap()),
-                "--nic" => options.nic = Some(value.parse().unwrap()),
-                "--nics" => options.nics = Some(value.parse().unwrap()),
-                "--fabric" => options.fabric = Some(value.parse().unwrap()),
-                "--interconnect" => options.interconnect = Some(value.parse().unwrap()),
-                "--reducing-switches" => options.reducing_switches = Some(vec![value.into()]),
-                "--algorithm" => settings.algorithms = Some(value.parse().unwrap()),
-                "--ranks" => ranks = Some(ranges::parse(value).unwrap().into_iter().map(NodeId).collect()),
-                _ => panic!("{flag} is not read"),
-            }
-        }
-        let cluster = Cluster::open(preset, &options, &mut Vec::new()).unwrap();
+        let Machine { preset, options, cluster, ranks, settings } = Machine::read(&machine);
         let pattern = collective.parse().map_or(Pattern::Shift, Pattern::Collective);
         let group = match cluster.machine.interconnect {
             Some(interconnect) => format!("over {}", interconnect.name()),
@@ -62,7 +79,6 @@ impl Published {
         };
         let pairs = times.split(' ').filter_map(|pair| pair.split_once(':'));
         let times = pairs.map(|(size, time)| (Bytes(size.parse().unwrap()), Picos::from_micros(time.parse().unwrap())));
-        let ranks = ranks.unwrap_or_else(|| cluster.topology.healthy_npus().collect());
         Self { group, source, cluster, pattern, ranks, settings, times: times.collect() }
     }
 
@@ -86,7 +102,7 @@ fn errors(series: &Series<'_>, constants: &Constants) -> Vec<f64> {
 }
 
 /// The median, and the share within 25%.
-fn summary(mut errors: Vec<f64>) -> (f64, f64) {
+pub fn summary(mut errors: Vec<f64>) -> (f64, f64) {
     errors.sort_by(f64::total_cmp);
     (errors[errors.len() / 2], errors.partition_point(|&error| error <= 0.25) as f64 / errors.len() as f64)
 }
