@@ -13,6 +13,7 @@ pub struct Constants {
     pub fp8_efficiency: f64,
     pub attention_efficiency: f64,
     pub memory_efficiency: f64,
+    pub elementwise_efficiency: f64,
     pub launch_us: f64,
     pub tensor_overlap: f64,
     pub expert_overlap: f64,

@@ -20,22 +20,23 @@ const PUBLISHED: &str = include_str!("../fixtures/published-steps.csv");
 /// Where a fit starts, and is pulled to. The efficiencies are about those of single large kernels. The published runs
 /// on Ampere do not overlap their tensor-parallel traffic.
 const PRIORS: &str = "\
-ampere,0.8,0.8,0.55,0.7,200,0,0.6,0.85,1.25,5
-hopper,0.72,0.65,0.5,0.8,200,0.6,0.6,0.85,1.25,5
-blackwell,0.72,0.65,0.45,0.8,200,0.6,0.6,0.85,1.25,5
-blackwell-ultra,0.72,0.65,0.55,0.8,200,0.6,0.6,0.85,1.25,5
-other,0.6,0.55,0.4,0.7,200,0,0.6,0.85,1.25,5";
+ampere,0.85,0.8,0.55,0.8,0.6,200,0,0.6,0.85,1.35,4
+hopper,0.72,0.7,0.5,0.8,0.8,130,0.6,0.6,0.85,1.2,6
+blackwell,0.7,0.65,0.45,0.8,0.8,100,0.6,0.6,0.85,1.2,6
+blackwell-ultra,0.7,0.7,0.55,0.8,0.8,100,0.6,0.6,0.85,1.2,6
+other,0.6,0.55,0.4,0.7,0.6,150,0,0.6,0.85,1.35,4";
 
-/// The cost of moving a constant by a factor of e, in relative errors, and the share by which like runs differ.
-const PULL: f64 = 1.5;
-const NOISE: f64 = 0.05;
+/// The cost of moving a constant by a factor of e, in relative errors times the root of the runs, and the share by which like runs differ. Far larger errors come from runs that were disturbed, and weigh little.
+const PULL: f64 = 0.8;
+const NOISE: f64 = 0.1;
 
 /// The constants of time, each with the most that it may be.
-const FREE: [(fn(&mut Constants) -> &mut f64, f64); 7] = [
+const FREE: [(fn(&mut Constants) -> &mut f64, f64); 8] = [
     (|it| &mut it.matrix_efficiency, 0.95),
     (|it| &mut it.fp8_efficiency, 0.95),
     (|it| &mut it.attention_efficiency, 0.8),
     (|it| &mut it.memory_efficiency, 0.95),
+    (|it| &mut it.elementwise_efficiency, 0.95),
     (|it| &mut it.launch_us, 1e4),
     (|it| &mut it.tensor_overlap, 0.9),
     (|it| &mut it.expert_overlap, 0.9),
@@ -140,14 +141,16 @@ fn fit(mut prior: Constants, runs: &[&Run<'_>]) -> Constants {
     let runs = runs.iter().filter(|run| run.shipped().name == prior.name).collect_vec();
     let priors = FREE.map(|(field, _)| *field(&mut prior));
     let cost = |mut constants: Constants| {
-        let errors: Vec<_> = runs.par_iter().map(|run| run.ratio(constants).ln().hypot(NOISE)).collect();
+        let errors: Vec<_> =
+            runs.par_iter().map(|run| NOISE * (run.ratio(constants).ln() / NOISE).powi(2).ln_1p()).collect();
         let moved =
             FREE.iter().zip(priors).filter(|it| it.1 > 0.0).map(|((field, _), prior)| *field(&mut constants) / prior);
-        errors.iter().sum::<f64>() + PULL * moved.map(|ratio| ratio.ln().powi(2)).sum::<f64>()
+        errors.iter().sum::<f64>()
+            + PULL * (runs.len().max(1) as f64).sqrt() * moved.map(|ratio| ratio.ln().powi(2)).sum::<f64>()
     };
     let mut best = (cost(prior), prior);
     for step in [0.2_f64, 0.1, 0.05, 0.02, 0.01] {
-        for (_, (field, most), sign) in iproduct!(0..6, FREE, [1.0, -1.0]) {
+        for (_, (field, most), sign) in iproduct!(0..4, FREE, [1.0, -1.0]) {
             let mut tried = best.1;
             let value = (*field(&mut tried) * (sign * step).exp()).min(most);
             *field(&mut tried) = format!("{value:.2e}").parse().unwrap();
@@ -167,7 +170,7 @@ fn derive_kernels() {
     let priors: Vec<Constants> = tacos::support::table::built_in(&format!("{header}\n{PRIORS}"));
     with_runs(&[PUBLISHED, &more], |runs| {
         let timed = runs.iter().filter(|run| run.row.seconds.is_some()).collect_vec();
-        let known = &timed[..PUBLISHED.lines().filter(|line| !line.starts_with('#')).count() - 1];
+        let known = &timed.iter().copied().filter(|run| !run.row.source.starts_with("x-")).collect_vec()[..];
         let mut out = csv::Writer::from_writer(std::io::stdout());
         let fitted =
             priors.iter().map(|&prior| fit(prior, known)).inspect(|it| out.serialize(it).unwrap()).collect_vec();

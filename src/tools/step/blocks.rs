@@ -18,12 +18,15 @@ const LOGIT: Passes = [12.0, 10.0];
 const FLASH: Passes = [1.0, 2.5];
 const PRODUCT: Passes = [1.0, 2.0];
 
+/// A product's last wave of tiles leaves half of the GPU idle on average: some 64 tiles of 256 by 128 results.
+const IDLE_RESULTS: f64 = 64.0 * 256.0 * 128.0;
+
 /// The operations of a chunked scan for each token and element of the state.
 const SCAN_FLOPS: f64 = 6.0;
 
 /// Beside those of its matrices, a block has launches for its norm and its core, and a block of experts for its routing.
 const LAUNCHES: f64 = 2.0;
-const ROUTING_LAUNCHES: f64 = 4.0;
+const ROUTING_LAUNCHES: f64 = 12.0;
 
 /// Forward and backward.
 pub type Passes = [f64; 2];
@@ -84,11 +87,17 @@ impl Costs<'_> {
         1.0 / (self.kernels.bytes_per_second * self.kernels.constants.memory_efficiency)
     }
 
+    /// The same for the small kernels between the matrices, which move more than they must unless they are fused.
+    fn elementwise(&self, cost: &mut Cost, bytes_each: Passes, elements: f64) {
+        let rate = self.kernels.bytes_per_second * self.kernels.constants.elementwise_efficiency;
+        add(&mut cost.elementwise, bytes_each, elements / rate);
+    }
+
     pub fn block(&self, block: &Block) -> Cost {
-        let (parallel, per_byte) = (self.parallel, self.seconds_per_byte());
+        let parallel = self.parallel;
         let (hidden, degrees, training) = (parallel.model.hidden, parallel.degrees, parallel.training);
         let (mut cost, mut launches) = (Cost::default(), LAUNCHES + block.matrices.len() as f64);
-        add(&mut cost.elementwise, RESIDUAL, parallel.own_tokens() * hidden as f64 * per_byte);
+        self.elementwise(&mut cost, RESIDUAL, parallel.own_tokens() * hidden as f64);
         // What selective recomputation runs again. A norm is about half of the residual's traffic.
         let mut cheap = cost.elementwise[0] / 2.0;
         for matrix in &block.matrices {
@@ -108,7 +117,7 @@ impl Costs<'_> {
                     (experts.router.experts as f64 / f64::from(degrees.ep), training.precision == Precision::Fp8);
                 experts.matrices.iter().for_each(|it| self.product(&mut cost, (it, degrees.etp), tokens, own, is_fp8));
                 cheap += cost.elementwise[0] - before;
-                add(&mut cost.elementwise, SORTED, tokens * experts.matrices[0].inputs as f64 * per_byte);
+                self.elementwise(&mut cost, SORTED, tokens * experts.matrices[0].inputs as f64);
                 launches += ROUTING_LAUNCHES + experts.matrices.len() as f64;
             }
             _ => {
@@ -135,12 +144,12 @@ impl Costs<'_> {
         let matrix = Matrix { inputs: parallel.model.hidden, outputs: parallel.model.vocabulary, cut: Cut::Outputs };
         self.product(&mut cost, (&matrix, parallel.degrees.tp), parallel.tokens(), 1.0, false);
         let logits = parallel.tokens() * sides(&matrix, parallel.degrees.tp)[1];
-        add(&mut cost.elementwise, LOGIT, logits * self.seconds_per_byte());
+        self.elementwise(&mut cost, LOGIT, logits);
         cost
     }
 
-    /// `tokens` in all pass so many `copies` of a matrix, each split over some ranks. A product's bytes add to its
-    /// operations, which is what slows narrow matrices and small micro-batches.
+    /// `tokens` in all pass so many `copies` of a matrix, each split over some ranks. A product's bytes and its last
+    /// wave add to its operations, which is what slows narrow matrices and small micro-batches.
     fn product(&self, cost: &mut Cost, (matrix, ranks): (&Matrix, u32), tokens: f64, copies: f64, is_fp8: bool) {
         let ([inputs, outputs], per_byte) = (sides(matrix, ranks), self.seconds_per_byte());
         let Kernels { flops, fp8_flops, constants, .. } = self.kernels;
@@ -149,14 +158,16 @@ impl Costs<'_> {
             false => (flops * constants.matrix_efficiency, 2.0),
         };
         let (weights, [read, written]) = (copies * inputs * outputs, [tokens * inputs, tokens * outputs]);
-        add(&mut cost.matrices, PRODUCT, 2.0 * tokens * inputs * outputs / rate);
+        let [forward, by_inputs, by_weights] =
+            [written, read, weights].map(|results| 1.0 + (IDLE_RESULTS / results).min(1.0));
+        add(&mut cost.matrices, [forward, by_inputs + by_weights], 2.0 * tokens * inputs * outputs / rate);
         // The backward pass makes the inputs' gradient, and adds to that of the weights.
         let backward = width * (2.0 * written + read + weights) + 2.0 * read + 4.0 * weights;
         add(&mut cost.matrices, [width * (read + weights) + 2.0 * written, backward], per_byte);
-        add(&mut cost.elementwise, INNER, if matrix.cut == Cut::Inputs { read } else { written } * per_byte);
+        self.elementwise(cost, INNER, if matrix.cut == Cut::Inputs { read } else { written });
         if is_fp8 {
             // Each operand is cast, once by rows and once by columns.
-            add(&mut cost.elementwise, [read, written], 4.0 * per_byte);
+            self.elementwise(cost, [read, written], 4.0);
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Computation {
     pub optimizer: f64,
     /// Of the last micro-batches, beside which the gradients can travel, and of the first, for the weights.
     pub(super) ends: Passes,
+    /// What the stages between the first and the last are quicker by.
+    pub(super) slack: f64,
     /// The pipeline's idle time.
     pub(super) idle: f64,
 }
@@ -44,6 +46,7 @@ impl Computation {
             launches: scaled(self.launches),
             optimizer: scaled(self.optimizer),
             ends: self.ends.map(scaled),
+            slack: scaled(self.slack),
             idle: scaled(self.idle),
         }
     }
@@ -76,7 +79,9 @@ impl Parallel<'_> {
         // The first micro-batch must reach the slowest stage, and the last must leave it.
         let others = stages.iter().map(Computation::seconds).sum::<f64>() - slowest.seconds();
         let optimizer = self.most(|stage| self.optimizer_bytes(stage)) * costs.seconds_per_byte();
-        Computation { optimizer, idle: others / (runs * chunks), ..slowest }
+        let inner = stages.get(1..stages.len() - 1).unwrap_or_default().iter().map(Computation::seconds);
+        let slack = slowest.seconds() - inner.fold(0.0, f64::max);
+        Computation { optimizer, slack, idle: others / (runs * chunks), ..slowest }
     }
 
     fn optimizer_bytes(&self, stage: &Stage) -> f64 {

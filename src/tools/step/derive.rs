@@ -116,8 +116,8 @@ impl Lines<'_> {
 
     /// A `share` hides behind a part of the computation, if that is known.
     fn behind(&self, share: f64, window: impl Fn(&Computation) -> f64) -> Option<Overlap> {
-        let computation = self.computation.as_ref().filter(|_| share > 0.0)?;
-        Some(Overlap { share, window: Some(picos(window(computation))) })
+        let window = picos(window(self.computation.as_ref()?));
+        (share > 0.0 && window > Picos::ZERO).then_some(Overlap { share, window: Some(window) })
     }
 
     /// How often a step's micro-batches pass such blocks on the stage that has the most, and the mean of `measure`
@@ -139,7 +139,9 @@ impl Lines<'_> {
         let elements = parallel.tokens() * parallel.model.hidden as f64;
         let (passes, _) = self.passes(|block| f64::from(block.matrices.iter().any(|it| it.cut == Cut::Inputs)));
         if !parallel.training.sequence_parallel {
-            let along = Along::new(&["tp"], None);
+            // That of the backward pass runs beside the product that makes the weights' gradient.
+            let share = self.constants.data_overlap / (forward + 1.0);
+            let along = Along::new(&["tp"], self.behind(rounded(share), |it| it.matrices / 6.0));
             return self.add(along, "activations", Collective(AllReduce), HALF * elements, (forward + 1.0) * passes);
         }
         let along = Along::new(&["tp"], self.behind(self.constants.tensor_overlap, |it| it.matrices));
@@ -192,11 +194,15 @@ impl Lines<'_> {
         self.add(along, "routed tokens", Collective(ReduceScatter), bytes, count)
     }
 
-    /// Only an interleaved stage has other work while it waits.
+    /// An interleaved stage has other work while it waits. In a plain pipeline the ends have only one neighbour, so
+    /// half of the sends are the inner stages' alone.
     fn pipeline(&mut self) -> Result<(), TooLarge> {
         let (parallel, chunks) = (self.parallel, self.parallel.training.virtual_stages);
-        let share = if chunks > 1 { self.constants.data_overlap } else { 0.0 };
-        let along = Along::new(&["pp"], self.behind(share, |it| it.seconds() - it.optimizer));
+        let overlap = match chunks {
+            1 => self.behind(0.5, |it| it.slack),
+            _ => self.behind(self.constants.data_overlap, |it| it.seconds() - it.optimizer),
+        };
+        let along = Along::new(&["pp"], overlap);
         let bytes = HALF * parallel.own_tokens() * parallel.model.hidden as f64;
         self.add(along, "stage outputs", Shift, bytes, 2.0 * (chunks * parallel.micro_batches()) as f64)
     }
