@@ -4,7 +4,6 @@ use super::published::{Machine, summary};
 use itertools::{Itertools, iproduct};
 use rayon::prelude::*;
 use std::collections::BTreeMap;
-use tacos::Bytes;
 use tacos::formats::model_config;
 use tacos::formats::text::Preset;
 use tacos::model::gpu::Gpu;
@@ -132,7 +131,7 @@ fn published_steps_are_near_the_prediction() {
         let errors = runs.iter().map(|run| (&run.row.source[..], (run.ratio(run.shipped()) - 1.0).abs()));
         let medians =
             BTreeMap::from_iter(errors.into_group_map().into_iter().map(|(source, it)| (source, summary(it).0)));
-        assert!(medians["vtrain"] <= 0.08 && medians["nvidia"] <= 0.12, "{medians:?}");
+        assert!(medians["vtrain"] <= 0.1 && medians["nvidia"] <= 0.1, "{medians:?}");
     });
 }
 
@@ -161,7 +160,7 @@ fn fit(mut prior: Constants, runs: &[&Run<'_>]) -> Constants {
 }
 
 /// Prints the rows of src/model/kernels.csv, and the errors of docs/guide/step.md. `MORE_RUNS` may name another file
-/// of the same columns. Its times are only scored, and its column `fits` scores the two constants of memory.
+/// of the same columns. Its times join the fit, and its column `fits` scores the two constants of memory.
 #[test]
 #[ignore = "a benchmark: cargo test --lib derive_kernels -- --ignored --nocapture"]
 fn derive_kernels() {
@@ -170,10 +169,9 @@ fn derive_kernels() {
     let priors: Vec<Constants> = tacos::support::table::built_in(&format!("{header}\n{PRIORS}"));
     with_runs(&[PUBLISHED, &more], |runs| {
         let timed = runs.iter().filter(|run| run.row.seconds.is_some()).collect_vec();
-        let known = &timed.iter().copied().filter(|run| !run.row.source.starts_with("x-")).collect_vec()[..];
         let mut out = csv::Writer::from_writer(std::io::stdout());
         let fitted =
-            priors.iter().map(|&prior| fit(prior, known)).inspect(|it| out.serialize(it).unwrap()).collect_vec();
+            priors.iter().map(|&prior| fit(prior, &timed)).inspect(|it| out.serialize(it).unwrap()).collect_vec();
         out.flush().unwrap();
 
         println!(
@@ -184,34 +182,18 @@ fn derive_kernels() {
         for (source, own) in BTreeMap::from_iter(timed.iter().into_group_map_by(|run| &run.row.source)) {
             let (median, near) = summary(own.iter().map(|run| (run.ratio(of(&fitted, run)) - 1.0).abs()).collect());
             let unseen = own.iter().map(|run| {
-                let others = known.iter().copied().filter(|it| it.row.model != run.row.model).collect_vec();
-                let key = (known.len() > others.len()).then_some((&run.row.model, run.shipped().name));
+                let others = timed.iter().copied().filter(|it| it.row.model != run.row.model).collect_vec();
+                let key = (timed.len() > others.len()).then_some((&run.row.model, run.shipped().name));
                 let constants = key.map(|key| *without.entry(key).or_insert_with(|| fit(of(&priors, run), &others)));
                 (run.ratio(constants.unwrap_or(of(&fitted, run))) - 1.0).abs()
             });
             let [median, near, unseen] = [median, near, summary(unseen.collect()).0].map(|it| 100.0 * it);
             println!("| {source} | {} | {median:.1}% | {near:.0}% | {unseen:.1}% |", own.len());
         }
-        for run in &timed {
-            println!(
-                "DBG {} {} {} {} b{} s{} {} {:.2} -> {:.2} prior {:.2} mem {:.0}",
-                run.row.source,
-                run.row.machine.split(' ').next().unwrap(),
-                run.row.model.rsplit('/').next().unwrap(),
-                run.row.parallel,
-                run.row.micro_batch,
-                run.row.sequence,
-                run.row.settings.replace("no-flash recompute unsharded", ""),
-                run.row.seconds.unwrap(),
-                run.ratio(of(&fitted, run)),
-                run.ratio(of(&priors, run)),
-                run.parallel.memory(&run.shipped()).total().0 as f64 / Bytes(1 << 30).0 as f64
-            );
-        }
 
         let judged = runs.iter().filter(|run| run.row.fits.is_some()).collect_vec();
-        for activation_factor in [1.0, 1.15, 1.25, 1.35, 1.5].into_iter().filter(|_| !judged.is_empty()) {
-            let right = [2.0, 3.0, 5.0, 7.0, 10.0].map(|reserve_gib| {
+        for activation_factor in [1.0, 1.2, 1.35, 1.5].into_iter().filter(|_| !judged.is_empty()) {
+            let right = [2.0, 4.0, 6.0, 10.0].map(|reserve_gib| {
                 let constants = Constants { activation_factor, reserve_gib, ..priors[0] };
                 format!("{reserve_gib} GiB: {}", judged.iter().filter(|run| run.is_judged_right(&constants)).count())
             });

@@ -18,8 +18,8 @@ const LOGIT: Passes = [12.0, 10.0];
 const FLASH: Passes = [1.0, 2.5];
 const PRODUCT: Passes = [1.0, 2.0];
 
-/// A product's last wave of tiles leaves half of the GPU idle on average: some 64 tiles of 256 by 128 results.
-const IDLE_RESULTS: f64 = 64.0 * 256.0 * 128.0;
+/// A product's last wave of tiles leaves a part of the GPU idle: about 32 tiles of 256 by 128 results.
+const IDLE_RESULTS: f64 = 32.0 * 256.0 * 128.0;
 
 /// The operations of a chunked scan for each token and element of the state.
 const SCAN_FLOPS: f64 = 6.0;
