@@ -66,6 +66,8 @@ fn each_layer_has_its_blocks_and_window() {
         ("falcon_h1", json!({}), "ARf ARf ARf ARf ARf ARf"),
         ("mamba2", json!({}), "R R R R R R"),
         ("qwen3_next", json!({}), "Re Re Re Ae Re Re"),
+        ("qwen4_text", json!({"indexer_budget": 9}), "Rf Rf Rf 9f Rf Rf"),
+        ("lfm3", json!({"sliding_window": 9}), "Rf Rf Af Rf 9f Rf"),
         ("minimax", json!({"attn_type_list": [0, 0, 1, 0, 0, 1]}), "Re Re Ae Re Re Ae"),
     ] {
         let model = model(family, changes.clone());

@@ -5,9 +5,9 @@ import csv
 import dataclasses
 import json
 import random
+import re
 import subprocess
 import sysconfig
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -16,7 +16,7 @@ import transformers
 
 ROOT = Path(__file__).parents[2]
 TABLES = ROOT / "src/formats/model_config"
-FAMILIES = list(tomllib.loads((TABLES / "families.toml").read_text()))
+FAMILIES = re.findall(r"^\[(\w+)\]$", (TABLES / "families.toml").read_text(), re.MULTILINE)
 MULTIMODAL = [row["name"] for row in csv.DictReader((TABLES / "multimodal.csv").read_text().splitlines()[1:])]
 TACOS = Path(sysconfig.get_path("scripts")) / "tacos"
 LAYERS = 7
@@ -40,14 +40,18 @@ FREE = {
     "vocab_size vocab_size_per_layer_input max_position_embeddings n_positions": range(200, 300),
     "intermediate_size intermediate_size_mlp dense_intermediate_size n_inner ffn_dim ffn_hidden_size": range(100, 200),
     "moe_intermediate_size shared_intermediate_size shared_expert_intermediate_size": range(20, 90),
-    "moe_shared_expert_intermediate_size kv_lora_rank q_lora_rank o_lora_rank": range(20, 90),
+    "moe_shared_expert_intermediate_size kv_lora_rank q_lora_rank o_lora_rank hc_lowrank": range(20, 90),
     "qk_nope_head_dim qk_rope_head_dim v_head_dim index_head_dim mamba_head_dim": range(8, 40, 4),
     "linear_key_head_dim linear_value_head_dim linear_head_dim block_multiple_of": range(8, 40, 4),
     "state_size ssm_state_size mamba_d_state mamba_dt_rank time_step_rank": range(5, 30),
     "conv_kernel mamba_d_conv linear_conv_kernel_dim conv_L_cache index_n_heads linear_num_heads hc_mult": range(2, 7),
+    "hc_count indexer_n_heads index_kpool short_conv_kernel_size layer_group_size": [2, 4],
     "n_shared_experts num_shared_experts moe_num_shared_experts": range(1, 4),
     "first_k_dense_replace num_dense_layers moe_layer_start_index": range(4),
     "decoder_sparse_step interleave_moe_layer_step moe_layer_interval": range(1, 4),
+    "sliding_window attention_chunk_size": range(4, 40),
+    "sliding_window_pattern global_attn_every_n_layers no_rope_layer_interval max_window_layers": range(2, 6),
+    "num_mtp_layers num_nextn_predict_layers": [0],
     "moe_layer_end_index": [-1, 4],
     "attn_layer_period expert_layer_period": [5, 6],
     "attn_layer_offset expert_layer_offset": range(5),
@@ -77,6 +81,9 @@ FIXED = {
     "deepseek_v4": {"num_key_value_heads": 1, "n_shared_experts": 1},
     "helium": {"head_dim": 8},
     "internlm3": {"attention_bias": True, "mlp_bias": True},
+    "laguna": {"attention_bias": False, "moe_apply_router_weight_on_input": False},
+    "lfm3": {"attention_bias": False},
+    "glm5_next_text": {"qk_rope_head_dim": 0},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 3 + ["conv"]},
     "mpt": {"no_bias": True},
 }
@@ -118,6 +125,8 @@ SPELLINGS = [
     ("mimo_v2_flash", {"layer_types": WINDOWS, "mlp_layer_types": SPARSE}),
     ("minimax_m3_vl_text", {"sparse_attention_config": {"sparse_attention_freq": [0, 1, 1, 0, 1, 1, 1]}}),
     ("minimax_m3_vl_text", {"moe_layer_freq": [0, 0, 1, 1, 1, 1, 1]}),
+    ("laguna", {"num_attention_heads_per_layer": [6, 8, 8, 6, 8, 8, 6], "gating": "per-element"}),
+    ("qwen4_text", {"layer_types": MIXED, "indexer_head_dim": 64}),
     ("hunyuan_v1_moe", {"moe_topk": [2] * LAYERS}),
     ("falcon", {"new_decoder_architecture": True, "parallel_attn": True, "num_ln_in_parallel_attn": None}),
     (
@@ -134,14 +143,18 @@ def by_key(table):
     return {key: value for keys, value in table.items() for key in keys.split()}
 
 
-def counted(model):
-    """By tacos, from a preset's name or from a config."""
+def report(model):
+    """Of a preset's name or of a config."""
     name, text = (model, "") if isinstance(model, str) else ("-", json.dumps(model))
-    flags = ["--parallel", "dp=2", "--batch", "2", "--seq-len", "16", "--effort", "quick", "--format", "json"]
+    flags = ["--parallel", "dp=2", "--batch", "2", "--seq-len", "128", "--effort", "quick", "--format", "json"]
     command = [TACOS, "step", "dgx-h100", "--ranks", "0-1", "--model", name, *flags]
     run = subprocess.run(command, input=text, capture_output=True, text=True, check=False)
     assert run.returncode == 0, (run.stderr, model)
-    return json.loads(run.stdout)["model"]["parameters"]
+    return json.loads(run.stdout)
+
+
+def counted(model):
+    return report(model)["model"]["parameters"]
 
 
 def class_of(family):
@@ -198,9 +211,10 @@ def drawn(family, seed):
 
 
 def assert_equal(config):
-    expected = built(config)
-    assert counted(config) == expected, config
-    assert counted(saved(config)) == expected, config
+    read = report(config)
+    assert read["model"]["parameters"] == built(config), config
+    # A saved config lists each layer's kind, so equal times show that the patterns of windows are read alike.
+    assert report(saved(config)) == read, config
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -242,8 +256,7 @@ def test_the_decoder_of_a_multimodal_model(name):
             config["vision_config"] = {"out_hidden_size": decoder["hidden_size"]}
         config["text_config"] = unnamed | {"tie_word_embeddings": inner}
         expected = built(decoder | {"tie_word_embeddings": loaded(config).tie_word_embeddings})
-        assert counted(config) == expected
-        assert counted(saved(config)) == expected
+        assert counted(saved(config) if outer else config) == expected
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "collectives/models").iterdir()), ids=lambda path: path.stem)

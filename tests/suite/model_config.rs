@@ -151,6 +151,7 @@ fn keys_that_change_the_layout_are_refused_by_name() {
         ("opt", "word_embed_proj_dim", json!(32)),
         ("qwen3_5_text", "attn_output_gate", json!(false)),
         ("qwen3_5_text", "layer_types", json!(["linear_attention", "mlp"].repeat(2))),
+        ("qwen4_moe_text", "ple_layer_ids", json!([2])),
         ("qwen3_moe", "moe_latent_size", json!(16)),
         ("qwen3_moe", "n_shared_experts", json!(1)),
         ("qwen3_moe", "moe_layer_freq", json!(2)),

@@ -1,8 +1,8 @@
 //! The blocks of attention.
 
-use super::family::{AttentionKind, QkNorm, Sinks};
-use super::keys::{Keys, Result, whole};
-use super::layers::Kind;
+use super::choices::{AttentionKind, Gate, QkNorm, Sinks};
+use super::keys::{Keys, LARGEST, Result, whole};
+use super::layers::{self, Kind};
 use super::weights::Weights;
 use crate::model::transformer::{Attention, Block, BlockKind, Cut};
 
@@ -30,7 +30,7 @@ pub fn block(keys: &Keys<'_>, hidden: u64, place: Place) -> Result<Block> {
 }
 
 fn grouped(keys: &Keys<'_>, hidden: u64, place: Place, weights: &mut Weights) -> Result<Attention> {
-    let (family, heads) = (keys.family, keys.need("num_attention_heads")?);
+    let (family, heads) = (keys.family, heads(keys, place)?);
     let [own_width, own_kv_heads] = own_sizes(keys, place)?;
     let key_width = own_width.map_or_else(|| head_width(keys, hidden, heads), Ok)?;
     let value_width = keys.optional("v_head_dim")?.unwrap_or(key_width);
@@ -40,8 +40,8 @@ fn grouped(keys: &Keys<'_>, hidden: u64, place: Place, weights: &mut Weights) ->
 
     let made = if place.reuses_keys { 0 } else { kv_heads };
     let keys_are_values = place.kind == Kind::Full && keys.option("attention_k_eq_v")?;
-    let values = if keys_are_values { 0 } else { made } + if family.output_gate { heads } else { 0 };
-    let projected = (heads + made) * key_width + values * value_width;
+    let values = if keys_are_values { 0 } else { made };
+    let projected = (heads + made) * key_width + values * value_width + gate(keys, heads, value_width)?;
     weights.add_biased(hidden, projected, Cut::Outputs, keys.is_on(&family.qkv_bias)?);
     weights.add_biased(heads * value_width, hidden, Cut::Inputs, keys.is_on(&family.output_bias)?);
     if let Some(norm) = family.qk_norm
@@ -56,15 +56,34 @@ fn grouped(keys: &Keys<'_>, hidden: u64, place: Place, weights: &mut Weights) ->
         Kind::Windowed if family.windowed.is_some() && keys.holds(&family.windowed_if)? => {
             keys.number("sliding_window", 0..=u32::MAX.into())?.filter(|&window| window > 0)
         }
-        Kind::Indexed => {
+        _ if place.kind == Kind::Indexed || keys.knows("index_topk") => {
             let width = keys.need("index_head_dim")?;
             weights.add(hidden, (keys.need("index_n_heads")? + 1) * width, Cut::Whole);
             weights.others += 2 * width;
-            Some(keys.need("index_topk_blocks")? * keys.need("index_block_size")?)
+            let in_blocks = || Ok(keys.need("index_topk_blocks")? * keys.need("index_block_size")?);
+            Some(keys.optional("index_topk")?.map_or_else(in_blocks, Ok)?)
         }
         _ => None,
     };
     Ok(Attention { heads, kv_heads, key_width, value_width, window, is_latent: false })
+}
+
+fn heads(keys: &Keys<'_>, place: Place) -> Result<u64> {
+    const EACH: &str = "num_attention_heads_per_layer";
+    let Some(each) = keys.stated(EACH).filter(|_| keys.knows(EACH)) else { return keys.need("num_attention_heads") };
+    let own = each.get(place.layer).and_then(whole).filter(|heads| (1..=LARGEST).contains(heads));
+    own.ok_or_else(|| keys.error(EACH, "needs a number of heads for each layer"))
+}
+
+/// The width of the gate on the output.
+fn gate(keys: &Keys<'_>, heads: u64, value_width: u64) -> Result<u64> {
+    let is_finer = keys.knows("gating") && keys.value("gating")?.is_some_and(|it| it != true && it != "per-head");
+    Ok(match keys.family.output_gate {
+        Some(_) if !keys.holds(&keys.family.output_gate_if)? => 0,
+        Some(Gate::Head) if !is_finer => heads,
+        Some(_) => heads * value_width,
+        None => 0,
+    })
 }
 
 /// The width of a head and the key-value heads, where Gemma 4 sets them for this layer.
@@ -74,12 +93,13 @@ fn own_sizes(keys: &Keys<'_>, place: Place) -> Result<[Option<u64>; 2]> {
     if !keys.knows("global_head_dim") {
         return Ok([None; 2]);
     }
-    if let Some(each) = keys.value(EACH)? {
+    if let Some(each) = keys.stated(EACH) {
         let mut sizes = [None; 2];
-        let mut each = each.as_object().ok_or_else(|| keys.unread(EACH))?.iter();
+        let mut each =
+            each.as_object().filter(|it| it.len() as u64 <= layers::MOST).ok_or_else(|| keys.unread(EACH))?.iter();
         let Some((_, own)) = each.find(|(layer, _)| layer.parse() == Ok(place.layer)) else { return Ok(sizes) };
         for (key, value) in own.as_object().ok_or_else(|| keys.unread(EACH))? {
-            let size = whole(value).filter(|size| (1..=super::keys::LARGEST).contains(size));
+            let size = whole(value).filter(|size| (1..=LARGEST).contains(size));
             let (at, size) = SIZES.iter().position(|it| it == key).zip(size).ok_or_else(|| keys.unread(EACH))?;
             sizes[at] = Some(size);
         }
@@ -125,13 +145,18 @@ fn latent(keys: &Keys<'_>, hidden: u64, place: Place, weights: &mut Weights) -> 
     weights.add(query_rank.unwrap_or(hidden), heads * key_width, Cut::Outputs);
     weights.add_biased(hidden, rank + rotary, Cut::Whole, has_bias);
     weights.add(rank, heads * (plain + value_width), Cut::Outputs);
+    if keys.family.output_gate.is_some() {
+        weights.add(hidden, gate(keys, heads, value_width)?, Cut::Outputs);
+    }
     weights.add_biased(heads * value_width, hidden, Cut::Inputs, has_bias);
     weights.others += query_rank.unwrap_or(0) + rank;
     let window = keys.optional("index_topk")?;
     if window.is_some() && place.has_indexer {
         let width = indexer_queries(keys, hidden, weights)?;
-        weights.add(hidden, width, Cut::Whole);
-        weights.others += 2 * width;
+        // An indexer that pools its keys has a gate, and a bias for each token of a pool.
+        let pool = keys.optional("index_kpool")?;
+        weights.add(hidden, if pool.is_some() { 2 * width } else { width }, Cut::Whole);
+        weights.others += (2 + pool.unwrap_or(0)) * width;
     }
     Ok(Attention { heads, kv_heads: heads, key_width, value_width, window, is_latent: true })
 }

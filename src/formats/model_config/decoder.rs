@@ -1,10 +1,10 @@
 //! A decoder, put together from its layers' blocks, their norms and what stands around them.
 
 use super::attention::{self, Place};
-use super::family::Layer;
+use super::choices::Layer;
 use super::keys::{Keys, Result};
 use super::layers::{self, Kind};
-use super::{feed_forward, recurrent};
+use super::{feed_forward, recurrent, streams};
 use crate::model::transformer::{Block, Cut, Matrix, Transformer};
 
 pub fn read(keys: &Keys<'_>) -> Result<Transformer> {
@@ -90,14 +90,11 @@ impl Decoder<'_> {
         Ok(keys.is_on(&keys.family.parallel_blocks)? && keys.optional("num_ln_in_parallel_attn")?.unwrap_or(usual) != 2)
     }
 
-    /// Also adds the hyper-connections, which mix several residual streams into the block, out of it and past it.
+    /// Also adds what joins the block to several residual streams.
     fn with_norms(&self, mut block: Block, norms: u64) -> Result<Block> {
-        block.other_parameters += norms * self.norm;
-        if let Some(streams) = self.keys.optional("hc_mult")? {
-            let outputs = (2 + streams) * streams;
-            block.matrices.push(Matrix { inputs: streams * self.hidden, outputs, cut: Cut::Whole });
-            block.other_parameters += outputs + 3;
-        }
+        let streams = streams::around_block(self.keys, self.hidden)?;
+        block.matrices.extend(streams.matrices);
+        block.other_parameters += norms * self.norm + streams.others;
         Ok(block)
     }
 
@@ -105,9 +102,7 @@ impl Decoder<'_> {
         let (&Self { keys, hidden, norm }, family) = (self, self.keys.family);
         let norms = u64::from(family.embedding_norm) + u64::from(keys.holds(&family.last_norm)?);
         let mut parameters = norms * norm + if keys.is_on(&family.logit_bias)? { vocabulary } else { 0 };
-        if let Some(streams) = keys.optional("hc_mult")? {
-            parameters += streams * (streams * hidden + 1) + 1;
-        }
+        parameters += streams::join(keys, hidden)?;
         if let Some(width) = keys.optional("hidden_size_per_layer_input")? {
             parameters += (keys.need("vocab_size_per_layer_input")? * layers + 1) * width;
         }

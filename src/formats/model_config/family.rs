@@ -1,5 +1,6 @@
 //! How the families of model differ. The table is `families.toml`, whose fields are explained here.
 
+use super::choices::{AttentionKind, FeedForward, Gate, LastIsFull, Layer, QkNorm, Recurrence, Shared, Sinks, Streams};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -40,8 +41,8 @@ pub struct Family {
     pub attention: AttentionKind,
     pub qkv_bias: Switch,
     pub output_bias: Switch,
-    /// Whether a gate as wide as the values scales the output.
-    pub output_gate: bool,
+    pub output_gate: Option<Gate>,
+    pub output_gate_if: Option<Switch>,
     pub qk_norm: Option<QkNorm>,
     pub qk_norm_if: Option<Switch>,
     pub sinks: Option<Sinks>,
@@ -68,6 +69,7 @@ pub struct Family {
     pub parallel_blocks: Switch,
     /// Further norms and scales in a block of experts.
     pub expert_norms: u64,
+    pub streams: Option<Streams>,
     pub embedding_norm: bool,
     pub last_norm: Option<Switch>,
     /// If positions have embeddings, how many more there are than positions.
@@ -110,95 +112,6 @@ pub struct Layers {
     pub first: u64,
     /// The key of a list with 0 or 1 for each layer.
     pub marked: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Layer {
-    /// Attention or a recurrent block, and then a feed-forward block or experts.
-    #[default]
-    Pair,
-    /// Both attention and a recurrent block, and then a feed-forward block.
-    Triple,
-    /// A recurrent block alone.
-    Recurrent,
-    /// One block of any kind, which the file names.
-    Single,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LastIsFull {
-    Always,
-    IfNoOther,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum AttentionKind {
-    /// Groups of heads share keys and values. Only here may `head_dim` be other than a head's share of the hidden size.
-    #[default]
-    Grouped,
-    GroupedEven,
-    /// Every head has its own.
-    MultiHead,
-    /// All heads share them, unless the file says.
-    MultiQuery,
-    /// Low-rank projections make them.
-    Latent,
-    /// One head is both key and value, and far tokens are pooled, as in DeepSeek-V4.
-    Compressed,
-}
-
-/// Whether the heads share the weights of the norms of queries and keys.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum QkNorm {
-    Shared,
-    EachHead,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Sinks {
-    All,
-    Windowed,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Recurrence {
-    Mamba,
-    /// With norms on the time step, B and C.
-    NormedMamba,
-    Mamba2,
-    GatedDeltaNet,
-    KimiDelta,
-    Lightning,
-    ShortConvolution,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum FeedForward {
-    /// Three matrices.
-    #[default]
-    Gated,
-    /// Two matrices.
-    Plain,
-    /// Two matrices, four times as wide as the model unless the file says.
-    Fourfold,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Shared {
-    /// `n_shared_experts`, each as wide as a routed one.
-    Counted,
-    /// One of `shared_expert_intermediate_size`.
-    One,
-    /// The same, with a gate.
-    Gated,
 }
 
 impl Family {

@@ -1,6 +1,6 @@
 //! The feed-forward blocks, dense or of experts.
 
-use super::family::{FeedForward, Shared};
+use super::choices::{FeedForward, Shared};
 use super::keys::{Keys, LARGEST, Result};
 use super::weights::Weights;
 use crate::model::step::Router;

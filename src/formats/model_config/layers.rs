@@ -1,8 +1,10 @@
 //! What each layer is: as the file lists them, or else by the family's pattern.
 
-use super::family::{AttentionKind, LastIsFull, Layer, Layers, Setting};
+use super::choices::{AttentionKind, LastIsFull, Layer};
+use super::family::{Layers, Setting};
 use super::keys::{Keys, LARGEST, Result, whole};
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 /// Thirty times those of the deepest models.
 pub const MOST: u64 = 4096;
@@ -26,7 +28,7 @@ pub enum Kind {
 const KINDS: &[(Kind, &[&str])] = &[
     (Kind::Full, &["full_attention", "attention", "hybrid", "*"]),
     (Kind::Windowed, &["sliding_attention", "chunked_attention", "0"]),
-    (Kind::Indexed, &["indexed_attention", "deepseek_sparse_attention", "minimax_m3_sparse"]),
+    (Kind::Indexed, &["indexed_attention", "deepseek_sparse_attention", "qwen_sparse_attention", "minimax_m3_sparse"]),
     (Kind::IndexedPools, &["compressed_sparse_attention", "4"]),
     (Kind::Pools, &["heavily_compressed_attention", "128"]),
     (Kind::Recurrent, &["linear_attention", "mamba", "conv", "M"]),
@@ -43,7 +45,7 @@ pub fn kinds(keys: &Keys<'_>) -> Result<Vec<Kind>> {
     let is_compressed = family.attention == AttentionKind::Compressed;
     let may_have = |kind| match kind {
         Kind::Full => !is_compressed && family.layer != Layer::Recurrent,
-        Kind::Windowed => is_compressed || family.recurrence.is_none(),
+        Kind::Windowed => family.windowed.is_some() || family.recurrence.is_none(),
         Kind::Indexed => family.indexed.is_some(),
         Kind::IndexedPools | Kind::Pools => is_compressed,
         Kind::Recurrent => family.recurrence.is_some() && family.layer != Layer::Triple,
@@ -112,7 +114,7 @@ fn chosen(keys: &Keys<'_>, rule: &Layers, layers: usize) -> Result<Vec<bool>> {
     if let Some(key) = &rule.listed
         && let Some(list) = keys.value(key)?.or_else(|| keys.default(key))
     {
-        let list: Option<Vec<u64>> = list.as_array().and_then(|list| list.iter().map(whole).collect());
+        let list: Option<BTreeSet<u64>> = list.as_array().and_then(|list| list.iter().map(whole).collect());
         let list = list.ok_or_else(|| keys.error(key, "needs a list of the numbers of layers"))?;
         return Ok((rule.first..).take(layers).map(|at| list.contains(&at)).collect());
     }

@@ -1,12 +1,14 @@
 //! A Hugging Face `config.json`, of a decoder in a family that tacos can count, or of a multimodal model around one.
 
 mod attention;
+mod choices;
 mod decoder;
 mod family;
 mod feed_forward;
 mod keys;
 mod layers;
 mod recurrent;
+mod streams;
 mod unread;
 mod weights;
 

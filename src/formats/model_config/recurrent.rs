@@ -1,7 +1,7 @@
 //! The blocks that carry a state from token to token: Mamba, linear attention and short convolutions.
 
 use super::attention::head_width;
-use super::family::Recurrence;
+use super::choices::Recurrence;
 use super::keys::{Keys, Result};
 use super::weights::Weights;
 use crate::model::transformer::{Block, BlockKind, Cut, Recurrent};
@@ -11,7 +11,7 @@ pub fn block(keys: &Keys<'_>, hidden: u64, recurrence: Recurrence) -> Result<Blo
         Recurrence::Mamba | Recurrence::NormedMamba => mamba,
         Recurrence::Mamba2 => mamba2,
         Recurrence::GatedDeltaNet => gated_delta_net,
-        Recurrence::KimiDelta => kimi_delta,
+        Recurrence::KimiDelta | Recurrence::FullKimiDelta => kimi_delta,
         Recurrence::Lightning => lightning,
         Recurrence::ShortConvolution => short_convolution,
     };
@@ -84,10 +84,14 @@ fn gated_delta_net(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Resul
 fn kimi_delta(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurrent> {
     let (heads, width) = (keys.need("linear_num_heads")?, keys.need("linear_head_dim")?);
     let channels = heads * width;
-    weights.add(hidden, 3 * channels + heads, Cut::Outputs);
-    // The decay and the output's gate have a low rank.
-    weights.add(hidden, 2 * width, Cut::Whole);
-    weights.add(width, 2 * channels, Cut::Outputs);
+    // Queries, keys, values and each head's rate of writing, and then the decay and the output's gate.
+    if keys.family.recurrence == Some(Recurrence::FullKimiDelta) {
+        weights.add(hidden, 5 * channels + heads, Cut::Outputs);
+    } else {
+        weights.add(hidden, 3 * channels + heads, Cut::Outputs);
+        weights.add(hidden, 2 * width, Cut::Whole);
+        weights.add(width, 2 * channels, Cut::Outputs);
+    }
     weights.add(channels, hidden, Cut::Inputs);
     weights.others += channels * (3 * keys.need("linear_conv_kernel_dim")? + 1) + heads + width;
     Ok(Recurrent { heads, groups: heads, state: channels * width })
