@@ -209,3 +209,20 @@ fn impossible_hybrids_are_refused() {
         step(config(family, changes)).fails(2, &["c.json", cause]);
     }
 }
+
+#[test]
+fn keys_that_only_sound_like_layout_are_accepted() {
+    for (family, keys) in [
+        ("qwen3_5_text", json!({"attn_output_gate": true, "mamba_ssm_dtype": "float32", "mlp_only_layers": []})),
+        ("qwen3_5_moe_text", json!({"attn_output_gate": true, "output_gate_type": "swish"})),
+        ("qwen3_next", json!({"attn_output_gate": true, "use_sliding_window": false})),
+        ("nemotron_h", json!({"mamba_expand": 2, "mamba_hidden_act": "silu", "mtp_hybrid_override_pattern": "*E"})),
+        ("falcon_h1", json!({"ssm_multipliers": [0.5, 0.25], "mamba_use_mlp": true, "mamba_chunk_size": 128})),
+        ("minimax", json!({"layernorm_linear_attention_alpha": 3.5, "shared_moe_mode": "sigmoid"})),
+        ("minimax_m2", json!({"attn_type_list": [1, 1, 1, 1], "shared_intermediate_size": 0})),
+        ("ernie4_5_moe", json!({"moe_capacity": [64, 64, 64], "moe_gate": "topk", "moe_use_aux_free": true})),
+        ("kimi_linear", json!({"head_dim": 72, "moe_layer_freq": 1, "moe_router_activation_func": "sigmoid"})),
+    ] {
+        assert_eq!(parameters(config(family, keys)), parameters(config(family, json!({}))), "{family}");
+    }
+}

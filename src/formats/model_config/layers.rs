@@ -165,8 +165,8 @@ fn named<T: Copy>(keys: &Keys<'_>, key: &str, choices: &[(T, &[&str])], layers: 
         choice.map(|choice| choice.0).ok_or_else(|| {
             let (name, family) = (entry.escape_debug().to_string(), keys.family.name);
             let cause = format_args!(
-                "changes the layout with \"{name:.32}\", which tacos does not read for {family}; write the traffic as a \
-                 step file"
+                "changes the layout with \"{name:.32}\", which tacos does not read for {family}; write the traffic \
+                 as a step file"
             );
             keys.error(key, cause)
         })
