@@ -78,6 +78,7 @@ pub struct Recurrent {
     pub groups: u64,
     /// The elements of the state over all heads, which each token updates and reads.
     pub state: u64,
+    pub is_mamba: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

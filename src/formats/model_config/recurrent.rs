@@ -42,7 +42,7 @@ fn mamba(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurren
     if keys.family.recurrence == Some(Recurrence::NormedMamba) {
         weights.others += rank + 2 * state;
     }
-    Ok(Recurrent { heads: channels, groups: channels, state: channels * state })
+    Ok(Recurrent { heads: channels, groups: channels, state: channels * state, is_mamba: true })
 }
 
 fn mamba2(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurrent> {
@@ -63,7 +63,7 @@ fn mamba2(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurre
     let has_norm = !keys.knows("mamba_rms_norm") || keys.flag("mamba_rms_norm")?;
     // Each head has A, D and the bias of its time step.
     weights.others += convolved * mamba_convolution(keys)? + 3 * heads + if has_norm { channels } else { 0 };
-    Ok(Recurrent { heads, groups, state: channels * state })
+    Ok(Recurrent { heads, groups, state: channels * state, is_mamba: true })
 }
 
 fn gated_delta_net(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurrent> {
@@ -78,7 +78,7 @@ fn gated_delta_net(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Resul
     weights.add(hidden, convolved + values + 2 * heads, Cut::Outputs);
     weights.add(values, hidden, Cut::Inputs);
     weights.others += convolved * keys.need("linear_conv_kernel_dim")? + 2 * heads + value_width;
-    Ok(Recurrent { heads, groups, state: values * key_width })
+    Ok(Recurrent { heads, groups, state: values * key_width, is_mamba: false })
 }
 
 fn kimi_delta(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurrent> {
@@ -94,7 +94,7 @@ fn kimi_delta(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Rec
     }
     weights.add(channels, hidden, Cut::Inputs);
     weights.others += channels * (3 * keys.need("linear_conv_kernel_dim")? + 1) + heads + width;
-    Ok(Recurrent { heads, groups: heads, state: channels * width })
+    Ok(Recurrent { heads, groups: heads, state: channels * width, is_mamba: false })
 }
 
 fn lightning(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurrent> {
@@ -103,7 +103,7 @@ fn lightning(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recu
     weights.add(hidden, 4 * heads * width, Cut::Outputs);
     weights.add(heads * width, hidden, Cut::Inputs);
     weights.others += heads * width;
-    Ok(Recurrent { heads, groups: heads, state: heads * width * width })
+    Ok(Recurrent { heads, groups: heads, state: heads * width * width, is_mamba: false })
 }
 
 fn short_convolution(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Result<Recurrent> {
@@ -111,5 +111,5 @@ fn short_convolution(keys: &Keys<'_>, hidden: u64, weights: &mut Weights) -> Res
     weights.add_biased(hidden, 3 * hidden, Cut::Outputs, has_bias);
     weights.add_biased(hidden, hidden, Cut::Inputs, has_bias);
     weights.others += hidden * (length + u64::from(has_bias));
-    Ok(Recurrent { heads: hidden, groups: hidden, state: hidden * length })
+    Ok(Recurrent { heads: hidden, groups: hidden, state: hidden * length, is_mamba: false })
 }

@@ -50,7 +50,7 @@ pub fn megatron(model: &Transformer, training: &Training, degrees: &Degrees) -> 
             BlockKind::Recurrent(it) if cp > 1 => {
                 let by_both = |count| divides(format_args!("tp={tp} x cp={cp}"), tp * cp, count, "change cp");
                 by_both((it.heads, "heads of a recurrent layer"))?;
-                if !(tp * cp).is_multiple_of(it.groups) {
+                if !(it.is_mamba && (tp * cp).is_multiple_of(it.groups)) {
                     by_both((it.groups, "groups of a recurrent layer"))?;
                 }
             }

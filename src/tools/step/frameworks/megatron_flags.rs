@@ -168,7 +168,7 @@ fn groups_experts(recipe: &Recipe) -> bool {
 
 /// Such a model is of another class, with a pattern of blocks in place of layers.
 fn has_mamba(recipe: &Recipe) -> bool {
-    recipe.model.blocks.iter().any(|block| matches!(block.kind, BlockKind::Recurrent(_)))
+    recipe.model.blocks.iter().any(|block| matches!(block.kind, BlockKind::Recurrent(it) if it.is_mamba))
 }
 
 /// Such as `Et*3|(t*4|)*14t*2mL`: the embedding, the layers, multi-token prediction and the loss, with `|` between chunks.
