@@ -53,6 +53,7 @@ mod same_bits;
 mod schedule_file;
 mod schedule_stream;
 mod step;
+mod step_frameworks;
 mod textbook;
 mod topology;
 mod what_if;
