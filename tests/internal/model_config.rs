@@ -108,7 +108,8 @@ fn a_recurrent_block_has_its_heads_and_state() {
     for (family, heads, groups, state) in
         [("mamba", 1536, 1536, 1536 * 16), ("mamba2", 128, 8, 128 * 64 * 128), ("qwen3_next", 32, 16, 32 * 128 * 128)]
     {
-        assert_eq!(model(family, json!({})).blocks[0].kind, BlockKind::Recurrent(Recurrent { heads, groups, state }));
+        let recurrent = Recurrent { heads, groups, state, is_mamba: family.contains("amba") };
+        assert_eq!(model(family, json!({})).blocks[0].kind, BlockKind::Recurrent(recurrent));
     }
 }
 

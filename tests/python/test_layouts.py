@@ -336,8 +336,7 @@ jax.distributed.initialize(
     address, 2, int(host), cluster_detection_method="deactivate", coordinator_bind_address=address
 )
 mesh = eval(line)
-rank = lambda device: 4 * device.process_index + device.local_hardware_id
-assert [rank(device) for device in mesh.devices.flat] == list(range(8))
+assert list(mesh.devices.reshape(2, 4)[int(host)]) == jax.local_devices()
 whole = P(*mesh.axis_names)
 ranks = jax.make_array_from_callback((4, 2), NamedSharding(mesh, whole), np.arange(8).reshape(4, 2).__getitem__)
 sums = jax.shard_map(lambda own: jax.lax.psum(own, "dp"), mesh=mesh, in_specs=whole, out_specs=whole)(ranks)
