@@ -10,6 +10,7 @@ mod predict;
 mod quality;
 mod runtime;
 mod speed;
+mod step;
 mod symmetry;
 
 use clap::Parser;
@@ -38,7 +39,7 @@ fn main() -> anyhow::Result<()> {
         (_, true) => Mode::Rewrite,
         _ => Mode::Check,
     };
-    let tables: [(_, &dyn Fn() -> _); 10] = [
+    let tables: [(_, &dyn Fn() -> _); 11] = [
         ("speed", &speed::table),
         ("files", &files::table),
         ("quality", &|| quality::table(mode)),
@@ -46,6 +47,7 @@ fn main() -> anyhow::Result<()> {
         ("damaged", &damaged::table),
         ("predict", &predict::table),
         ("place", &place::table),
+        ("step", &step::table),
         ("diagnose", &diagnose::table),
         ("runtime", &runtime::table),
         ("largest", &speed::largest),
