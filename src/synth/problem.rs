@@ -87,7 +87,7 @@ impl Budget {
     }
 
     /// As [`Self::within`], with a sketch of the bound on top.
-    pub fn sketch(work: f64) -> Self {
+    pub(super) fn sketch(work: f64) -> Self {
         Self { is_sketch: true, is_brief: true, ..Self::within(work) }
     }
 
@@ -265,7 +265,7 @@ impl<'a> Problem<'a> {
     pub fn is_not_worth_more(&self, best: Picos) -> bool {
         let gap = if self.budget.is_brief { NEAR_GAP * NEAR_GAP } else { NEAR_GAP };
         self.options.effort != Effort::Thorough
-            && self.job.ranks() > MANY_RANKS
+            && (self.job.ranks() > MANY_RANKS || self.budget.is_sketch)
             && best < Picos::NEVER
             && best.0 as f64 <= gap * self.bound().time.0 as f64
     }

@@ -51,7 +51,8 @@ pub fn run_views(
         plain.share_bound(real);
     }
     // Every rank takes in or gives out all its bytes anyway, so the switches could only save a large job some latency.
-    let gains_little = real.is_large() && !job.kind.reduces_and_spreads() && !job.kind.has_root();
+    let gains_little =
+        (real.is_large() || real.budget.is_sketch) && !job.kind.reduces_and_spreads() && !job.kind.has_root();
     let is_promising = || real.bound().time.0 as f64 <= PROMISING * plain.bound().time.0 as f64;
     let views: &[View] = match choice {
         Choice::Algorithm(Algorithm::InSwitch) => &[View::Real],

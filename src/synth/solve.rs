@@ -112,10 +112,11 @@ fn search_beside(
 
     let is_wanted =
         || head_start.time == HeadStart::NONE.time || head_start.time - topology.startup() > problem.goal().enough;
-    if may_run(groups::NAME) && is_wanted() {
+    if may_run(groups::NAME) && !budget.is_sketch && is_wanted() {
         match groups::split(problem, only.is_some()) {
             Ok(split) => {
-                let (outcome, work) = split.solve(problem, solve_part, progress);
+                let (outcome, work) =
+                    split.solve(problem, |part, progress| solve_part(part, progress)?.into_solution(), progress);
                 let time = record.add(problem, groups::NAME, outcome, work)?;
                 let is_final =
                     problem.is_hurried() && time.0 as f64 <= QUICK_GROUPS_GAP * problem.bound().time.0 as f64;
@@ -142,9 +143,9 @@ fn search_beside(
 }
 
 /// A part is not split again.
-fn solve_part(part: &Problem<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Option<Solution>, SynthError> {
+pub(super) fn solve_part(part: &Problem<'_>, progress: &(dyn Fn(f64) + Sync)) -> Result<Found, SynthError> {
     let mut record = Record::default();
     reducing::run_views(part, Choice::All, HeadStart::NONE, &mut record, progress)?;
     record.resize(part);
-    record.finish(part, None)?.into_solution()
+    record.finish(part, None)
 }

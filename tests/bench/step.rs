@@ -16,7 +16,8 @@ pub fn table() -> anyhow::Result<()> {
         (EXPERTS, "ep=64,dp=-1,pp=16", ""),
         (EXPERTS, "tp=2,cp=2,dp=-1,pp=8,ep=32,etp=1", ""),
     ];
-    let headings: String = layouts.iter().map(|(_, axes, flags)| format!(" `{}` |", [*axes, flags].join(" ").trim())).collect();
+    let headings: String =
+        layouts.iter().map(|(_, axes, flags)| format!(" `{}` |", [*axes, flags].join(" ").trim())).collect();
     println!("| Fabric |{headings}\n|---|{}", "--:|".repeat(layouts.len()));
     for (name, fabric) in [
         ("DGX H100 on rails", "dgx-h100 --nodes 128".to_owned()),

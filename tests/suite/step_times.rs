@@ -54,7 +54,10 @@ fn shares_windows_and_the_bubble_add_up_by_the_rules() {
         assert_near(&report["synthesized_step_us"], 1e3 * step_ms);
         assert_near(&report["predicted_us"], 1e3 * (a_ms + b_ms));
         let exposed = each(&report["rows"], "exposed_us");
-        assert!((exposed[0] - 1e3 * a_ms).abs() < 1.0 && (exposed[1] - 1e3 * b_ms).abs() < 1.0, "{lines:?}: {exposed:?}");
+        assert!(
+            (exposed[0] - 1e3 * a_ms).abs() < 1.0 && (exposed[1] - 1e3 * b_ms).abs() < 1.0,
+            "{lines:?}: {exposed:?}"
+        );
     }
 }
 
@@ -101,7 +104,8 @@ fn the_library_ranks_the_orders_and_the_best_can_be_typed_back() {
         ("--nodes 4 --model mixtral-8x7b --batch 64", "pp=2,dp=4,cp=2,tp=2,ep=8,etp=1"),
         ("--nodes 4 --model qwen3-30b-a3b --batch 64", "dp=2,pp=2,ep=8"),
     ] {
-        let run = |split: &str| tacos(&format!("step dgx-h100 {job} --parallel {split} --effort quick --format json")).json();
+        let run =
+            |split: &str| tacos(&format!("step dgx-h100 {job} --parallel {split} --effort quick --format json")).json();
         let report = run(split);
         let (orders, best) = (each(&report["orders"], "predicted_us"), &report["orders"][0]);
         assert!(orders.is_sorted() && orders[0] < number(&report["predicted_us"]), "{split}: {orders:?}");
@@ -117,7 +121,8 @@ fn the_library_ranks_the_orders_and_the_best_can_be_typed_back() {
 fn a_written_step_gives_the_times_of_its_model() {
     let (sandbox, fabric) = (Sandbox::new(), "step h800 --nodes 4 --effort quick --format json");
     let model = "--model qwen3-30b-a3b --batch 64 --parallel tp=2,dp=8,pp=2,ep=16,etp=1";
-    let (derived, read) = (sandbox.run(&format!("{fabric} {model} -o s.toml")).json(), sandbox.run(&format!("{fabric} s.toml")).json());
+    let (derived, read) =
+        (sandbox.run(&format!("{fabric} {model} -o s.toml")).json(), sandbox.run(&format!("{fabric} s.toml")).json());
     for key in ["axes", "rows", "orders", "step_us", "synthesized_step_us", "saving"] {
         assert_eq!(derived[key], read[key], "{key}");
     }
@@ -140,10 +145,12 @@ fn a_router_spares_the_network_in_every_figure() {
 #[test]
 fn the_saving_is_that_of_compare() {
     let fabric = "dgx-h100 --nodes 2 --slow-nic node1:2=0.2";
-    let sandbox = with_step(&format!("axes = 'dp=16'\ncompute = '1 s'\n{}", line("dp", "all-gather", "1 GiB", "count = 10")));
+    let sandbox =
+        with_step(&format!("axes = 'dp=16'\ncompute = '1 s'\n{}", line("dp", "all-gather", "1 GiB", "count = 10")));
     let report = sandbox.run(&format!("step {fabric} s.toml --effort quick --format json")).json();
     let compared = tacos(&format!("compare {fabric} all-gather --sizes 1GiB --effort quick --format json")).json();
-    let charged = compared["rows"].as_array().unwrap().iter().find(|row| row["algorithm"] == "synthesized-at-library-costs");
+    let charged =
+        compared["rows"].as_array().unwrap().iter().find(|row| row["algorithm"] == "synthesized-at-library-costs");
     let saved = number(&report["predicted_us"]) - 10.0 * number(&charged.unwrap()["time_us"]);
     assert!((number(&report["saving"]["time_us"]) / saved - 1.0).abs() < 0.02, "{} for {saved} us", report["saving"]);
     assert!(number(&report["saving"]["time_us"]) < number(&report["step_us"]) - number(&report["synthesized_step_us"]));
@@ -205,14 +212,26 @@ fn bad_folds_shares_and_routers_are_refused_with_their_place() {
         ("", &tokens("window = '1 ms'"), ["s.toml:7", "without `overlap`"]),
         ("", &tokens("overlap = true\nwindow = '1 GB'"), ["s.toml:8", "1 GB"]),
         ("", &tokens("outside_pipeline = 2"), ["s.toml:7", "true or false"]),
-        ("", &line("b", "all-gather", "1 MB", "router = { experts = 8, per_token = 2 }"), ["s.toml:7", "no all-to-all"]),
+        (
+            "",
+            &line("b", "all-gather", "1 MB", "router = { experts = 8, per_token = 2 }"),
+            ["s.toml:7", "no all-to-all"],
+        ),
         ("", &tokens("router = 8"), ["s.toml:7", "experts = 256"]),
         ("", &tokens("router = { experts = 8, top_k = 2 }"), ["s.toml:7", "top_k"]),
         ("", &tokens("router = { experts = 6, per_token = 2 }"), ["s.toml:7", "4 ranks"]),
         ("", &tokens("router = { experts = 8, per_token = 9 }"), ["s.toml:7", "up to 8"]),
         ("", &tokens("router = { experts = 8, per_token = 2, groups = 4 }"), ["s.toml:7", "`groups_per_token`"]),
-        ("", &tokens("router = { experts = 8, per_token = 2, groups = 3, groups_per_token = 1 }"), ["s.toml:7", "divide"]),
-        ("", &tokens("router = { experts = 8, per_token = 3, groups = 4, groups_per_token = 1 }"), ["s.toml:7", "up to 2"]),
+        (
+            "",
+            &tokens("router = { experts = 8, per_token = 2, groups = 3, groups_per_token = 1 }"),
+            ["s.toml:7", "divide"],
+        ),
+        (
+            "",
+            &tokens("router = { experts = 8, per_token = 3, groups = 4, groups_per_token = 1 }"),
+            ["s.toml:7", "up to 2"],
+        ),
     ] {
         with_step(&format!("axes = 'a=2,b=4'\n{head}\n{lines}")).run("step dgx1 s.toml").fails(2, &phrases);
     }

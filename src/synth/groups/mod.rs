@@ -8,9 +8,11 @@ use super::engine::Outcome;
 use super::problem::Problem;
 use super::timed::Timed;
 use super::{Solution, SynthError};
-use crate::model::collective::Layout;
+use crate::model::collective::{Job, Layout};
 use crate::model::schedule::Transfers;
+use crate::model::topology::Topology;
 use crate::support::parallel::in_parallel;
+use crate::support::units::Picos;
 use part::{Part, Pattern};
 use std::sync::Arc;
 
@@ -49,16 +51,40 @@ pub fn split(problem: &Problem<'_>, is_alone: bool) -> Result<Split, &'static st
     }
     let splitting = SPLIT_SHARE * if budget.strict { budget.work } else { budget.work.max(scale.sweep_work) };
     let steps = if is_alone { usize::MAX } else { (splitting / STEP_WORK) as usize };
-    let sets = routes::split(topology, job, steps).ok_or("finding the groups' routes would take too long")?;
-    if job.groups.len() > 1 && sets.iter().filter(|set| !set.links.is_empty()).count() < 2 {
-        return Err("the groups share links");
-    }
-    let mut patterns = Vec::new();
-    let parts = sets.into_iter().map(|set| Part::new(topology, job, set, &mut patterns)).collect();
-    Ok(Split { patterns, parts, work })
+    let sets = routes::split(topology, job, steps, false).ok_or("finding the groups' routes would take too long")?;
+    Split::of(problem, sets, work).ok_or("the groups share links")
+}
+
+/// For a sketch, which takes custom collectives too, and finds the routes from a few ranks of each group.
+pub fn split_unmerged(problem: &Problem<'_>) -> Option<Split> {
+    let Problem { topology, job, budget, .. } = *problem;
+    let steps = (job.groups.len() > 1).then_some((SOLVE_SHARE * budget.work / STEP_WORK) as usize)?;
+    Split::of(problem, routes::split(topology, job, steps, true)?, budget.work)
 }
 
 impl Split {
+    fn of(&Problem { topology, job, .. }: &Problem<'_>, sets: Vec<routes::GroupSet>, work: f64) -> Option<Self> {
+        if job.groups.len() > 1 && sets.iter().filter(|set| !set.links.is_empty()).count() < 2 {
+            return None;
+        }
+        let mut patterns = Vec::new();
+        let parts = sets.into_iter().map(|set| Part::new(topology, job, set, &mut patterns)).collect();
+        Some(Self { patterns, parts, work })
+    }
+
+    pub fn patterns(&self) -> impl Iterator<Item = (&Arc<Topology>, &Job)> {
+        self.patterns.iter().map(|pattern| (&pattern.topology, &pattern.job))
+    }
+
+    /// The time of all parts at once and how long they hold each link, from those of each pattern.
+    pub fn side_by_side(&self, whole: &Topology, patterns: &[(Picos, Vec<Picos>)]) -> (Picos, Vec<Picos>) {
+        let mut busy = vec![Picos::ZERO; whole.links().len()];
+        for part in &self.parts {
+            part.links.iter().zip(&patterns[part.pattern].1).for_each(|(link, &time)| busy[link.index()] = time);
+        }
+        (patterns.iter().map(|pattern| pattern.0).max().unwrap_or_default(), busy)
+    }
+
     /// The merged schedule, and the work that it took.
     pub fn solve(&self, problem: &Problem<'_>, solve: Solve, progress: &(dyn Fn(f64) + Sync)) -> (Outcome, u64) {
         let (each, share) = (self.work / self.patterns.len() as f64, self.work / problem.budget.work);

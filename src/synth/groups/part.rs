@@ -19,7 +19,7 @@ pub struct Part {
     pub pattern: usize,
     groups: Vec<u32>,
     nodes: Vec<NodeId>,
-    links: Vec<LinkId>,
+    pub links: Vec<LinkId>,
 }
 
 impl Part {
@@ -52,9 +52,19 @@ impl Part {
             (0..).map(NodeId).zip(&nodes).filter(|(_, node)| whole.reduces(**node)).map(|it| it.0).collect();
         parts.links = links.iter().map(|&id| moved(id)).collect();
         let own_groups = ranks().map(|ranks| ranks.iter().map(|rank| own[rank]).collect()).collect();
+        let party = |party: &Party| match party {
+            Party::All => Party::All,
+            listed => Party::of(&Vec::from_iter(listed.npus(&[]).iter().map(|npu| own[npu]))),
+        };
+        let chunk = |chunk: &Chunk| {
+            let group = groups.binary_search(&chunk.group).ok()? as u32;
+            Some(Chunk { group, sources: party(&chunk.sources), destinations: party(&chunk.destinations), ..*chunk })
+        };
+        let custom: Vec<_> = job.custom.iter().filter_map(chunk).collect();
+        let size = if job.kind.is_custom() { custom.iter().map(|chunk| chunk.bytes).sum() } else { job.size };
         let new = Pattern {
             topology: Arc::new(parts.build().expect("a part of a fabric is a fabric")),
-            job: Job { groups: own_groups, custom: Vec::new(), ..*job },
+            job: Job { groups: own_groups, custom, size, ..*job },
         };
         let pattern = patterns.iter().position(|known| *known == new).unwrap_or_else(|| {
             patterns.push(new);

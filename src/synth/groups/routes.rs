@@ -18,14 +18,14 @@ pub struct GroupSet {
     pub links: Vec<LinkId>,
 }
 
-/// Gives each group the links between its ranks and those of all fastest routes among them; on a large fabric, those
+/// Gives each group the links between its ranks and those of all fastest routes among them; if `is_rough` or on a large fabric, those
 /// between the nodes on the routes from a few ranks. `None` if that means looking at more than `steps` links.
-pub fn split(topology: &Topology, job: &Job, mut steps: usize) -> Option<Vec<GroupSet>> {
+pub fn split(topology: &Topology, job: &Job, mut steps: usize, is_rough: bool) -> Option<Vec<GroupSet>> {
     let (search, is_on_route) = (ShortestPaths::new(topology, Direction::Forward), vec![false; topology.nodes()]);
     let mut routes = Routes { topology, search, is_on_route };
     let (mut owners, mut joined) = (vec![None; topology.links().len()], UnionFind::new(job.groups.len()));
     let searches = job.groups.iter().map(Vec::len).sum::<usize>() * topology.links().len();
-    let is_sampled = searches > SAMPLED_STEPS && is_duplex(topology);
+    let is_sampled = (is_rough || searches > SAMPLED_STEPS) && is_duplex(topology);
     for (group, ranks) in (0u32..).zip(&job.groups) {
         if !job.relay {
             routes.search.keep_to(ranks);

@@ -4,6 +4,7 @@ use super::costs;
 use super::error::PredictError;
 use super::limit;
 use super::lines::Line;
+use super::link_times;
 use super::links::Fabric;
 use super::task::Task;
 use super::work::Work;
@@ -11,7 +12,7 @@ use super::workload::{Lines, Peak, Settings, Timed, Workload};
 use crate::formats::topology::Machine;
 use crate::model::collective::{Collective, Job};
 use crate::model::library::Constants;
-use crate::model::topology::Topology;
+use crate::model::topology::{LinkId, Topology};
 use crate::support::units::{Bytes, Picos};
 
 /// Predicts many jobs on one cluster, such as the candidates of a placement. It studies the fabric once, and searches
@@ -52,6 +53,12 @@ impl<'a> Predictor<'a> {
     /// What all its predictions have taken so far.
     pub(crate) fn work(&self) -> Work {
         self.healthy.iter().fold(self.fabric.meter.read(), |sum, healthy| sum + healthy.meter.read())
+    }
+
+    /// The share of a link's speed that `line` gets. Without a link, the least of all.
+    pub(crate) fn efficiency(&self, line: &Line, link: Option<LinkId>) -> f64 {
+        let least = line.efficiencies.into_iter().fold(1.0, f64::min);
+        link.map_or(least, |link| line.efficiencies[link_times::position(self.fabric.tiers[link.index()])].min(1.0))
     }
 
     /// The fabric with the start-up, the link efficiencies and the cost for each message of `line`.

@@ -1,6 +1,6 @@
 //! Times the lines of steps through the ordinary pipeline, and each distinct job only once.
 
-use super::timing::{self, Basis, Claim, Granted, Timing};
+use super::timing::{self, Basis, Claim, Granted, Limit, Timing};
 use super::{LineError, Total};
 use crate::judge::bound::sketch_bound;
 use crate::model::collective::{Chunking, Collective, Job, Kind};
@@ -8,7 +8,7 @@ use crate::model::step::{Pattern, Step};
 use crate::model::topology::{NodeId, Topology};
 use crate::support::parallel::in_parallel;
 use crate::support::units::Bytes;
-use crate::synth::{Budget, Options, SynthError};
+use crate::synth::{Options, SynthError};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -114,8 +114,8 @@ impl<'a> Clock<'a> {
     pub fn simulate(&mut self, all: &[&Placed], progress: Progress<'_>) -> Result<(), LineError> {
         let lines = all.iter().flat_map(|&placed| self.missing(placed).map(move |at| (placed, at)));
         let lines = lines.unique_by(|&(placed, at)| placed.lines[at]).collect_vec();
-        let budget = self.most_work.map(Budget::within);
-        let found = in_parallel(&lines, progress, |&(placed, at)| self.search(placed, at, budget))?;
+        let limit = self.most_work.map_or(Limit::Effort, Limit::Within);
+        let found = in_parallel(&lines, progress, |&(placed, at)| self.search(placed, at, limit))?;
         self.timings.extend(lines.iter().map(|&(placed, at)| placed.lines[at]).zip(found));
         Ok(())
     }
@@ -124,7 +124,7 @@ impl<'a> Clock<'a> {
     pub fn simulate_within(&mut self, placed: &Placed, work: f64) -> Result<f64, LineError> {
         let (lines, mut left) = (self.missing(placed).unique_by(|&at| placed.lines[at]).collect_vec(), work);
         let claims = lines.iter().map(|&at| self.claim(placed, at)).collect_vec();
-        let search = |claim: usize, budget| self.search(placed, lines[claim], Some(budget));
+        let search = |claim: usize, work| self.search(placed, lines[claim], Limit::Sketch(work));
         let granted = timing::share_work(&claims, &mut left, search)?;
         for (own, &at) in granted.iter().zip(&lines) {
             let timing = match *own {
@@ -151,8 +151,8 @@ impl<'a> Clock<'a> {
         placed.lines.iter().positions(|key| !self.timings.contains_key(key))
     }
 
-    fn search(&self, placed: &Placed, at: usize, budget: Option<Budget>) -> Result<Timing, LineError> {
-        Timing::search(self.topology, &self.collective(placed.lines[at]), self.options, budget)
+    fn search(&self, placed: &Placed, at: usize, limit: Limit) -> Result<Timing, LineError> {
+        Timing::search(self.topology, &self.collective(placed.lines[at]), self.options, limit)
             .map_err(|error| failure(placed, at, error))
     }
 }

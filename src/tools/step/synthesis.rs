@@ -1,6 +1,6 @@
 //! What synthesized schedules make of a step: at the links' own speeds, and at the library's costs.
 
-use super::timing::{self, Basis, Granted, Timing};
+use super::timing::{self, Basis, Granted, Limit, Timing};
 use super::{Clock, Library, LineError, Placed, Total};
 use crate::model::step::Step;
 use crate::support::parallel::in_parallel;
@@ -20,6 +20,9 @@ const FIRST_SHARE: f64 = 0.65;
 
 /// A line with less than this share of the library's communication is not worth a search at its costs.
 const SLIGHT: f64 = 0.005;
+
+/// Nor is one that gets less than this share of the work that its first search took.
+const WORTH_SEARCHING: f64 = 0.7;
 
 type Progress<'a> = &'a (dyn Fn(f64) + Sync);
 
@@ -105,16 +108,26 @@ impl<'a> Synthesis<'a> {
     fn charged(&self, those: &[usize], predicted: &[Picos], progress: Progress<'_>) -> Result<Vec<Timing>, LineError> {
         let (Placed { step, lines }, library) = (&self.written, self.library);
         let quick = Options { effort: Effort::Quick, ..self.clock.options.clone() };
-        let search = |at: usize, budget| {
-            let line = &step.traffic[at];
-            let laid = library.laid(step, line).ok().flatten().expect("it has a prediction, and takes time");
-            let fabric = library.predictor().charged(&laid.run.time(line.size).line);
-            Timing::search(&fabric, &self.clock.collective(lines[at]), &quick, budget)
-                .map_err(|error| LineError::new(step, line, error))
+        let search = |at: usize, limit| {
+            let (line, free) = (&step.traffic[at], self.clock.timing(lines[at]));
+            let costs = library.laid(step, line).ok().flatten().expect("it takes time").run.time(line.size).line;
+            // Without a search: the schedule that pays no costs, at the share that the library gets of its bottleneck.
+            let share = library.predictor().efficiency(&costs, free.bound.links.first().copied());
+            let estimate = free.scaled(1.0 / share + costs.startup / free.time.micros(), free.bound.clone());
+            if matches!(limit, Limit::Sketch(work) if work < WORTH_SEARCHING * free.work || free.basis == Basis::Bound)
+            {
+                return Ok(estimate);
+            }
+            let timing =
+                Timing::search(&library.predictor().charged(&costs), &self.clock.collective(lines[at]), &quick, limit)
+                    .map_err(|error| LineError::new(step, line, error))?;
+            Ok(if timing.basis == Basis::Bound { Timing { work: timing.work, ..estimate } } else { timing })
         };
-        let Some([mut left, _]) = self.work else { return in_parallel(those, progress, |&at| search(at, None)) };
+        let Some([mut left, _]) = self.work else {
+            return in_parallel(those, progress, |&at| search(at, Limit::Effort));
+        };
         let claims = those.iter().map(|&at| self.clock.claim(&self.written, at)).collect_vec();
-        let granted = timing::share_work(&claims, &mut left, |claim, budget| search(those[claim], Some(budget)))?;
+        let granted = timing::share_work(&claims, &mut left, |claim, work| search(those[claim], Limit::Sketch(work)))?;
         let timing = |(own, &at): (&Granted, &usize)| match *own {
             Granted::Own(ref timing) => timing.clone(),
             Granted::Like(head) => {

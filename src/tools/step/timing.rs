@@ -5,12 +5,19 @@ use crate::judge::bound::{Bound, brief_bound};
 use crate::model::collective::{Collective, Job};
 use crate::model::topology::Topology;
 use crate::support::units::Picos;
-use crate::synth::{self, Budget, Found, Options, Solution, SynthError};
+use crate::synth::{self, Budget, Found, Options, Sketch, Solution, SynthError};
 use itertools::Itertools;
 
-/// What a search takes beside its candidates: for each link, and to verify each move of the best. Measured.
-const LINK_WORK: f64 = 6e3;
-const MOVE_WORK: f64 = 50.0;
+/// How much a search may take.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    /// As in `synth`.
+    Effort,
+    /// A quick search of no more work.
+    Within(f64),
+    /// The same for a sketch.
+    Sketch(f64),
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -29,32 +36,38 @@ pub struct Timing {
     /// How long it holds each link, unless its time is its bound's.
     pub busy: Option<Busy>,
     pub basis: Basis,
+    /// What a sketch took.
     pub work: f64,
 }
 
 impl Timing {
-    /// Without a `budget`, the search is that of `synth`.
     pub fn search(
         topology: &Topology,
         collective: &Collective,
         options: &Options,
-        budget: Option<Budget>,
+        limit: Limit,
     ) -> Result<Self, SynthError> {
-        let fixed = LINK_WORK * topology.links().len() as f64;
-        let solved = |Solution { report, search, schedule }| Self {
-            time: report.time,
-            busy: Some(Busy::of_links(&report.usage.busy)),
-            bound: report.bound,
+        let simulated = |time, busy: &[Picos], bound| Self {
+            time,
+            busy: Some(Busy::of_links(busy)),
             basis: Basis::Simulated,
-            work: fixed + search.work as f64 + MOVE_WORK * schedule.layout.job.least_moves(),
+            ..Self::of_bound(bound)
         };
+        let solved = |Solution { report, .. }| simulated(report.time, &report.usage.busy, report.bound);
         let bounded = |found: Found| {
-            let bound = Self { work: fixed + found.work as f64, ..Self::of_bound(found.bound.clone()) };
+            let bound = Self::of_bound(found.bound.clone());
             Ok(found.into_solution()?.map_or(bound, solved))
         };
-        let timing = match budget {
-            None => synth::synthesize(topology, collective, options).map(solved),
-            Some(budget) => synth::search(topology, collective, options, budget, &|_| {}).and_then(bounded),
+        let sketched = |Sketch { bound, found, work }| match found {
+            Some((time, busy)) => Self { work, ..simulated(time, &busy, bound) },
+            None => Self { work, ..Self::of_bound(bound) },
+        };
+        let timing = match limit {
+            Limit::Effort => synth::synthesize(topology, collective, options).map(solved),
+            Limit::Within(work) => {
+                synth::search(topology, collective, options, Budget::within(work), &|_| {}).and_then(bounded)
+            }
+            Limit::Sketch(work) => synth::sketch(topology, collective, options, work).map(sketched),
         };
         match timing {
             Err(SynthError::TooLarge { .. }) => {
@@ -104,7 +117,7 @@ pub enum Granted {
 pub fn share_work<E>(
     claims: &[Claim],
     work: &mut f64,
-    mut search: impl FnMut(usize, Budget) -> Result<Timing, E>,
+    mut search: impl FnMut(usize, f64) -> Result<Timing, E>,
 ) -> Result<Vec<Granted>, E> {
     let by_bytes = (0..claims.len()).sorted_by(|&a, &b| claims[b].bytes.total_cmp(&claims[a].bytes)).collect_vec();
     let heads = by_bytes.iter().copied().unique_by(|&at| claims[at].family);
@@ -114,14 +127,14 @@ pub fn share_work<E>(
     let mut budgets = vec![0.0; claims.len()];
     for (done, &at) in heads.iter().enumerate() {
         budgets[at] = work.max(0.0) / (heads.len() - done) as f64;
-        let timing = search(at, Budget::sketch(budgets[at]))?;
+        let timing = search(at, budgets[at])?;
         *work -= timing.work;
         granted[at] = Granted::Own(timing);
     }
     for at in by_bytes {
         let Granted::Like(head) = granted[at] else { continue };
         if matches!(&granted[head], Granted::Own(like) if like.basis == Basis::Simulated && like.work <= *work) {
-            let timing = search(at, Budget::sketch(budgets[head]))?;
+            let timing = search(at, budgets[head])?;
             *work -= timing.work;
             granted[at] = Granted::Own(timing);
         }

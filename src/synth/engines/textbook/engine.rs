@@ -5,7 +5,7 @@ use super::{Algorithm, Allowance, Draft, Refusal, fastest, in_switch, sends};
 use crate::judge::sim::SimError;
 use crate::support::units::Picos;
 use crate::synth::SynthError;
-use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn};
+use crate::synth::engine::{Candidate, Cost, Engine, Outcome, Started, Turn, Worker};
 use crate::synth::problem::{Problem, View};
 use crate::synth::timed::Timed;
 
@@ -58,9 +58,14 @@ impl<'a> Engine<'a> for Textbook<'a> {
             _ => Allowance::Stretched,
         };
         let is_first = is_first && (only.is_some() || problem.view == View::Real || !problem.is_not_worth_more(best));
-        Vec::from_iter(
-            is_first.then(|| Candidate::new(self.least_cost(), move |_| run(problem, only, best, allowance))),
-        )
+        let counted = move |worker: Worker<'_>| {
+            // Elsewhere it runs on top of the budget.
+            if problem.budget.is_sketch {
+                (worker.progress)(1.0);
+            }
+            run(problem, only, best, allowance)
+        };
+        Vec::from_iter(is_first.then(|| Candidate::new(self.least_cost(), counted)))
     }
 }
 
