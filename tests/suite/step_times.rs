@@ -207,7 +207,7 @@ fn bad_folds_shares_and_routers_are_refused_with_their_place() {
         ("fold = { over = 'b', into = 'e=8' }", &plain, ["s.toml:2", "4 ranks"]),
         ("fold = { over = 'b', into = 'a=4' }", &plain, ["s.toml:2", "its own name"]),
         (fold, &line("a,e", "shift", "1 MB", ""), ["s.toml:4", "folded over \"a\""]),
-        ("", &line("a", "shift", "0", ""), ["s.toml:6", "byte"]),
+        ("", &line("a", "shift", "0", ""), ["s.toml:6", "is zero"]),
         ("", &tokens("overlap = 60"), ["s.toml:7", "from 0 to 1"]),
         ("", &tokens("window = '1 ms'"), ["s.toml:7", "without `overlap`"]),
         ("", &tokens("overlap = true\nwindow = '1 GB'"), ["s.toml:8", "1 GB"]),

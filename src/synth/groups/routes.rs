@@ -4,6 +4,7 @@ use crate::model::collective::Job;
 use crate::model::topology::{Direction, LinkId, NodeId, Topology};
 use crate::support::units::{Bytes, Picos};
 use crate::synth::routes::ShortestPaths;
+use itertools::Itertools;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashSet;
 
@@ -41,6 +42,9 @@ pub fn split(topology: &Topology, job: &Job, mut steps: usize, is_rough: bool) -
             (steps > 0).then_some(())?;
             routes.trace(source, ranks, bytes, |link| links.push(link));
         }
+        if is_rough && every > 1 {
+            links.extend(within_servers(topology, ranks));
+        }
         for link in if every > 1 { routes.among(&links) } else { links } {
             joined.union(group, *owners[link.index()].get_or_insert(group));
         }
@@ -55,6 +59,14 @@ pub fn split(topology: &Topology, job: &Job, mut steps: usize, is_rough: bool) -
     sets.retain(|set| !set.groups.is_empty());
     sets.sort_by_key(|set| set.groups[0]);
     Some(sets)
+}
+
+/// The links to a server's switch that several `ranks` share. Routes from a few ranks miss them in the other servers.
+fn within_servers(topology: &Topology, ranks: &[NodeId]) -> Vec<LinkId> {
+    let is_inner = |to| !topology.is_npu(to) && topology.servers().is_some_and(|servers| servers.of(to).is_some());
+    let ups = ranks.iter().flat_map(|&rank| topology.outgoing(rank)).filter(|&&id| is_inner(topology.link(id).to));
+    let by_switch = ups.copied().into_group_map_by(|&id| topology.link(id).to).into_values();
+    by_switch.filter(|links| !links.iter().map(|&id| topology.link(id).from).all_equal()).flatten().collect()
 }
 
 fn is_duplex(topology: &Topology) -> bool {

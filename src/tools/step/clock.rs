@@ -120,12 +120,12 @@ impl<'a> Clock<'a> {
         Ok(())
     }
 
-    /// The same on so much `work` for all lines. Returns what they took.
-    pub fn simulate_within(&mut self, placed: &Placed, work: f64) -> Result<f64, LineError> {
+    /// The same on so much `work` for all lines, and a `reserve` for those that need it. Returns what they took.
+    pub fn simulate_within(&mut self, placed: &Placed, work: f64, reserve: f64) -> Result<f64, LineError> {
         let (lines, mut left) = (self.missing(placed).unique_by(|&at| placed.lines[at]).collect_vec(), work);
         let claims = lines.iter().map(|&at| self.claim(placed, at)).collect_vec();
         let search = |claim: usize, work| self.search(placed, lines[claim], Limit::Sketch(work));
-        let granted = timing::share_work(&claims, &mut left, search)?;
+        let granted = timing::share_work(&claims, (&mut left, reserve), search)?;
         for (own, &at) in granted.iter().zip(&lines) {
             let timing = match *own {
                 Granted::Own(ref timing) => timing.clone(),

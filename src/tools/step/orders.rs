@@ -3,6 +3,7 @@
 use super::{Library, LineError, Synthesis, Timing, Total};
 use crate::model::step::Step;
 use crate::support::parallel::in_parallel;
+use crate::support::units::Picos;
 use itertools::Itertools;
 
 /// Of more than one rank. They have 720 orders.
@@ -39,21 +40,25 @@ pub fn rank(
     let gain = |(line, timing): (_, &Timing)| library.line(step, line).map_or(1.0, |time| timing.time.over(time));
     let (gains, written) =
         (step.traffic.iter().zip(synthesis.lines()).map(gain).collect_vec(), library.total(step).ok());
+    let simulated = synthesis.total();
     let timed = |axes: &Vec<usize>| {
         let step = step.reordered(axes);
-        let is_alike = |own: &Total, written: &Total| {
-            own.communication.0.abs_diff(written.communication.0) <= written.communication.scaled(ROUNDING).0
-        };
-        let predicted = library.total(&step).ok().map(|own| match written.filter(|it| is_alike(&own, it)) {
-            Some(Total { communication, .. }) => Total { communication, ..own },
-            None => own,
-        });
-        let synthesized = library.scaled_total(&step, &gains).ok().map(|total| Total { is_simulated: false, ..total });
+        let (mut predicted, mut estimate) = (library.total(&step).ok(), library.scaled_total(&step, &gains).ok());
+        if let Some((own, written)) = predicted.as_mut().zip(written)
+            && is_alike(own.communication, written.communication)
+        {
+            own.communication = written.communication;
+            // As where a symmetry of the fabric exchanges the two.
+            if is_alike(own.blocking, written.blocking) && is_alike(own.overlapped, written.overlapped) {
+                (*own, estimate) = (written, Some(simulated));
+            }
+        }
+        let synthesized = estimate.map(|total| Total { is_simulated: false, ..total });
         Ok::<_, LineError>(Order { axes: axes.clone(), step, predicted, synthesized })
     };
     let all = wide.iter().copied().permutations(wide.len()).map(order).collect_vec();
     let mut orders = in_parallel(&all, &|done| progress(done / 2.0), timed)?;
-    orders[0].synthesized = Some(synthesis.total());
+    orders[0].synthesized = Some(simulated);
     orders.sort_by_key(|Order { axes, predicted, .. }| {
         let [time, all] = predicted.map_or([None; 2], |it| [it.communication, it.blocking + it.overlapped].map(Some));
         (predicted.is_none(), time, !axes.is_sorted(), all)
@@ -62,4 +67,8 @@ pub fn rank(
         best.synthesized = synthesis.total_of(&best.step, &|done| progress((1.0 + done) / 2.0))?.or(best.synthesized);
     }
     Ok(orders)
+}
+
+fn is_alike(own: Picos, written: Picos) -> bool {
+    own.0.abs_diff(written.0) <= written.scaled(ROUNDING).0
 }

@@ -48,7 +48,8 @@ impl<'a> Synthesis<'a> {
             clock.simulate(&[&written], progress)?;
             None
         } else {
-            let spent = clock.simulate_within(&written, FIRST_SHARE * SHARED_WORK)?;
+            let spent =
+                clock.simulate_within(&written, FIRST_SHARE * SHARED_WORK, (1.0 - FIRST_SHARE) * SHARED_WORK)?;
             Some([SHARED_WORK - spent, spent])
         };
         Ok(Self { clock, library, written, work })
@@ -72,7 +73,7 @@ impl<'a> Synthesis<'a> {
         let placed = self.clock.place(&Arc::new(order.clone()), self.library.npus(), |_| true);
         match self.work {
             None => self.clock.simulate(&[&placed], progress)?,
-            Some([left, needed]) if needed <= left => _ = self.clock.simulate_within(&placed, left)?,
+            Some([left, needed]) if needed <= left => _ = self.clock.simulate_within(&placed, left, 0.0)?,
             Some(_) => return Ok(None),
         }
         Ok(Some(self.clock.total(&placed)))
@@ -127,7 +128,8 @@ impl<'a> Synthesis<'a> {
             return in_parallel(those, progress, |&at| search(at, Limit::Effort));
         };
         let claims = those.iter().map(|&at| self.clock.claim(&self.written, at)).collect_vec();
-        let granted = timing::share_work(&claims, &mut left, |claim, work| search(those[claim], Limit::Sketch(work)))?;
+        let granted =
+            timing::share_work(&claims, (&mut left, 0.0), |claim, work| search(those[claim], Limit::Sketch(work)))?;
         let timing = |(own, &at): (&Granted, &usize)| match *own {
             Granted::Own(ref timing) => timing.clone(),
             Granted::Like(head) => {

@@ -8,6 +8,9 @@ use crate::support::units::Picos;
 use crate::synth::{self, Budget, Found, Options, Sketch, Solution, SynthError};
 use itertools::Itertools;
 
+/// A search without a schedule runs again if it can have so many times the work.
+const WORTH_RETRYING: f64 = 1.3;
+
 /// How much a search may take.
 #[derive(Clone, Copy)]
 pub enum Limit {
@@ -113,10 +116,11 @@ pub enum Granted {
 }
 
 /// Searches on no more than `work` in all, and takes from it what was spent. The heaviest line of each family comes
-/// first, small groups before large ones, so that what they leave goes to those that need it.
+/// first, small groups before large ones, so that what they leave goes to those that need it. One whose share buys no
+/// schedule tries again with all that is left, and the `reserve`.
 pub fn share_work<E>(
     claims: &[Claim],
-    work: &mut f64,
+    (work, reserve): (&mut f64, f64),
     mut search: impl FnMut(usize, f64) -> Result<Timing, E>,
 ) -> Result<Vec<Granted>, E> {
     let by_bytes = (0..claims.len()).sorted_by(|&a, &b| claims[b].bytes.total_cmp(&claims[a].bytes)).collect_vec();
@@ -130,6 +134,15 @@ pub fn share_work<E>(
         let timing = search(at, budgets[at])?;
         *work -= timing.work;
         granted[at] = Granted::Own(timing);
+    }
+    for &at in by_bytes.iter().filter(|at| heads.contains(at)) {
+        let has_none = matches!(&granted[at], Granted::Own(timing) if timing.basis == Basis::Bound);
+        if has_none && *work + reserve > WORTH_RETRYING * budgets[at] {
+            budgets[at] = *work + reserve;
+            let timing = search(at, budgets[at])?;
+            *work -= timing.work;
+            granted[at] = Granted::Own(timing);
+        }
     }
     for at in by_bytes {
         let Granted::Like(head) = granted[at] else { continue };
