@@ -59,8 +59,8 @@ impl<'a> Engine<'a> for Textbook<'a> {
         };
         let is_first = is_first && (only.is_some() || problem.view == View::Real || !problem.is_not_worth_more(best));
         let counted = move |worker: Worker<'_>| {
-            // Elsewhere it runs on top of the budget.
-            if problem.budget.is_sketch {
+            // Elsewhere it runs on top of the budget. A large job is past a sketch's allowance, and takes no work.
+            if problem.budget.is_sketch && !problem.is_large() {
                 (worker.progress)(1.0);
             }
             run(problem, only, best, allowance)
