@@ -36,9 +36,14 @@ pub struct Mapping {
     factors: Vec<Factor>,
 }
 
-/// Where a line's groups lie: the track, size and stride of each of their factors. Equal ones have the same groups.
+/// Where a line's groups lie. Lines with equal ones have the same groups, in any mappings of a step.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Footprint(Vec<(Vec<PhysicalAxis>, u32, u32)>);
+pub struct Footprint {
+    /// The track, size and stride of each factor.
+    parts: Vec<(Vec<PhysicalAxis>, u32, u32)>,
+    /// The line's, where its ranks' order depends on them.
+    axes: Vec<usize>,
+}
 
 impl Mapping {
     /// The chip at each position of the mesh.
@@ -62,29 +67,25 @@ impl Mapping {
 
     pub fn footprint(&self, step: &Step, line: &Traffic) -> Footprint {
         let part = |factor: &Factor| (self.tracks[factor.track].clone(), factor.size, factor.stride);
-        let of = |axis: usize| self.factors.iter().filter(move |factor| factor.axis == axis);
-        if line.pattern.is_ordered() || line.axes.iter().any(|&axis| axis >= step.axes.len()) {
+        let is_folded = line.axes.iter().any(|&axis| axis >= step.axes.len());
+        if line.pattern.is_ordered() || is_folded {
             // The order of the ranks counts, and a fold's groups depend on all the axes that it cuts anew.
-            let over = step
-                .fold
-                .iter()
-                .flat_map(|fold| &fold.over)
-                .filter(|_| line.axes.iter().any(|&it| it >= step.axes.len()));
-            let numbers = line.axes.iter().map(|&axis| (Vec::new(), axis as u32, 0));
-            return Footprint(
-                line.axes.iter().chain(over).flat_map(|&axis| of(axis)).map(part).chain(numbers).collect(),
-            );
+            let over = step.fold.iter().filter(|_| is_folded).flat_map(|fold| &fold.over);
+            let of = |&axis: &usize| self.factors.iter().filter(move |factor| factor.axis == axis);
+            let parts = line.axes.iter().chain(over).flat_map(of).map(part).collect();
+            return Footprint { parts, axes: line.axes.clone() };
         }
-        let own = self.factors.iter().filter(|factor| line.axes.contains(&factor.axis)).map(part);
-        let joined =
-            own.coalesce(|a, b| if a.0 == b.0 && a.1 * a.2 == b.2 { Ok((a.0, a.1 * b.1, a.2)) } else { Err((a, b)) });
-        let unfolded = |(runs, size, stride): (Vec<PhysicalAxis>, u32, u32)| match size
-            == runs.iter().map(|run| run.0).product::<u32>()
-        {
-            true => runs.into_iter().map(|run| (vec![run], run.0, 1)).collect(),
-            false => vec![(runs, size, stride)],
+        let own = self.factors.iter().filter(|factor| line.axes.contains(&factor.axis)).copied();
+        let joined = own.coalesce(|a, b| match (a.track, a.size * a.stride) == (b.track, b.stride) {
+            true => Ok(Factor { size: a.size * b.size, ..a }),
+            false => Err((a, b)),
+        });
+        let unfolded = |factor: Factor| {
+            let runs = &self.tracks[factor.track];
+            let is_whole = factor.size == runs.iter().map(|run| run.0).product::<u32>();
+            if is_whole { runs.iter().map(|&run| (vec![run], run.0, 1)).collect() } else { vec![part(&factor)] }
         };
-        Footprint(joined.flat_map(unfolded).sorted().collect())
+        Footprint { parts: joined.flat_map(unfolded).sorted().collect(), axes: Vec::new() }
     }
 
     /// The same for mappings that differ only by an exchange of like physical axes.

@@ -198,9 +198,16 @@ impl Request<'_> {
         (clock.chunks, clock.most_work) = (self.chunks, self.most_work());
         let placed: Vec<_> =
             orders.iter().map(|order| clock.place(step, order, |groups| self.are_scattered(groups))).collect();
-        clock.simulate(&Vec::from_iter(&placed), progress)?;
-        let totals = placed.iter().map(|placed| clock.total(placed));
-        Ok(totals.map(|total| total.is_simulated.then_some(total.communication)).collect())
+        // If one order takes too much work, the others' would be wasted. The last is the least likely to be regular.
+        let (first, rest) = (placed.len() - 1..placed.len(), 0..placed.len() - 1);
+        for (stage, before) in [(first, 0), (rest, 1)] {
+            let done = |share: f64| progress((f64::from(before) + share * stage.len() as f64) / placed.len() as f64);
+            clock.simulate(&Vec::from_iter(&placed[stage.clone()]), &done)?;
+            if !placed[stage].iter().all(|placed| clock.total(placed).is_simulated) {
+                return Ok(None);
+            }
+        }
+        Ok(Some(placed.iter().map(|placed| clock.total(placed).communication).collect()))
     }
 
     /// Whether some group's own links leave it in pieces within a slice. Others keep to their links, as in XLA.

@@ -109,7 +109,10 @@ impl Grid {
             next = topology.outgoing(chip).iter().map(|&id| topology.link(id).to).find(is_first)?;
             self.is_twisted |= next.0 != chip.0 - at * stride;
         }
-        self.neighbours[next.index() * axes + axis][1].get_or_insert(chip).eq(&&chip).then_some(())?;
+        // Of two wraps to one chip the second stays unnoted, so that the fabric is no grid.
+        if *self.neighbours[next.index() * axes + axis][1].get_or_insert(chip) != chip {
+            return None;
+        }
         self.neighbours[chip.index() * axes + axis][0] = Some(next);
         Some(next)
     }

@@ -52,6 +52,7 @@ impl Pass {
         let (kind, behind, ahead) = (self.kind, hop + 1.0, self.ranks - 1.0 - hop);
         [(behind, ahead), (ahead, behind)].map(|(behind, ahead)| match kind.phases() {
             0 => behind * ahead / self.ranks,
+            _ if kind.has_one_share() => 1.0,
             _ => (f64::from(kind.spreads()) * behind + f64::from(kind.reduces()) * ahead) / (self.ranks - 1.0),
         })
     }
