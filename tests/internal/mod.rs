@@ -8,6 +8,7 @@ mod collective_files;
 mod common;
 mod critical_path;
 mod exhaustive;
+mod grid;
 mod import;
 mod import_gpu;
 mod interpreter;

@@ -1,11 +1,15 @@
 //! TPU wiring, collective times within an allowance, and device meshes.
 
+use tacos::formats::topology::Machine;
+use tacos::model::step::{Pattern, Step, Traffic};
 use tacos::model::topology::Diameter;
 use tacos::tools::place::estimate::estimate;
 use tacos::tools::place::mesh::{self, Basis, Inline, MeshPlan, Request};
 use tacos::tools::place::tpu::Version;
 use tacos::tools::place::wiring::Wiring;
-use tacos::{Bandwidth, Bytes, Chunking, Collective, Kind, NodeId, Options, Picos};
+use tacos::tools::predict::Routing;
+use tacos::tools::step::Library;
+use tacos::{Bandwidth, Bytes, Chunking, Collective, Fault, Kind, NodeId, Options, Picos, Predictor, Topology};
 
 const GIB: Bytes = Bytes(1 << 30);
 
@@ -23,9 +27,17 @@ fn wiring(shape: &[u32], wraps: bool) -> Wiring {
 }
 
 fn plan(wiring: &Wiring, axes: &str, share: f64) -> MeshPlan {
-    let (topology, inline) = (&wiring.topology("").unwrap(), axes.parse::<Inline>().unwrap());
-    let step = &inline.step(inline.axes.on(topology.npus(), "chips").unwrap(), (Kind::AllGather, GIB)).into();
-    let (crosses, options) = (&vec![None; inline.traffic.len()], &Options::default());
+    let topology = &wiring.topology("").unwrap();
+    plan_on(wiring, topology, step(axes, topology), share)
+}
+
+fn step(axes: &str, topology: &Topology) -> Step {
+    let inline = axes.parse::<Inline>().unwrap();
+    inline.step(inline.axes.on(topology.npus(), "chips").unwrap(), (Kind::AllGather, GIB))
+}
+
+fn plan_on(wiring: &Wiring, topology: &Topology, step: Step, share: f64) -> MeshPlan {
+    let (crosses, options, step) = (&vec![None; step.axes.len()], &Options::default(), &step.into());
     let request =
         Request { version: Version::V4, wiring, topology, step, crosses, chunks: Chunking::Auto, options, share };
     mesh::plan(&request, &|_| {}).unwrap()
@@ -76,6 +88,7 @@ fn small_slices_and_tori_are_simulated_near_the_bound_and_large_meshes_bounded()
 fn the_heavy_axis_gets_tiles() {
     let plan = plan(&wiring(&[4, 4], false), "light=4:1MiB,heavy=4:all-reduce", 0.3);
     assert!(matches!(plan.basis, Basis::Simulated(_)) && plan.gain() > 0.15, "{plan:?}");
+    assert!((plan.modelled.seconds() / plan.time.seconds() - 1.0).abs() < 0.05, "{plan:?}");
     for group in plan.order.chunks(4) {
         assert!(group.iter().all(|chip| (chip.0 % 4 / 2, chip.0 / 8) == (group[0].0 % 4 / 2, group[0].0 / 8)));
     }
@@ -100,6 +113,34 @@ fn every_order_has_each_chip_once_and_is_no_slower_than_that_of_jax() {
             plan.order.sort();
             assert!(plan.order.into_iter().eq((0..chips).map(NodeId)) && plan.time <= plan.baseline);
         }
+    }
+}
+
+#[test]
+fn a_fault_turns_the_heavy_axis_away_from_it_without_a_simulation() {
+    let wiring = wiring(&[8, 8], true);
+    for (fault, across) in [("0-1=0.1", 8), ("0-8=0.1", 1)] {
+        let topology = wiring.topology("").unwrap().with_faults(&[Fault::Slow(fault)]).unwrap();
+        let plan = plan_on(&wiring, &topology, step("light=8:1MiB,heavy=8:all-to-all", &topology), 0.001);
+        assert_eq!(plan.basis, Basis::Modelled);
+        let has_both = |group: &[NodeId]| group.contains(&NodeId(0)) && group.contains(&NodeId(9 - across));
+        assert!(!plan.order.chunks(8).any(has_both), "{fault}: {plan:?}");
+    }
+}
+
+#[test]
+fn the_modelled_time_is_that_of_the_step_in_the_chosen_order() {
+    for (shape, axes) in [(&[4, 4, 4][..], "a=2:1MiB,b=8:all-reduce,c=4:all-to-all"), (&[4, 12], "a=3,b=4:4GiB,c=4")] {
+        let wiring = wiring(shape, true);
+        let topology = wiring.topology("").unwrap();
+        let mut step = step(axes, &topology);
+        let gather = Pattern::Collective(Kind::AllGather);
+        step.traffic.extend([Traffic::new(vec![2], Pattern::Shift, GIB), Traffic::new(vec![0, 2], gather, GIB)]);
+        let (plan, predictor) =
+            (plan_on(&wiring, &topology, step.clone(), 0.001), Predictor::new(&topology, &Machine::default()));
+        let time = |order| Library::new(&predictor, Routing::Adaptive, order).total(&step).unwrap().communication;
+        assert!(plan.gain() > 0.0, "{axes}");
+        assert_eq!((plan.time, plan.baseline), (time(&plan.order), time(&plan.jax_order)), "{axes}");
     }
 }
 

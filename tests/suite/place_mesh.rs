@@ -86,3 +86,15 @@ fn maxtext_gets_only_the_axes_of_its_mesh() {
     assert_eq!(settings("diloco=2,tensor_sequence=2")["ici_tensor_sequence_parallelism"], 2);
     assert!(settings("data=2,tensor_transpose=2").is_null());
 }
+
+#[test]
+fn a_mesh_and_a_step_in_the_same_order_take_the_same_time() {
+    let (sandbox, slice) = (crate::Sandbox::new(), "place --version v5p --topology 8x8x16 --fail-link 0-64");
+    let line = |axis| format!("[[traffic]]\naxis = '{axis}'\nkind = 'all-gather'\nsize = '1 GiB'\noverlap = true\n");
+    sandbox.write("s.toml", format!("axes = 'all=-1'\n{}{}", line("all"), line("all")));
+    sandbox.write("t.toml", sandbox.run(&format!("{slice} --emit topology")).ok());
+    let mesh =
+        sandbox.run(&format!("{slice} --collective all-gather --mesh s.toml --format json")).json()["mesh"].take();
+    let step = sandbox.run("step t.toml s.toml --effort quick --format json").json();
+    assert!(mesh["basis"] == "modelled" && mesh["time_us"] == step["predicted_us"], "{} {step}", mesh["time_us"]);
+}
