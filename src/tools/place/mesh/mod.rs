@@ -28,7 +28,7 @@ use std::sync::Arc;
 const LEAST_GAIN: f64 = 0.01;
 
 /// The work of ranking the mappings, as a share of that for simulating them, and the most mappings.
-const RANKING_SHARE: f64 = 0.2;
+const RANKING_SHARE: f64 = 0.5;
 const MAPPINGS: usize = 4000;
 
 /// No engine takes less work than this for each pair of ranks in a group, so larger jobs are not even tried.
