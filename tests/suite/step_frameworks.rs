@@ -153,6 +153,16 @@ fn a_split_that_one_framework_refuses_only_loses_that_line() {
 }
 
 #[test]
+fn tensor_traffic_is_overlapped_only_with_sequence_parallelism() {
+    for (more, is_asked) in [("", true), ("--no-sequence-parallel", false)] {
+        let best = best(4, &model(json!({})), &format!("tp=2,dp=2 --sharding fsdp --fp32-gradients {more}"));
+        has(&best["megatron_flags"], &["--megatron-fsdp-main-grads-dtype fp32"]);
+        assert_eq!(best["megatron_flags"].to_string().contains("--tp-comm-overlap"), is_asked);
+        assert_eq!(best["torchtitan"].to_string().contains("AsyncTensorParallelTransform"), is_asked);
+    }
+}
+
+#[test]
 fn the_flags_follow_the_gpu() {
     let flags = |gpu, more| {
         let line = format!("--model m.json --batch 8 --seq-len 64 --parallel tp=2,etp=1,ep=2 {more} --format json");

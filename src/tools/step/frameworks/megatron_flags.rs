@@ -94,6 +94,9 @@ impl Flags {
             self.switch("use-megatron-fsdp", true);
             self.set("data-parallel-sharding-strategy", "optim_grads_params");
             self.set("ckpt-format", "fsdp_dtensor");
+            if training.fp32_gradients {
+                self.set("megatron-fsdp-main-grads-dtype", "fp32");
+            }
         }
         self.switch("use-distributed-optimizer", training.sharding != Sharding::None);
         self.switch("overlap-grad-reduce", degrees.has_replicas());
@@ -141,7 +144,7 @@ impl Flags {
 
     /// How the lines are sent. Returns whether the experts' tokens hide behind another micro-batch.
     fn traffic(&mut self, step: &Step, recipe: &Recipe) -> bool {
-        self.switch("tp-comm-overlap", hides_activations(step) && recipe.training.sequence_parallel);
+        self.switch("tp-comm-overlap", hides_activations(step, &recipe.training));
         if recipe.model.router().is_none() {
             return false;
         }

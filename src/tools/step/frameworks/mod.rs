@@ -40,12 +40,14 @@ impl Recipe {
     }
 }
 
-/// Whether a model's step was timed with its tensor-parallel traffic behind the computation.
-fn hides_activations(step: &Step) -> bool {
-    step.traffic.iter().any(|line| line.overlap.is_some() && step.names(&line.axes) == "tp")
+/// Whether a model's step was timed with its tensor-parallel traffic behind the computation. Without sequence
+/// parallelism, the frameworks hide what they can unasked.
+fn hides_activations(step: &Step, training: &Training) -> bool {
+    training.sequence_parallel
+        && step.traffic.iter().any(|line| line.overlap.is_some() && step.names(&line.axes) == "tp")
 }
 
-/// The same for the tokens that go to the experts.
+/// Whether it was timed with the tokens that go to the experts behind the computation.
 fn hides_tokens(step: &Step) -> bool {
     let hidden = step.traffic.iter().filter(|line| line.overlap.is_some());
     hidden.filter(|line| step.names(&line.axes) == "ep").any(|line| line.pattern.name() == Kind::AllToAll.name())

@@ -111,7 +111,7 @@ impl Layout {
         self.recompute = Some(training.recompute);
         let is_fp8 = training.precision == Precision::Fp8;
         let transforms = [
-            ("AsyncTensorParallelTransform", hides_activations(step)),
+            ("AsyncTensorParallelTransform", hides_activations(step, training)),
             ("TokenDispatcherTransform", degrees.ep > 1),
             ("MXFP8LinearConverter", is_fp8),
             ("MXFP8GroupedLinearConverter", is_fp8 && model.router().is_some()),
