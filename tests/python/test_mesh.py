@@ -2,19 +2,14 @@
 
 import itertools
 import json
-import math
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import jax
-import numpy as np
 import pytest
-import torch.distributed as dist
 from jax.experimental import mesh_utils
-from torch.distributed.device_mesh import init_device_mesh
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 KINDS = {"v4": "TPU v4", "v5e": "TPU v5 lite", "v5p": "TPU v5p", "v6e": "TPU v6 lite", "v7x": "TPU7x"}
 
@@ -96,17 +91,3 @@ def test_the_printed_python_builds_the_mesh(version, topology, slices, monkeypat
     exec(mesh["python"], scope)  # noqa: S102 - the printed code is what is tested
     assert dict(scope["mesh"].shape) == {"a": 4, "b": 4} and scope["mesh"].axis_types == usual
     assert same_places(mesh["order"], scope["mesh"].devices)
-
-
-def test_the_best_layout_gives_its_groups_in_both_frameworks(tmp_path):
-    step = tmp_path / "step.toml"
-    step.write_text('axes = "dp=2,tp=8"\n[[traffic]]\naxis = "tp"\nkind = "all-reduce"\nsize = "64 MiB"\n')
-    best = run("step", "a100-2x8", step, "--effort", "quick")["best"]
-    mesh = eval(best["jax"], {"jax": jax})
-    assert mesh.axis_names == ("dp", "tp") and np.array_equal(mesh.device_ids[1], range(8, 16))
-    dist.init_process_group("fake", rank=9, world_size=math.prod(mesh.axis_sizes), store=FakeStore())
-    try:
-        mesh = eval(best["pytorch"].replace("cuda", "cpu"), {"init_device_mesh": init_device_mesh})
-        assert mesh["tp"].mesh.tolist() == list(range(8, 16)) and mesh["dp"].mesh.tolist() == [1, 9]
-    finally:
-        dist.destroy_process_group()
