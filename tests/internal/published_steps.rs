@@ -29,8 +29,10 @@ other,0.6,0.55,0.4,0.7,0.6,150,0,0.6,0.85,1.35,4";
 const PULL: f64 = 0.8;
 const NOISE: f64 = 0.1;
 
+type Constant = fn(&mut Constants) -> &mut f64;
+
 /// The constants of time, each with the most that it may be.
-const FREE: [(fn(&mut Constants) -> &mut f64, f64); 8] = [
+const FREE: [(Constant, f64); 8] = [
     (|it| &mut it.matrix_efficiency, 0.95),
     (|it| &mut it.fp8_efficiency, 0.95),
     (|it| &mut it.attention_efficiency, 0.8),

@@ -17,8 +17,8 @@ pub enum Flaw {
     /// It crashed, found wrong values or ended early.
     Failed,
     OtherGpu {
-        logged: Gpu,
-        named: Gpu,
+        logged: &'static str,
+        named: &'static str,
     },
     /// It is faster than the links allow, even if every switch that can reduce did.
     Impossible(Excess),
@@ -83,7 +83,7 @@ impl Criteria {
         let can_judge = |row: &Row| if self.gates_health { row.reaches(GATED) } else { tells_bandwidth(row) };
         let flaws = [
             sweep.has_failed.then_some(Flaw::Failed),
-            gpus.map(|(logged, named)| Flaw::OtherGpu { logged, named }),
+            gpus.map(|(logged, named)| Flaw::OtherGpu { logged: logged.name, named: named.name }),
             sweep.excess.filter(|excess| !excess.in_switch_reduction).map(Flaw::Impossible),
             healthy.and_then(|healthy| slow(sweep, healthy)),
             self.min_efficiency.filter(|&least| sweep.efficiency() < least).map(|least| Flaw::Inefficient { least }),

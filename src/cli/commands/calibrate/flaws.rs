@@ -28,7 +28,7 @@ fn sentence(sweep: &Sweep, flaw: Flaw) -> String {
     let what = match flaw {
         Flaw::Failed => "comes from a run that failed".into(),
         Flaw::OtherGpu { logged, named } => {
-            format!("ran on {}, but the topology's GPU is {}; give that machine's topology", logged.name, named.name)
+            format!("ran on {logged}, but the topology's GPU is {named}; give that machine's topology")
         }
         Flaw::Impossible(Excess { row, bound, .. }) => format!(
             "takes {} at {}, but the links need at least {bound}; check that the topology is the machine's",
