@@ -7,10 +7,11 @@ use crate::model::transformer::{Attention, Block, BlockKind, Cut, Matrix};
 
 /// The bytes that kernels move for each element, forward and backward: of a block's input, for its norm and its
 /// residual; within it, for rotations, gates and activation functions; of a routed token, to sort it there and back;
-/// of a score of plain attention; and of a logit.
+/// of attention's output, for each turn of a context-parallel ring; of a score of plain attention; and of a logit.
 const RESIDUAL: Passes = [10.0, 12.0];
 const INNER: Passes = [2.0, 4.0];
 const SORTED: Passes = [6.0, 6.0];
+const MERGED: Passes = [10.0, 14.0];
 const SCORE: Passes = [13.0, 15.0];
 const LOGIT: Passes = [12.0, 10.0];
 
@@ -128,6 +129,11 @@ impl Costs<'_> {
                     flops / (self.kernels.flops * self.kernels.constants.attention_efficiency),
                 );
             }
+        }
+        if let BlockKind::Attention(it) = block.kind {
+            let (outputs, turns) = (parallel.tokens() * (it.heads * it.value_width) as f64, f64::from(degrees.cp - 1));
+            self.elementwise(&mut cost, MERGED, turns * outputs / f64::from(degrees.tp));
+            launches += turns;
         }
         add(&mut cost.launches, [parallel.forward_passes(), 2.0], launches * self.kernels.constants.launch_us / 1e6);
         cost.recomputed = match training.recompute {

@@ -21,6 +21,9 @@ const LEAST_TOKENS: u64 = 2048;
 const MOST_MICRO_BATCH_TOKENS: u64 = 1 << 16;
 const MOST_VIRTUAL_STAGES: u64 = 16;
 
+/// FSDP, more chunks or a larger micro-batch must gain this share of the step over the simpler setting.
+const LEAST_GAIN: f64 = 0.005;
+
 /// Which settings the search may choose. It takes the others as given.
 #[derive(Clone, Copy, Debug)]
 pub struct Open {
@@ -143,7 +146,7 @@ impl<'a> Search<'a> {
             // The settings are compared with each line alone on the links, which is far quicker.
             let lines = step.traffic.iter().map(|line| Ok((library.line(&step, line)?, None)));
             let time = Total::of(&step, lines.collect::<Result<Vec<_>, PredictError>>()?).time(&step);
-            if best.as_ref().is_none_or(|best| time < best.0) {
+            if best.as_ref().is_none_or(|best| time < best.0.scaled(1.0 - LEAST_GAIN)) {
                 best = Some((time, parallel, memory, step));
             }
         }
