@@ -93,6 +93,8 @@ fn experts_are_split_as_megatron_does_or_folded_whole() {
 
     let folded = derived("qwen3-30b-a3b", "--parallel tp=2,ep=8");
     assert_eq!(folded, derived("qwen3-30b-a3b", "--parallel tp=2,dp=4,ep=8,etp=1"));
+    // No framework splits experts that have biases.
+    assert_eq!(derived("gpt-oss-120b", "--parallel tp=2,ep=4"), derived("gpt-oss-120b", "--parallel tp=2,ep=4,etp=1"));
     let nested = derived("deepseek-v3", "--nodes 256 --parallel ep=64,dp=128,pp=16");
     assert_eq!(nested["axes"].as_str(), Some("ep=64,dp=2,pp=16"));
 }

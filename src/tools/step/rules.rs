@@ -166,11 +166,10 @@ fn pipeline(model: &Transformer, training: &Training, degrees: &Degrees) -> Resu
     let ([dp, pp], layers) = ([degrees.dp, degrees.pp].map(u64::from), model.layers.len() as u64);
     let Training { batch, micro_batch, virtual_stages, .. } = *training;
     let chunks = pp * virtual_stages;
-    let may_be_uneven = training.uneven_stages && chunks <= layers;
-    if !divides_evenly(model, chunks) && !may_be_uneven {
+    let has_room = chunks <= places(model);
+    if !(divides_evenly(model, chunks) || training.uneven_stages && has_room) {
         let times = if virtual_stages > 1 { format!(" times {virtual_stages} virtual stages") } else { String::new() };
-        let fix =
-            if chunks > layers { "choose fewer stages" } else { "choose a size that does, or add --uneven-stages" };
+        let fix = if has_room { "choose a size that does, or add --uneven-stages" } else { "choose fewer stages" };
         divides(format_args!("pp={pp}{times}"), chunks, (layers, "layers"), fix)?;
     }
     divides(

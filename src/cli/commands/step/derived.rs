@@ -47,7 +47,13 @@ impl ModelArgs {
         let computer = Computer { kernels: site.gpu.and_then(Kernels::of), given: site.compute };
         let capacity = self.memory.or(site.gpu.and_then(Gpu::memory));
         let (parallel, splits) = match split {
-            Some(split) => (Parallel::new(model, training, split).context("--parallel")?, Vec::new()),
+            Some(split) => {
+                // Experts that cannot be split as tp would split them stay whole. A typed etp fails here, as given twice.
+                let whole = || Split::new(&format!("etp=1,{text}").parse().ok()?, site.ranks).ok();
+                let parallel = Parallel::new(model, training, split)
+                    .or_else(|error| whole().and_then(|it| Parallel::new(model, training, it).ok()).ok_or(error));
+                (parallel.context("--parallel")?, Vec::new())
+            }
             None => {
                 let splits = search((model, training), (site, &computer, capacity), given)?;
                 (splits[0].parallel.clone(), splits)
