@@ -54,6 +54,7 @@ mod schedule_file;
 mod schedule_stream;
 mod step;
 mod step_frameworks;
+mod step_model;
 mod step_times;
 mod textbook;
 mod topology;

@@ -32,7 +32,9 @@ fn traffic(step: &toml::Table) -> Vec<(&str, &str, u64, i64)> {
     };
     let lines = step["traffic"].as_array().unwrap().iter();
     let text = |line: &'_ toml::Value, key| line[key].as_str().unwrap().to_owned().leak() as &str;
-    lines.map(|it| (text(it, "axis"), text(it, "kind"), bytes(&it["size"]), it["count"].as_integer().unwrap())).collect()
+    lines
+        .map(|it| (text(it, "axis"), text(it, "kind"), bytes(&it["size"]), it["count"].as_integer().unwrap()))
+        .collect()
 }
 
 /// One of `ranks`' part of a Llama layer of 8 key-value heads, with both norms.
@@ -88,7 +90,10 @@ fn experts_are_split_as_megatron_does_or_folded_whole() {
 
     let step = derived("qwen3-235b-a22b", "--nodes 2 --parallel tp=2,ep=8,etp=1 --batch 8 --precision fp8");
     let (lines, routed) = (traffic(&step), 4096 * 8 * 4096);
-    assert_eq!(lines[2..4], [("ep", "all-to-all", routed + routed / 32, 2 * 94), ("ep", "all-to-all", 2 * routed, 2 * 94)]);
+    assert_eq!(
+        lines[2..4],
+        [("ep", "all-to-all", routed + routed / 32, 2 * 94), ("ep", "all-to-all", 2 * routed, 2 * 94)]
+    );
     assert_eq!(lines[6], ("edp", "reduce-scatter", 4 * 94 * 16 * 3 * 4096 * 1536, 1));
 
     let folded = derived("qwen3-30b-a3b", "--parallel tp=2,ep=8");
@@ -108,7 +113,8 @@ fn the_presets_are_what_their_models_give_without_a_gpu() {
         ("deepseek-v3", 2048, "ep=64,dp=128,pp=16 --seq-len 4096 --batch 15360 --precision fp8"),
     ] {
         sandbox.write("t.toml", UNKNOWN.replace("npus = 8", &format!("npus = {ranks}")));
-        let step = sandbox.run(&format!("step t.toml --model {name} -o - --parallel {flags}")).ok().parse::<toml::Table>();
+        let step =
+            sandbox.run(&format!("step t.toml --model {name} -o - --parallel {flags}")).ok().parse::<toml::Table>();
         let text = std::fs::read_to_string(repo_path(&format!("collectives/{name}.toml"))).unwrap();
         assert_eq!(step, text.replace("dp=-1", "dp=2").parse());
     }
@@ -118,13 +124,18 @@ fn the_presets_are_what_their_models_give_without_a_gpu() {
 fn a_whole_step_adds_up_and_its_file_gives_it_again() {
     let sandbox = Sandbox::new();
     let cluster = "step dgx-h100 --nodes 2 --effort quick --format json";
-    for flags in ["llama3-8b --parallel tp=2,pp=2", "qwen3-30b-a3b --parallel tp=2,ep=8,pp=2 --virtual-stages 2 --precision fp8"] {
+    for flags in
+        ["llama3-8b --parallel tp=2,pp=2", "qwen3-30b-a3b --parallel tp=2,ep=8,pp=2 --virtual-stages 2 --precision fp8"]
+    {
         let whole = sandbox.run(&format!("{cluster} --batch 64 --seq-len 4096 -o s.toml --model {flags}")).json();
         let step = number(&whole["step_us"]);
         let parts = whole["parts"].as_array().unwrap().iter().map(|part| number(&part["time_us"]));
         assert!(is_near(parts.sum(), step, 1e-6));
         assert!(is_near(number(&whole["tokens_per_second"]), 64.0 * 4096.0 / step * 1e6, 1e-9));
         assert_eq!(sandbox.run(&format!("{cluster} s.toml")).json()["step_us"], step);
+        let given =
+            |source: &str| number(&sandbox.run(&format!("{cluster} --compute 100ms {source}")).json()["step_us"]);
+        assert!(is_near(given("s.toml"), given(&format!("--batch 64 --seq-len 4096 --model {flags}")), 1e-4));
     }
 }
 
@@ -140,7 +151,8 @@ fn mfu_counts_six_operations_for_each_weight_and_the_causal_scores() {
 #[test]
 fn each_setting_moves_the_time_and_the_memory_its_own_way() {
     let of = |flags| {
-        let whole = report(&format!("dgx-h100 --model llama3-8b --parallel tp=2,pp=2 --batch 16 --seq-len 8192 {flags}"));
+        let whole =
+            report(&format!("dgx-h100 --model llama3-8b --parallel tp=2,pp=2 --batch 16 --seq-len 8192 {flags}"));
         [&whole["step_us"], &whole["model"]["memory_bytes"]].map(number)
     };
     let plain = of("");
@@ -169,7 +181,9 @@ fn the_memory_has_the_known_parts() {
 
     // The first stage has 8 layers for each micro-batch in flight, and one more runs backward.
     let layer = 8192 * (8 * 4096 + (2 * 6144 + 2 * 4096) + 6 * 14336) / 2_u64;
-    let first = |chunks| memory(&format!("--parallel tp=2,pp=4 --batch 16 --virtual-stages {chunks}"))["activations_bytes"].clone();
+    let first = |chunks| {
+        memory(&format!("--parallel tp=2,pp=4 --batch 16 --virtual-stages {chunks}"))["activations_bytes"].clone()
+    };
     assert_eq!([first(1), first(2)], [(4 * 8 + 1) * layer, (4 * 8 + 3 * 4 + 1) * layer]);
 }
 
@@ -184,7 +198,8 @@ fn a_given_computation_replaces_the_predicted_one() {
 #[test]
 fn a_gpu_of_unknown_peak_has_no_whole_step() {
     let sandbox = Sandbox::new();
-    let run = |flags| sandbox.write("t.toml", UNKNOWN).run(&format!("step t.toml --model llama3-8b --effort quick {flags}"));
+    let run =
+        |flags| sandbox.write("t.toml", UNKNOWN).run(&format!("step t.toml --model llama3-8b --effort quick {flags}"));
     let traffic = run("--parallel tp=8 --format json").json();
     assert!(traffic["step_us"].is_null() && traffic["mfu_percent"].is_null() && number(&traffic["predicted_us"]) > 0.0);
     run("--parallel auto --memory 80GB").fails(2, &["names no GPU", "--compute"]);
@@ -235,7 +250,7 @@ fn auto_gives_the_fastest_split_that_leaves_a_margin_and_its_flags_give_it_again
 #[test]
 fn auto_keeps_what_is_typed_and_recomputes_only_to_fit() {
     let job = "dgx-h100 --model llama3-8b --batch 64 --seq-len 8192 --parallel auto";
-    let roomy = report(job);
+    let roomy = report(&format!("{job} --memory 200GiB"));
     assert_eq!(roomy["model"]["recompute"], "none");
     assert!(roomy["axes"].as_array().unwrap().iter().all(|axis| axis["name"] != "pp"));
     assert_eq!(report(&format!("{job} --micro-batch 8 --memory 45GiB"))["model"]["recompute"], "full");
@@ -252,7 +267,8 @@ fn flags_that_a_split_does_not_use_draw_a_note() {
     let run = |flags| tacos(&format!("step dgx1 --model llama3-70b -o - --parallel {flags}"));
     let plain = run("dp=8").ok();
     let idle = run("dp=8 --virtual-stages 7 --uneven-stages --no-sequence-parallel");
-    let notes = ["--virtual-stages changes nothing", "--uneven-stages changes nothing", "--no-sequence-parallel changes"];
+    let notes =
+        ["--virtual-stages changes nothing", "--uneven-stages changes nothing", "--no-sequence-parallel changes"];
     assert_eq!(idle.fails(0, &notes).stdout, plain);
     run("tp=8 --sharding fsdp").fails(0, &["--sharding changes nothing"]);
     let used = run("tp=2,pp=2 --virtual-stages 7 --uneven-stages --no-sequence-parallel --sharding none");

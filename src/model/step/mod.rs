@@ -97,6 +97,15 @@ impl Step {
         self.axes.iter().map(|axis| axis.size).product()
     }
 
+    /// With another computation, if one is given. The windows are parts of it, so they keep their shares.
+    pub fn computing(mut self, compute: Option<Picos>) -> Self {
+        if let Some((new, old)) = compute.zip(self.compute).filter(|&(_, old)| old > Picos::ZERO) {
+            let windows = self.traffic.iter_mut().filter_map(|line| line.overlap.as_mut()?.window.as_mut());
+            windows.for_each(|window| *window = window.scaled(new.over(old)));
+        }
+        Self { compute: compute.or(self.compute), ..self }
+    }
+
     /// The computation, and the bubble that it alone makes.
     pub fn without_communication(&self) -> Picos {
         self.compute.map_or(Picos::ZERO, |compute| compute + compute.scaled(self.bubble))

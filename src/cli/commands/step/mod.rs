@@ -87,8 +87,7 @@ pub fn run(args: &Args) -> Result<()> {
     let routing = args.routing.on(&predictor, options.seed, &args.given);
     let library = Library::new(&predictor, routing, &ranks);
     let model = args.model.read()?;
-    let adjusted =
-        |step: Step| Step { compute: args.compute.or(step.compute), relay: step.relay && !args.no_relay, ..step };
+    let adjusted = |step: Step| Step { relay: step.relay && !args.no_relay, ..step.computing(args.compute) };
     let (step, derived, file) = match &args.step {
         Some(name) => {
             if let Some(flag) =

@@ -10,7 +10,7 @@ use crate::formats::text::toml::Document;
 use crate::formats::text::{Preset, Source};
 use crate::model::collective::{Chunking, Collective, JobError, Kind};
 use crate::model::gpu::Gpu;
-use crate::model::step::{Pattern, Step, axes};
+use crate::model::step::{Pattern, axes};
 use crate::model::transformer::Transformer;
 use crate::support::units::{Bytes, Picos};
 use crate::tools::place::hosts::Job;
@@ -114,7 +114,6 @@ impl JobArgs {
         (library, gpu): (&Library<'_>, Option<Gpu>),
         ranks: u32,
     ) -> Result<(Job, Label)> {
-        let adjusted = |step: Step| Step { compute: self.compute.or(step.compute), ..step };
         let step = match request {
             Request::Collective { pattern, size, root } => {
                 ensure!((Bytes(1)..=Bytes::LIMIT).contains(&size), JobError::Size(size));
@@ -122,7 +121,9 @@ impl JobArgs {
                 let label = Label::Collective { collective: name(&pattern), size_bytes: size.0 };
                 return Ok((Job::collective(pattern, size, ranks, root as usize), label));
             }
-            Request::Step(source) => adjusted(step::read(&source, |axes| axes.on(ranks, "ranks on --count hosts"))?),
+            Request::Step(source) => {
+                step::read(&source, |axes| axes.on(ranks, "ranks on --count hosts"))?.computing(self.compute)
+            }
             Request::Model(model) => {
                 let site = Site { library, ranks, gpu, compute: self.compute, relay: true };
                 self.model.derive(&model, &site, given)?.step
