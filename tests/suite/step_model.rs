@@ -263,6 +263,13 @@ fn auto_keeps_what_is_typed_and_recomputes_only_to_fit() {
 }
 
 #[test]
+fn auto_passes_over_splits_that_the_library_cannot_run() {
+    // Pairs of NPUs that only others join cannot be a group.
+    let chosen = report("ring-8 --no-relay --model llama3-8b --parallel auto --memory 200GB --compute 5s --batch 16");
+    assert!(chosen["no_prediction"].is_null() && chosen["splits"].as_array().unwrap().len() > 1);
+}
+
+#[test]
 fn flags_that_a_split_does_not_use_draw_a_note() {
     let run = |flags| tacos(&format!("step dgx1 --model llama3-70b -o - --parallel {flags}"));
     let plain = run("dp=8").ok();

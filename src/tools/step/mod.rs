@@ -1,4 +1,15 @@
-//! Times the communication of a training step, ranks the ways to lay its axes on a fabric, and derives one from a model.
+//! Derives a training step from a model, times it on a fabric, and ranks its splits and the orders of its axes.
+//!
+//! ```text
+//!   parallel, rules       a model under a split that a framework runs
+//!   blocks, computation   what its GPUs compute, and for how long
+//!   memory                what they hold
+//!   derive                the step: its lines, and what hides them
+//!   library, total        the library's time for each line, and how lines add up on `busy` links
+//!   synthesis             the same with synthesized schedules, through `clock` and `timing`
+//!   splits, orders        the searches
+//!   frameworks            what Megatron, torchtitan, PyTorch and JAX take
+//! ```
 
 mod blocks;
 mod busy;

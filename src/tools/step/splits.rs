@@ -60,13 +60,14 @@ pub enum SearchError {
     NoneFits(Split, Bytes),
     #[error(transparent)]
     TooLarge(#[from] TooLarge),
-    #[error(transparent)]
-    Predict(#[from] PredictError),
+    #[error("the library can run none of the splits that fit: {0}")]
+    Predict(PredictError),
 }
 
 /// What one split comes to.
 struct Outcome<'a> {
-    best: Option<Ranked<'a>>,
+    /// Without one, why the library cannot run the split, if that is the reason.
+    best: Result<Ranked<'a>, Option<PredictError>>,
     least_memory: Option<Bytes>,
 }
 
@@ -76,9 +77,13 @@ impl<'a> Search<'a> {
         let outcomes = in_parallel(&all, progress, |&degrees| self.best_settings(degrees, library))?;
         let least = outcomes.iter().zip(&all).filter_map(|(it, degrees)| Some((it.least_memory?, *degrees)));
         let (least, degrees) = least.min_by_key(|it| it.0).ok_or(SearchError::NoneDivides(self.ranks))?;
-        let fitting = outcomes.into_iter().filter_map(|outcome| outcome.best);
-        let ranked = fitting.sorted_by_key(|it| (it.total.time(&it.step), it.memory)).collect_vec();
-        if ranked.is_empty() { Err(SearchError::NoneFits(Split::of(degrees), least)) } else { Ok(ranked) }
+        let (fitting, reasons): (Vec<_>, Vec<_>) = outcomes.into_iter().map(|it| it.best).partition_result();
+        let ranked = fitting.into_iter().sorted_by_key(|it| (it.total.time(&it.step), it.memory)).collect_vec();
+        match reasons.into_iter().flatten().next() {
+            _ if !ranked.is_empty() => Ok(ranked),
+            Some(error) => Err(SearchError::Predict(error)),
+            None => Err(SearchError::NoneFits(Split::of(degrees), least)),
+        }
     }
 
     /// Experts are whole or split as the other matrices are. HSDP is tried where FSDP is.
@@ -145,13 +150,16 @@ impl<'a> Search<'a> {
             }
             // The settings are compared with each line alone on the links, which is far quicker.
             let lines = step.traffic.iter().map(|line| Ok((library.line(&step, line)?, None)));
-            let time = Total::of(&step, lines.collect::<Result<Vec<_>, PredictError>>()?).time(&step);
+            let time = match lines.collect::<Result<Vec<_>, PredictError>>() {
+                Ok(lines) => Total::of(&step, lines).time(&step),
+                Err(error) => return Ok(Outcome { best: Err(Some(error)), least_memory }),
+            };
             if best.as_ref().is_none_or(|best| time < best.0.scaled(1.0 - LEAST_GAIN)) {
                 best = Some((time, parallel, memory, step));
             }
         }
         let ranked = |(_, parallel, memory, step)| Ok(Ranked { total: library.total(&step)?, parallel, memory, step });
-        Ok(Outcome { best: best.map(ranked).transpose().map_err(SearchError::Predict)?, least_memory })
+        Ok(Outcome { best: best.ok_or(None).and_then(ranked), least_memory })
     }
 }
 
