@@ -214,6 +214,8 @@ fn what_cannot_run_is_refused_with_its_rule() {
         ("llama3-70b", "pp=6", "80 layers"),
         ("llama3-70b", "ep=2", "no experts"),
         ("llama3-70b", "tp=8,dp=2", "multiply to 16"),
+        ("llama3-70b", "tp=2,edp=24", "no experts"),
+        ("llama3-70b", "dp_replicate=2 --sharding none", "HSDP"),
         ("llama3-70b", "xp=2", "xp"),
         ("llama3-70b", "dp=2,dp_shard=24", "not both"),
         ("llama3-70b", "cp=2 --seq-len 4098", "two pieces"),
@@ -226,6 +228,8 @@ fn what_cannot_run_is_refused_with_its_rule() {
     }
     tacos("step dgx-a100 --model llama3-8b --parallel dp=8 --precision fp8").fails(2, &["a100", "--precision bf16"]);
     tacos("step dgx1 --model llama3-8b --parallel dp=8 --precision bf16").fails(2, &["v100", "--precision fp16"]);
+    tacos("step dgx1 --model llama3-8b --parallel dp=8 --recompute selective").fails(2, &["--recompute=selective"]);
+    tacos("step dgx1 llama3-8b --parallel dp=8").fails(2, &["--model llama3-8b"]);
     let huge = "step dgx1 --model llama3-405b --micro-batch 1000000 --seq-len 100000 --memory 80GB --parallel";
     for split in ["dp=8", "auto"] {
         tacos(&format!("{huge} {split}")).fails(2, &["1 PiB of memory"]);
@@ -264,9 +268,22 @@ fn auto_keeps_what_is_typed_and_recomputes_only_to_fit() {
 
 #[test]
 fn auto_passes_over_splits_that_the_library_cannot_run() {
-    // Pairs of NPUs that only others join cannot be a group.
-    let chosen = report("ring-8 --no-relay --model llama3-8b --parallel auto --memory 200GB --compute 5s --batch 16");
+    // No spine joins the rails, so a group must have the same GPUs of each server.
+    let chosen = report("h800 --nodes 3 --model llama3-8b --parallel auto --batch 24");
     assert!(chosen["no_prediction"].is_null() && chosen["splits"].as_array().unwrap().len() > 1);
+
+    let gated = "step h800 --nodes 2 --model llama3-8b --parallel tp=8 --effort quick --max-time 100s";
+    tacos(gated).ok();
+    tacos(&format!("{gated} --fail-nic 3")).fails(1, &["cannot run", "--max-time"]);
+}
+
+#[test]
+fn auto_takes_uneven_stages_and_a_placement_names_its_split() {
+    // Kimi K2 has 61 layers.
+    let job = "--model kimi-k2 --parallel auto --batch 4096 --seq-len 4096 --format json";
+    let placed = tacos(&format!("place hosts dgx-b200 --nodes 32 --count 32 {job}")).json();
+    let [axes, flags] = ["axes", "flags"].map(|key| placed[key].as_str().unwrap());
+    assert!(axes.contains("pp=") && axes.contains("ep=") && flags.contains("--uneven-stages"), "{axes} {flags}");
 }
 
 #[test]
@@ -280,4 +297,22 @@ fn flags_that_a_split_does_not_use_draw_a_note() {
     run("tp=8 --sharding fsdp").fails(0, &["--sharding changes nothing"]);
     let used = run("tp=2,pp=2 --virtual-stages 7 --uneven-stages --no-sequence-parallel --sharding none");
     assert!(!used.fails(0, &[]).stderr.contains("changes nothing"));
+}
+
+#[test]
+fn the_bound_of_routed_tokens_is_their_servers_nics_on_any_number_of_servers() {
+    let bound = |nodes| {
+        let job = "--model deepseek-v3 --parallel tp=4,pp=2,etp=1,ep=64 --micro-batch 2 --batch 512 --seq-len 4096";
+        let whole = report(&format!("dgx-h100 --nodes {nodes} {job}"));
+        number(&whole["rows"].as_array().unwrap().iter().find(|row| row["axis"] == "ep").unwrap()["lower_bound_us"])
+    };
+    assert!(is_near(bound(256), bound(16), 0.01));
+}
+
+#[test]
+fn a_fault_never_shortens_a_step_by_a_luckier_hash() {
+    let job = "dgx-h100 --nodes 16 --fabric leaf-spine --leaf-nodes 1 --routing ecmp --model gpt-oss-120b --batch 128 \
+               --seq-len 32768 --parallel tp=2,cp=4,dp=16,etp=1,ep=64";
+    let [healthy, damaged] = ["", "--fail-nic 1"].map(|fault| number(&report(&format!("{job} {fault}"))["step_us"]));
+    assert!(damaged >= healthy, "{damaged} {healthy}");
 }

@@ -5,6 +5,7 @@ use super::demand::Demand;
 use super::{Bound, words};
 use crate::model::topology::{LinkId, NodeId, Topology};
 use crate::support::units::Picos;
+use itertools::Itertools;
 
 /// Capacities are whole numbers, so that sums can be undone exactly. This many make a byte per second.
 const CAPACITY_UNIT: u128 = 1 << 20;
@@ -79,6 +80,12 @@ impl<'a> Cuts<'a> {
 
     pub fn try_single_npus(&mut self) {
         self.topology.healthy_npus().for_each(|npu| self.try_set(&[npu]));
+    }
+
+    pub fn try_servers(&mut self) {
+        let (Some(servers), nodes) = (self.topology.servers(), self.topology.nodes() as u32) else { return };
+        let members = (0..nodes).map(NodeId).filter_map(|node| Some((servers.of(node)?, node))).into_group_map();
+        members.into_values().sorted().for_each(|set| self.try_set(&set));
     }
 
     pub fn try_set(&mut self, nodes: &[NodeId]) {

@@ -196,6 +196,10 @@ impl Search<'_> {
             self.budget.renew(self.work / 2);
             sweep::propose_cuts(self.topology, self.demands, &mut self.cuts, &mut self.budget);
         }
+        // A sketch's work may not reach even these, which are the usual bottleneck.
+        if self.work <= SKETCH_WORK && !self.budget.sufficed() {
+            self.cuts.try_servers();
+        }
     }
 
     fn try_partitions(&mut self) {

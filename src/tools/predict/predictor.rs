@@ -95,11 +95,11 @@ impl<'a> Run<'a> {
         self.workload().time(&self.workloads[0].1, size).peaks
     }
 
-    /// How long it holds the links of the fabric as it is. `each` gets a count of links in a row, and their microseconds.
-    pub fn link_times<T>(&self, size: Bytes, each: impl Fn(u32, f64) -> T) -> Vec<T> {
-        let Timed { line, choice, .. } = self.workload().time(&self.workloads[0].1, size);
-        let (times, factors) =
-            (self.workload().link_times(&choice), line.payloads().map(|it| 1e6 * size.0 as f64 / it));
+    /// How long it holds the links of the fabric as it is, or `as_if_healthy`. `each` gets a count of links in a row, and their microseconds.
+    pub fn link_times<T>(&self, size: Bytes, as_if_healthy: bool, each: impl Fn(u32, f64) -> T) -> Vec<T> {
+        let Some((workload, lines)) = self.workloads.get(usize::from(as_if_healthy)) else { return Vec::new() };
+        let Timed { line, choice, .. } = workload.time(lines, size);
+        let (times, factors) = (workload.link_times(&choice), line.payloads().map(|it| 1e6 * size.0 as f64 / it));
         times.runs(factors).map(|(links, micros)| each(links, micros)).collect()
     }
 

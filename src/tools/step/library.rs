@@ -66,8 +66,15 @@ impl<'a> Library<'a> {
 
     /// Also each line's part of the communication.
     pub fn by_line(&self, step: &Step) -> Result<(Total, Vec<Picos>), PredictError> {
-        let lines: Vec<_> = step.traffic.iter().map(|line| self.timed(step, line)).try_collect()?;
-        Ok(Total::by_line(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
+        let on = |as_if_healthy| -> Result<_, PredictError> {
+            let lines: Vec<_> =
+                step.traffic.iter().map(|line| self.timed_on(step, line, as_if_healthy)).try_collect()?;
+            Ok(Total::by_line(step, lines.iter().map(|(time, busy)| (*time, Some(busy)))))
+        };
+        // A fault can move lines to luckier hashes, but nobody can plan on that.
+        let may_be_lucky = self.routing != Routing::Adaptive && self.predictor.healthy.is_some();
+        let own = on(false)?;
+        Ok(if may_be_lucky { std::cmp::max_by_key(on(true)?, own, |it| it.0.communication) } else { own })
     }
 
     /// If each line took so many times as long, on the same links.
@@ -80,12 +87,23 @@ impl<'a> Library<'a> {
 
     /// As [`Self::line`], with how long it holds each link.
     pub fn timed(&self, step: &Step, line: &Traffic) -> Result<(Picos, Busy), PredictError> {
+        self.timed_on(step, line, false)
+    }
+
+    fn timed_on(&self, step: &Step, line: &Traffic, as_if_healthy: bool) -> Result<(Picos, Busy), PredictError> {
         // Lines that run in turn share no link.
         let shares_links = step.traffic.len() > 1 && step.traffic.iter().any(|line| line.overlap.is_some());
         let Some(laid) = self.laid(step, line)? else { return Ok(Default::default()) };
         let time = Picos::from_micros(laid.run.time(line.size).micros);
         let held = |links, micros| (links, Picos::from_micros(micros).min(time));
-        Ok((time, if shares_links { Busy::of_runs(laid.run.link_times(line.size, held)) } else { Busy::default() }))
+        Ok((
+            time,
+            if shares_links {
+                Busy::of_runs(laid.run.link_times(line.size, as_if_healthy, held))
+            } else {
+                Busy::default()
+            },
+        ))
     }
 
     /// `None` for groups of one rank, which send nothing.

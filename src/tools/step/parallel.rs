@@ -42,6 +42,9 @@ impl<'a> Parallel<'a> {
             sequence_parallel: training.sequence_parallel && degrees.tp > 1,
             ..training
         };
+        if model.router().is_none() && split.fold.is_some() {
+            return Err(Refusal::NoExperts);
+        }
         rules::check(model, &training, &degrees)?;
         let mut parallel = Self { model, training, split, degrees, stages: Vec::new() };
         parallel.stages = parallel.dealt();

@@ -10,7 +10,7 @@ pub enum Refusal {
     Indivisible { split: String, count: u64, what: &'static str, fix: &'static str },
     #[error("tp={tp} must divide the {kv_heads} key-value heads or be a multiple of them; choose a size that does")]
     KeyValueHeads { tp: u64, kv_heads: u64 },
-    #[error("the model has no experts; leave ep and etp out")]
+    #[error("the model has no experts; leave ep, etp and edp out")]
     NoExperts,
     #[error("experts with tp={0} need sequence parallelism; remove --no-sequence-parallel, or set tp=1")]
     ExpertsNeedSequenceParallel(u64),

@@ -1,7 +1,7 @@
 //! The ways to split a model over some ranks that fit in memory, each with its best settings, the fastest first.
 
 use super::derive::{Computer, TooLarge};
-use super::{Library, Parallel, Total};
+use super::{Library, Parallel, Total, rules};
 use crate::model::step::{Degrees, Split, Step};
 use crate::model::training::{Recompute, Sharding, Training};
 use crate::model::transformer::Transformer;
@@ -19,9 +19,9 @@ const LEAST_TOKENS: u64 = 2048;
 
 /// Larger micro-batches and more chunks gain nothing that the model can see.
 const MOST_MICRO_BATCH_TOKENS: u64 = 1 << 16;
-const MOST_VIRTUAL_STAGES: u64 = 16;
+const MOST_VIRTUAL_STAGES: u64 = 32;
 
-/// FSDP, more chunks or a larger micro-batch must gain this share of the step over the simpler setting.
+/// FSDP, more chunks, uneven ones or a larger micro-batch must gain this share of the step over the simpler setting.
 const LEAST_GAIN: f64 = 0.005;
 
 /// Which settings the search may choose. It takes the others as given.
@@ -53,7 +53,9 @@ pub struct Ranked<'a> {
 
 #[derive(Debug, thiserror::Error)]
 pub enum SearchError {
-    #[error("no split of {0} ranks divides the model and the batch; change --batch, or add --uneven-stages")]
+    #[error(
+        "no split of {0} ranks divides the model and the batch; give a --batch that {0} times the micro-batch divides, or choose other --ranks"
+    )]
     NoneDivides(u32),
     /// The split that needs the least memory, and how much.
     #[error("no split fits")]
@@ -124,6 +126,8 @@ impl<'a> Search<'a> {
         let most = (self.model.layers.len() as u64 + 2) / u64::from(degrees.pp);
         let chunks =
             or_given(open.virtual_stages && degrees.pp > 1, 1..=most.min(MOST_VIRTUAL_STAGES), given.virtual_stages);
+        let is_even = |&count: &u64| rules::divides_evenly(self.model, count * u64::from(degrees.pp));
+        let chunks = chunks.into_iter().sorted_by_key(|count| !is_even(count)).collect_vec();
         let levels =
             or_given(open.recompute, [Recompute::None, Recompute::Selective, Recompute::Full], given.recompute);
         let shardings = self.shardings(degrees.pp).into_iter();
@@ -131,7 +135,7 @@ impl<'a> Search<'a> {
 
         let (mut best, mut least_memory) = (None::<(Picos, Parallel<'a>, Bytes, Step)>, None::<Bytes>);
         for (sharding, &virtual_stages, &micro_batch) in iproduct!(shardings, &chunks, &sizes) {
-            let training = Training { sharding, virtual_stages, micro_batch, ..given };
+            let training = Training { sharding, virtual_stages, micro_batch, uneven_stages: true, ..given };
             let Ok(mut parallel) = Parallel::new(self.model, training, split.clone()) else { continue };
             if parallel.micro_batches() < degrees.pp.into() {
                 continue;

@@ -3,7 +3,7 @@
 use super::model::{ModelArgs, note_idle};
 use crate::cli::CheckFailed;
 use crate::cli::args::Given;
-use crate::cli::output::progress::with_bar;
+use crate::cli::output::{self, progress::with_bar};
 use crate::model::gpu::Gpu;
 use crate::model::kernels::Kernels;
 use crate::model::step::{Split, SplitError, Step};
@@ -67,6 +67,11 @@ impl ModelArgs {
                 "this split needs about {needed} on each NPU, which is over --memory {memory}; {LESS_MEMORY}"
             )));
         }
+        if let Some((kernels, time)) = computer.kernels.zip(computer.given)
+            && parallel.utilization(&kernels, time) > 1.0
+        {
+            output::note(format_args!("--compute {time} is less than these GPUs need at their peak"));
+        }
         let step = Step { relay: site.relay, ..parallel.step(&computer)? };
         Ok(Derived { parallel, step, computer, gpu: site.gpu, capacity, splits })
     }
@@ -104,7 +109,7 @@ fn search<'a>(
         Err(SearchError::NoneFits(_, needed)) if needed > Bytes::LIMIT => bail!(TOO_MUCH_MEMORY),
         Err(SearchError::NoneFits(split, needed)) => {
             let is_tried = open.recompute && open.sharding;
-            let fix = if is_tried { "try more NPUs, a shorter --seq-len or --uneven-stages" } else { LESS_MEMORY };
+            let fix = if is_tried { "try more NPUs, or a shorter --seq-len" } else { LESS_MEMORY };
             bail!(CheckFailed(format!(
                 "no split fits {memory} with {:.0}% to spare: the smallest, {split}, needs about {needed}; {fix}",
                 100.0 * MARGIN

@@ -5,6 +5,7 @@ mod layout;
 pub(super) mod model;
 mod report;
 
+use crate::cli::CheckFailed;
 use crate::cli::args::import;
 use crate::cli::args::inputs::{self, FaultArgs, protect_input};
 use crate::cli::args::search::{SearchArgs, line_failure};
@@ -12,14 +13,17 @@ use crate::cli::args::thresholds::Thresholds;
 use crate::cli::args::{Given, ImportArgs, RoutingArgs};
 use crate::cli::output::progress::with_bar;
 use crate::cli::output::{Format, OutputFile};
-use crate::formats;
+use crate::formats::text::Preset;
+use crate::formats::{self, model_config};
 use crate::model::collective::Collective;
 use crate::model::step::Step;
+use crate::model::training::Recompute;
 use crate::support::units::Picos;
 use crate::tools::cluster::Cluster;
 use crate::tools::predict::Predictor;
 use crate::tools::step::{Library, Synthesis, orders};
 use anyhow::{Result, bail, ensure};
+use clap::ValueEnum;
 use derived::Site;
 use model::ModelArgs;
 use report::{ModelPart, Report, Times};
@@ -41,7 +45,7 @@ pub struct Args {
     /// A topology file, `-` for standard input, or a preset that `tacos topo` lists
     topology: String,
     /// A step file, or a preset that `tacos topo` lists
-    #[arg(required_unless_present = "model", conflicts_with = "model")]
+    #[arg(required_unless_present = "model")]
     step: Option<String>,
     /// The computation of one step, behind which overlapped lines hide; it replaces the file's
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
@@ -90,6 +94,13 @@ pub fn run(args: &Args) -> Result<()> {
     let adjusted = |step: Step| Step { relay: step.relay && !args.no_relay, ..step.computing(args.compute) };
     let (step, derived, file) = match &args.step {
         Some(name) => {
+            if model.is_some() {
+                let is_level = Recompute::from_str(name, true).is_ok();
+                let fix = if is_level { format!("write --recompute={name}") } else { "give only one".into() };
+                bail!("{name} is taken as a step file, which cannot be used with --model; {fix}");
+            }
+            let is_model = Preset::find(model_config::PRESETS, name).is_some() && args.given.is_typed("parallel");
+            ensure!(!is_model, "--parallel splits a model; write --model {name}");
             if let Some(flag) =
                 args.given.flags::<ModelArgs>().first().map(String::as_str).or(args.output.as_ref().map(|_| "-o"))
             {
@@ -138,6 +149,9 @@ pub fn run(args: &Args) -> Result<()> {
     let times = Times { library: &library, predicted: &predicted, synthesis: &synthesis, charged, orders: &orders };
     Report::new(&step, &machine, &times, part)?.print(args.format)?;
 
+    if let Some(error) = predicted.as_ref().err().filter(|_| args.given.is_typed("max_time") && machine.gpu.is_some()) {
+        bail!(CheckFailed(format!("the library cannot run this step, so it misses --max-time: {error}")));
+    }
     let (basis, total) = predicted.as_ref().map_or((synthesized.basis(), synthesized), |it| ("predicted", it.0));
     args.thresholds.check_as(basis, total.time(&step), synthesis.bound().over(synthesized.communication))
 }

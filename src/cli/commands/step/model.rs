@@ -9,7 +9,7 @@ use crate::model::training::{Precision, Recompute, Sharding, Training};
 use crate::model::transformer::Transformer;
 use crate::support::units::Bytes;
 use crate::tools::step::Parallel;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValue;
 use clap::value_parser;
 
@@ -99,7 +99,7 @@ pub struct ModelArgs {
     /// The chunks of layers on each pipeline rank [default: 1; auto chooses]
     #[arg(long, value_name = "N", allow_negative_numbers = true, value_parser = value_parser!(u16).range(1..))]
     virtual_stages: Option<u16>,
-    /// Allow a pipeline that does not divide the layers
+    /// Allow a pipeline that does not divide the layers, as auto does
     #[arg(long)]
     uneven_stages: bool,
     /// All-reduce whole activations, without Megatron's sequence parallelism
@@ -138,6 +138,10 @@ impl ModelArgs {
         let filling = u64::from(split.map(Split::degrees).map_or(ranks, |it| it.dp * it.pp)) * micro_batch;
         let sequence = model.longest_sequence.unwrap_or(USUAL_SEQUENCE).clamp(1, USUAL_SEQUENCE);
         let sharding = if split.is_some_and(Split::is_hybrid) { Sharding::Fsdp } else { Sharding::Zero1 };
+        ensure!(
+            sharding != Sharding::Fsdp || self.sharding != Some(Sharding::None),
+            "--sharding none shards nothing, but --parallel has HSDP's axes; remove the flag, or give dp"
+        );
         Ok(Training {
             batch: self.batch.map_or_else(|| assumed(filling, "sequences in a step", "--batch"), u64::from),
             micro_batch,
@@ -167,25 +171,28 @@ impl ModelArgs {
 }
 
 /// The flags that give the settings that `--parallel auto` may choose.
-pub fn chosen_flags(training: &Training) -> String {
-    let Training { micro_batch, virtual_stages, recompute, sharding, .. } = *training;
+pub fn chosen_flags(parallel: &Parallel<'_>) -> String {
+    let Training { micro_batch, virtual_stages, recompute, sharding, .. } = parallel.training;
     let flags = [
         Some(format!("--micro-batch {micro_batch}")),
         (virtual_stages > 1).then(|| format!("--virtual-stages {virtual_stages}")),
+        (!parallel.has_even_stages()).then(|| "--uneven-stages".to_owned()),
         (recompute != Recompute::None).then(|| format!("--recompute={}", typed(recompute))),
         (sharding == Sharding::Fsdp).then(|| "--sharding fsdp".to_owned()),
     ];
     Vec::from_iter(flags.into_iter().flatten()).join(" ")
 }
 
-/// Names the flags that change none of the splits in question.
+/// Names the flags that change none of the splits in question. The first is the one that is reported.
 pub(super) fn note_idle(given: &Given, splits: &[&Parallel<'_>]) {
+    if splits[0].degrees.pp == 1 {
+        given.note_idle("virtual_stages", "pp is 1, so there is no pipeline");
+    }
     let note = |id, reason, is_idle: fn(&Parallel<'_>) -> bool| {
         if splits.iter().copied().all(is_idle) {
             given.note_idle(id, reason);
         }
     };
-    note("virtual_stages", "pp is 1, so there is no pipeline", |it| it.degrees.pp == 1);
     note("uneven_stages", "pp divides the layers evenly", |it| it.has_even_stages());
     note("no_sequence_parallel", "tp is 1, so no activation is split", |it| it.degrees.tp == 1);
     note("sharding", "no two ranks have the same weights", |it| !it.degrees.has_replicas());

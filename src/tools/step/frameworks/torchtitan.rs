@@ -101,9 +101,6 @@ impl Layout {
             ("num_tokens_per_train_step", Value::Number(training.batch * training.sequence)),
             ("max_context_length", Value::Number(training.sequence)),
         ];
-        if !training.fp32_gradients {
-            self.training.push(("mixed_precision_reduce", Value::Word("bfloat16")));
-        }
         // Its dispatchers wait for the CPU, which a graph cannot.
         if degrees.ep > 1 {
             self.training.push(("disable_cuda_graphs", Value::Switch(true)));

@@ -1,8 +1,8 @@
 //! The job to place: a collective, a step, or the step of a model.
 
 use crate::cli::args::{Given, inputs};
-use crate::cli::commands::step::derived::Site;
-use crate::cli::commands::step::model::ModelArgs;
+use crate::cli::commands::step::derived::{Derived, Site};
+use crate::cli::commands::step::model::{ModelArgs, chosen_flags};
 use crate::cli::output;
 use crate::formats::collective::{self, CollectiveFile};
 use crate::formats::step;
@@ -10,7 +10,7 @@ use crate::formats::text::toml::Document;
 use crate::formats::text::{Preset, Source};
 use crate::model::collective::{Chunking, Collective, JobError, Kind};
 use crate::model::gpu::Gpu;
-use crate::model::step::{Pattern, axes};
+use crate::model::step::Pattern;
 use crate::model::transformer::Transformer;
 use crate::support::units::{Bytes, Picos};
 use crate::tools::place::hosts::Job;
@@ -48,8 +48,15 @@ pub enum Request {
 #[derive(serde::Serialize)]
 #[serde(untagged)]
 pub enum Label {
-    Collective { collective: &'static str, size_bytes: u64 },
-    Step { axes: String },
+    Collective {
+        collective: &'static str,
+        size_bytes: u64,
+    },
+    /// `flags` has the settings of a model.
+    Step {
+        axes: String,
+        flags: Option<String>,
+    },
 }
 
 impl JobArgs {
@@ -114,6 +121,7 @@ impl JobArgs {
         (library, gpu): (&Library<'_>, Option<Gpu>),
         ranks: u32,
     ) -> Result<(Job, Label)> {
+        let mut flags = None;
         let step = match request {
             Request::Collective { pattern, size, root } => {
                 ensure!((Bytes(1)..=Bytes::LIMIT).contains(&size), JobError::Size(size));
@@ -126,10 +134,18 @@ impl JobArgs {
             }
             Request::Model(model) => {
                 let site = Site { library, ranks, gpu, compute: self.compute, relay: true };
-                self.model.derive(&model, &site, given)?.step
+                let Derived { parallel, step, computer, capacity, .. } = self.model.derive(&model, &site, given)?;
+                let needed = parallel.memory(&computer.constants()).total();
+                if let Some(capacity) = capacity.filter(|&capacity| needed > capacity) {
+                    output::note(format_args!(
+                        "this split needs about {needed} on an NPU of {capacity}; try --parallel auto"
+                    ));
+                }
+                flags = Some(chosen_flags(&parallel));
+                step
             }
         };
-        let label = Label::Step { axes: axes::spelled(&step.axes) };
+        let label = Label::Step { axes: step.spelled(), flags };
         Ok((Job { step, root: 0 }, label))
     }
 }

@@ -114,9 +114,12 @@ impl<'a> Report<'a> {
         let mut line = |label: &str, value: String| field(out, label, cut(printable(&value), VALUE_WIDTH));
         let job = match &self.job {
             Label::Collective { collective, size_bytes } => format!("{collective} of {}", Bytes(*size_bytes)),
-            Label::Step { axes } => format!("the communication of a step with {axes}"),
+            Label::Step { axes, .. } => format!("the communication of a step with {axes}"),
         };
         line("Job", format!("{job}, on {}, by the {} model", count(self.ranks, "rank"), self.model))?;
+        if let Label::Step { axes, flags: Some(flags) } = &self.job {
+            line("Split", format!("--parallel {axes} {flags}"))?;
+        }
         self.limit.iter().try_for_each(|&limit| line("Limited by", limit.to_owned()))?;
         line("Leaf switches", self.leaf_switches.to_string())?;
         let all = self.free_hosts + self.not_free.iter().map(|it| it.hosts.len()).sum::<usize>();

@@ -175,7 +175,7 @@ fn split_row(derived: &Derived<'_>, Ranked { parallel, memory, step, total }: &R
     let time = total.time(step);
     SplitRow {
         parallel: parallel.split.to_string(),
-        flags: chosen_flags(&parallel.training),
+        flags: chosen_flags(parallel),
         settings: Settings::of(&parallel.training),
         step_us: time.micros(),
         mfu_percent: derived.computer.kernels.map(|kernels| 100.0 * parallel.utilization(&kernels, time)),
