@@ -133,7 +133,8 @@ impl<'a> Search<'a> {
         let shardings = self.shardings(degrees.pp).into_iter();
         let shardings = shardings.filter(|&it| degrees.dp_replicate == 1 || it == Sharding::Fsdp);
 
-        let (mut best, mut least_memory) = (None::<(Picos, Parallel<'a>, Bytes, Step)>, None::<Bytes>);
+        // The simplest come first, so only those that beat all before them are kept.
+        let (mut records, mut least_memory) = (Vec::<(Picos, Parallel<'a>, Bytes, Step)>::new(), None::<Bytes>);
         for (sharding, &virtual_stages, &micro_batch) in iproduct!(shardings, &chunks, &sizes) {
             let training = Training { sharding, virtual_stages, micro_batch, uneven_stages: true, ..given };
             let Ok(mut parallel) = Parallel::new(self.model, training, split.clone()) else { continue };
@@ -149,7 +150,7 @@ impl<'a> Search<'a> {
             });
             let Some(memory) = fitting else { continue };
             let step = Step { relay: self.relay, ..parallel.step(&self.computer)? };
-            if best.as_ref().is_some_and(|best| step.without_communication() >= best.0) {
+            if records.last().is_some_and(|best| step.without_communication() >= best.0) {
                 continue;
             }
             // The settings are compared with each line alone on the links, which is far quicker.
@@ -158,10 +159,12 @@ impl<'a> Search<'a> {
                 Ok(lines) => Total::of(&step, lines).time(&step),
                 Err(error) => return Ok(Outcome { best: Err(Some(error)), least_memory }),
             };
-            if best.as_ref().is_none_or(|best| time < best.0.scaled(1.0 - LEAST_GAIN)) {
-                best = Some((time, parallel, memory, step));
+            if records.last().is_none_or(|best| time < best.0) {
+                records.push((time, parallel, memory, step));
             }
         }
+        let fastest = records.last().map_or(Picos::ZERO, |best| best.0);
+        let best = records.into_iter().find(|it| it.0.scaled(1.0 - LEAST_GAIN) <= fastest);
         let ranked = |(_, parallel, memory, step)| Ok(Ranked { total: library.total(&step)?, parallel, memory, step });
         Ok(Outcome { best: best.ok_or(None).and_then(ranked), least_memory })
     }
