@@ -118,8 +118,9 @@ fn a_model_is_placed_as_the_step_that_it_gives() {
     sandbox.write("config.json", include_str!("../../collectives/models/llama3-70b.json"));
     let (model, place) = ("--model config.json --parallel tp=8,pp=2,dp=2", "place hosts dgx-h100 --nodes 6 --count 4");
     let step = sandbox.run(&format!("step dgx-h100 --nodes 4 {model} -o -")).ok();
-    let [derived, read] =
+    let [mut derived, read] =
         [model, "-"].map(|job| sandbox.run_with_stdin(&format!("{place} {job} --format json"), &*step).json());
+    assert_eq!(derived["flags"].take(), "--micro-batch 1");
     assert_eq!(derived, read);
 }
 

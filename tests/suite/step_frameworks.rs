@@ -120,11 +120,11 @@ fn a_split_that_no_framework_runs_is_refused_with_the_rules() {
     for (npus, config, flags, phrases) in [
         (3, &dense, "tp=3", &["tp=3 does not divide the 8 attention heads"][..]),
         (4, &model(json!({"intermediate_size": 510})), "tp=4", &["tp=4 does not divide the 510 channels"]),
-        (4, &model(narrow("mixtral")), "tp=4", &["etp=4 does not divide the 510 channels of an expert"]),
+        (4, &model(narrow("mixtral")), "tp=4,etp=4", &["etp=4 does not divide the 510 channels of an expert"]),
         (2, &experts("mixtral"), "tp=2 --no-sequence-parallel", &["need sequence parallelism"]),
         (3, &dense, "cp=3", &["2 x cp=3 does not divide the 64 tokens"]),
         (2, &dense, "cp=2 --no-flash-attention", &["Megatron: cp needs fused attention", "torchtitan: "]),
-        (2, &experts("gpt_oss"), "tp=2", &["experts with biases; add etp=1"]),
+        (2, &experts("gpt_oss"), "tp=2,etp=2", &["experts with biases; set etp=1"]),
         (8, &mamba("M-M*"), "cp=8", &["tp=1 x cp=8 does not divide the 4 heads of a recurrent layer"]),
         (4, &tied, "dp=2,pp=2 --sharding fsdp", &["Megatron: its FSDP takes no pipeline", "no tied embedding"]),
         (4, &dense, "pp=4 --virtual-stages 2 --micro-batch 4", &["pp=4 does not divide the 6 micro-batches"]),

@@ -55,7 +55,7 @@ pub fn megatron(model: &Transformer, training: &Training, degrees: &Degrees) -> 
                 }
             }
             BlockKind::Experts(it) => {
-                refuse(it.other_parameters > 0 && degrees.etp > 1, "it cannot split experts with biases", "add etp=1")?;
+                refuse(it.other_parameters > 0 && degrees.etp > 1, "it cannot split experts with biases", "set etp=1")?;
             }
             _ => {}
         }
