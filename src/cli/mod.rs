@@ -44,7 +44,7 @@ enum Command {
     Compare(compare::Args),
     /// Predict the time that NCCL or RCCL takes
     Predict(predict::Args),
-    /// Time the communication of a training step, and find the best layout for it
+    /// Predict a training step, and find the best layout for it
     Step(Box<step::Args>),
     /// Write a schedule for a runtime, a simulator or a viewer
     Export(export::Args),

@@ -33,7 +33,7 @@ const EXAMPLES: &str = "\
 Examples:
   tacos step dgx-h100 llama3-70b --nodes 8
   tacos step dgx-h100 --nodes 2048 --model config.json --parallel tp=8,pp=16,dp=128 -o step.toml
-  tacos step dgx-h100 --nodes 16 --model config.json --parallel auto --memory 80GB --batch 512";
+  tacos step dgx-h100 --nodes 16 --model llama3-70b --parallel auto --batch 512";
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
