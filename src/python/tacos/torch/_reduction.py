@@ -61,15 +61,24 @@ class Reduction:
             return input.clone().mul_(self._factor)
         return input / self.ranks if self._divides_first else input
 
-    def merge(self, held: Tensor, arrived: Tensor) -> None:
-        """Into `arrived`."""
+    def start_in(self, terms: Tensor, input: Tensor) -> None:
+        """As `start`, into `terms`."""
+        if self._factor is not None:
+            torch.mul(input, self._factor, out=terms)
+        elif self._divides_first:
+            torch.div(input, self.ranks, out=terms)
+        else:
+            terms.copy_(input)
+
+    def merge(self, term: Tensor, total: Tensor) -> None:
+        """Into `total`."""
         if self.is_inexact and self.kind in _EXTREMES:
             # With -0 below +0, the result does not depend on the order of the operands.
-            keeps = (held == arrived) & (held.signbit() == (self.kind == _Kind.MIN))
-            wins = held < arrived if self.kind == _Kind.MIN else held > arrived
-            torch.where(keeps | wins | held.isnan(), held, arrived, out=arrived)
+            ties = (term == total) & (term.signbit() == (self.kind == _Kind.MIN))
+            wins = term < total if self.kind == _Kind.MIN else term > total
+            torch.where(ties | wins | term.isnan(), term, total, out=total)
         else:
-            _MERGES[self.kind](held, arrived, out=arrived)
+            _MERGES[self.kind](term, total, out=total)
 
     def finish(self, total: Tensor, is_repeated: bool) -> None:
         """In place. `is_repeated` says that other ranks have worked out the same total for themselves."""
@@ -78,7 +87,7 @@ class Reduction:
             parts.div_(self.ranks)
         if self.is_inexact and is_repeated:
             # The bits of a NaN depend on which operand came first.
-            parts.masked_fill_(parts.isnan(), math.nan)
+            parts.nan_to_num_(math.nan, math.inf, -math.inf)
 
 
 def _factor(op: Op, device: torch.device) -> Tensor | float:
