@@ -6,11 +6,13 @@
 //!   all-gather, member 1 of 3:   input [ s1 ]   output [ s0 | s1 | s2 ]
 //! ```
 //!
-//! A share is rounded up to whole elements, and so are the borders between its chunks. Padding has no place.
+//! A share is rounded up to whole elements, and so are the borders between its chunks. Padding has no place. At another
+//! size than the schedule's, the borders keep their proportions.
 
 use super::{ElementType, RunError};
 use crate::model::collective::{ChunkId, Kind, Layout, Role, offsets};
 use crate::model::topology::NodeId;
+use crate::support::units::Bytes;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
 
@@ -54,20 +56,26 @@ pub struct Segment {
 pub struct View<'a> {
     buffers: &'a Buffers,
     element: usize,
+    /// The collective's size, if it is not the schedule's.
+    size: Option<Bytes>,
     /// A custom collective has none.
     pub segments: Vec<Segment>,
     pub input: usize,
     pub output: usize,
 }
 
+/// The bytes of one share, before it is rounded up to whole elements.
+fn share(kind: Kind, size: Bytes, members: usize) -> usize {
+    (size.0 as usize).div_ceil(if kind.is_sharded() { members } else { 1 })
+}
+
 impl Buffers {
     pub fn new(layout: &Layout) -> Result<Self, RunError> {
         let job = &layout.job;
-        let share = |members| if job.kind.reduces_and_spreads() { job.size } else { job.share_bytes(members) };
         let mut buffers = Self {
             kind: job.kind,
             root: job.root as usize,
-            groups: job.groups.iter().map(|npus| (npus.len(), share(npus.len()).0 as usize)).collect(),
+            groups: job.groups.iter().map(|npus| (npus.len(), share(job.kind, job.size, npus.len()))).collect(),
             spots: Vec::with_capacity(layout.chunks.len()),
             memberships: FxHashMap::default(),
             extents: FxHashMap::default(),
@@ -152,7 +160,7 @@ impl Buffers {
         Ok(())
     }
 
-    pub fn view(&self, npu: NodeId, element: ElementType) -> Result<View<'_>, RunError> {
+    pub fn view(&self, npu: NodeId, element: ElementType, size: Option<Bytes>) -> Result<View<'_>, RunError> {
         let width = element.bytes();
         for &chunk in &self.reduced {
             let Spot { input, output, ref bytes, .. } = self.spots[chunk.index()];
@@ -164,11 +172,10 @@ impl Buffers {
             }
         }
         let [input, output] = self.extents.get(&npu).map_or([0, 0], |ends| ends.map(|end| end.next_multiple_of(width)));
-        let mut view = View { buffers: self, element: width, segments: Vec::new(), input, output };
+        let mut view = View { buffers: self, element: width, size, segments: Vec::new(), input, output };
         for &(group, position) in self.memberships.get(&npu).filter(|_| !self.kind.is_custom()).into_iter().flatten() {
-            let (members, share) = self.groups[group as usize];
-            let (share, counts) =
-                (share.next_multiple_of(width), self.kind.buffer_parts(members, position == self.root));
+            let counts = self.kind.buffer_parts(self.groups[group as usize].0, position == self.root);
+            let share = view.share(group);
             let grow = |end: &mut usize, count| std::mem::replace(end, end.saturating_add(count * share))..*end;
             let (input, output) = (grow(&mut view.input, counts.0), grow(&mut view.output, counts.1));
             view.segments.push(Segment { group, position, share, input, output });
@@ -182,11 +189,35 @@ impl View<'_> {
         &self.segments[self.segments.partition_point(|segment| segment.group < group)]
     }
 
+    fn share(&self, group: u32) -> usize {
+        let (members, planned) = self.buffers.groups[group as usize];
+        self.size.map_or(planned, |size| share(self.buffers.kind, size, members)).next_multiple_of(self.element)
+    }
+
     fn within_share(&self, spot: &Spot) -> Range<usize> {
         if self.buffers.kind.is_custom() {
             return spot.bytes.clone();
         }
-        spot.bytes.start.next_multiple_of(self.element)..spot.bytes.end.next_multiple_of(self.element)
+        let (planned, share) = (self.buffers.groups[spot.group as usize].1, self.share(spot.group));
+        let border = |byte: usize| {
+            let scaled = || (byte as u128 * share as u128 / planned as u128) as usize;
+            if self.size.is_some() { scaled() } else { byte }.next_multiple_of(self.element)
+        };
+        border(spot.bytes.start)..border(spot.bytes.end)
+    }
+
+    /// Where the input and the output start within the one buffer of a run in place: the shorter is the rank's own
+    /// share of the longer. Only a rank in one group has that form.
+    pub fn starts_in_place(&self) -> Option<[usize; 2]> {
+        match self.segments[..] {
+            _ if self.buffers.kind.is_custom() => None,
+            [] => Some([0, 0]),
+            [Segment { position, share, .. }] => {
+                let start = |own, other| if 0 < own && own < other { position * share } else { 0 };
+                Some([start(self.input, self.output), start(self.output, self.input)])
+            }
+            _ => None,
+        }
     }
 
     pub fn bytes(&self, chunk: ChunkId) -> usize {

@@ -1,15 +1,18 @@
 //! One rank's handle on a group of ranks.
 
-use super::exchange::{self, Exchange};
+use super::buffers::View;
+use super::exchange::Exchange;
+use super::memory::Memory;
+use super::sites::Sites;
 use super::tcp::Tcp;
 use super::transport::{SHARE_LIMIT, Transport, out_of_step};
-use super::{Element, ElementType, Plan, Rank, Reduction, RunError, UniqueId};
+use super::{Element, Merge, Plan, Rank, Reduction, RunError, UniqueId};
 use bytemuck::{cast_slice, cast_slice_mut};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, ptr};
 use twox_hash::XxHash64;
 
 /// One rank's connection to the others. All ranks must make the same calls in the same order.
@@ -18,11 +21,12 @@ use twox_hash::XxHash64;
 pub struct Communicator {
     rank: Rank,
     size: usize,
-    transport: Box<dyn Transport>,
+    link: Link,
     scratch: Vec<u64>,
+    /// Copies of an input and an output that cannot serve as they lie.
+    staging: [Vec<u64>; 2],
     /// The stamps of the runs that all ranks were seen to mean alike.
     agreed: FxHashSet<u64>,
-    failure: Option<RunError>,
 }
 
 impl Communicator {
@@ -35,7 +39,14 @@ impl Communicator {
     }
 
     pub(super) fn over(transport: Box<dyn Transport>, rank: Rank, size: usize) -> Self {
-        Self { rank, size, transport, scratch: Vec::new(), agreed: FxHashSet::default(), failure: None }
+        Self {
+            rank,
+            size,
+            link: Link(Ok(transport)),
+            scratch: Vec::new(),
+            staging: Default::default(),
+            agreed: FxHashSet::default(),
+        }
     }
 
     /// This rank.
@@ -59,31 +70,93 @@ impl Communicator {
         output: &mut [T],
         reduction: Reduction,
     ) -> Result<(), RunError> {
-        let stamp = self.agree_on(plan, T::TYPE, reduction)?;
+        let merge = Merge::new(T::TYPE, reduction)?;
+        self.agree_on(plan, merge)?;
+        // SAFETY: both are borrowed for the call.
+        unsafe { self.run_agreed(plan, cast_slice::<T, u8>(input), cast_slice_mut::<T, u8>(output), merge) }
+    }
+
+    /// As [`Self::run`], with the input and the output in one buffer, as long as the longer of them.
+    ///
+    /// Where one is a single share, as in an all-gather or a reduce-scatter, it is this rank's share of the other.
+    /// What lies outside the output is left as it is. A custom collective, or a rank in several groups, has no such form.
+    pub fn run_in_place<T: Element>(
+        &mut self,
+        plan: &Plan,
+        buffer: &mut [T],
+        reduction: Reduction,
+    ) -> Result<(), RunError> {
+        let merge = Merge::new(T::TYPE, reduction)?;
+        self.agree_on(plan, merge)?;
+        let view = self.view(plan, merge)?;
+        let starts = view.starts_in_place().ok_or_else(|| {
+            RunError::Usage(
+                "a custom collective, or a rank in several groups, cannot run in place; use `run`".to_owned(),
+            )
+        })?;
+        self.check_length("buffer", size_of_val(buffer), view.input.max(view.output), merge)?;
+        let whole = buffer.as_mut_ptr().cast::<u8>();
+        let part = |start, bytes| ptr::slice_from_raw_parts_mut(whole.wrapping_add(start), bytes);
+        // SAFETY: both lie in the buffer, which is borrowed for the call.
+        unsafe { self.run_agreed(plan, part(starts[0], view.input), part(starts[1], view.output), merge) }
+    }
+
+    /// Runs without asking the other ranks first. The buffers may overlap in any way, and need no alignment.
+    ///
+    /// # Safety
+    /// `input` must be valid to read and `output` to write, and until it returns nothing else may use `output` or change `input`.
+    pub(crate) unsafe fn run_agreed(
+        &mut self,
+        plan: &Plan,
+        mut input: *const [u8],
+        output: *mut [u8],
+        merge: Merge,
+    ) -> Result<(), RunError> {
+        let (view, program) = (self.view(plan, merge)?, plan.program(self.rank));
+        self.check_length("input", input.len(), view.input, merge)?;
+        self.check_length("output", output.len(), view.output, merge)?;
+        let is_aligned = |address: usize| address.is_multiple_of(merge.element.bytes());
+        let [staged_input, staged_output] = &mut self.staging;
+        let target = if is_aligned(output.addr()) { output } else { grown(staged_output, output.len())? };
+        let overlap = input.addr().max(target.addr()) < (input.addr() + input.len()).min(target.addr() + target.len());
+        // The shares of an all-to-all change places.
+        let is_in_place = overlap
+            && !plan.layout.job.kind.is_pairwise()
+            && view.starts_in_place().is_some_and(|starts| input.addr() + starts[1] == target.addr() + starts[0]);
+        if (overlap && !is_in_place) || !is_aligned(input.addr()) {
+            let copy = grown(staged_input, input.len())?;
+            // SAFETY: the caller vouches for it.
+            copy.copy_from_slice(unsafe { &*input });
+            input = copy;
+        }
+        let sites = Sites::new(program, &view, is_in_place);
+        // SAFETY: each is the caller's, or a copy that nothing else touches during the run.
+        let memory = unsafe { Memory::new(input, target, grown(&mut self.scratch, sites.scratch)?) };
+        let mut exchange = Exchange::new(program, &sites, memory, merge);
+        self.link.call(|transport| transport.exchange(&mut exchange, stamp(plan, merge)))?;
+        exchange.finish();
+        if target.addr() != output.addr() {
+            // SAFETY: the copy has the output's length, and lies apart from it.
+            unsafe { (*output).copy_from_slice(&*target) };
+        }
+        Ok(())
+    }
+
+    fn view<'a>(&self, plan: &'a Plan, merge: Merge) -> Result<View<'a>, RunError> {
         if plan.ranks() != self.size {
             let (needed, size) = (plan.ranks(), self.size);
             return Err(RunError::Usage(format!("the schedule has {needed} ranks, but the communicator has {size}")));
         }
-        let (view, program) = (plan.view(self.rank, T::TYPE)?, plan.program(self.rank));
-        for (name, given, bytes) in [("input", input.len(), view.input), ("output", output.len(), view.output)] {
-            let (rank, needed) = (self.rank, bytes / size_of::<T>());
-            if given != needed {
-                return Err(RunError::Usage(format!(
-                    "the {name} of rank {rank} has {given} elements; give it {needed}"
-                )));
-            }
+        plan.view(self.rank, merge.element)
+    }
+
+    /// Both lengths are in bytes.
+    fn check_length(&self, name: &str, given: usize, needed: usize, merge: Merge) -> Result<(), RunError> {
+        if given == needed {
+            return Ok(());
         }
-        let words = exchange::scratch_bytes(program, &view) / size_of::<u64>();
-        if self.scratch.len() < words {
-            self.scratch = super::zeroed(words)?;
-        }
-        let (input, output): (&[u8], &mut [u8]) = (cast_slice(input), cast_slice_mut(output));
-        let mut scratch = std::mem::take(&mut self.scratch);
-        let mut exchange = Exchange::new::<T>(program, &view, (input, output, cast_slice_mut(&mut scratch)), reduction);
-        self.call(|transport| transport.exchange(&mut exchange, stamp))?;
-        self.scratch = scratch;
-        exchange::copy_own(program, &view, input, output);
-        Ok(())
+        let (rank, [given, needed]) = (self.rank, [given, needed].map(|bytes| bytes / merge.element.bytes()));
+        Err(RunError::Usage(format!("the {name} of rank {rank} has {given} elements; give it {needed}")))
     }
 
     /// Waits until every rank has called it.
@@ -93,7 +166,7 @@ impl Communicator {
 
     /// Leaves, and waits until all others have. The process that made the id must not end before that.
     pub fn finish(mut self) -> Result<(), RunError> {
-        self.call(|transport| transport.finish())
+        self.link.call(|transport| transport.finish())
     }
 
     /// Gives every rank every rank's small value.
@@ -101,7 +174,7 @@ impl Communicator {
         let text = serde_json::to_string(value).ok().filter(|text| text.len() <= SHARE_LIMIT);
         let text =
             text.ok_or_else(|| RunError::Usage(format!("a shared value must fit {SHARE_LIMIT} bytes of JSON")))?;
-        let texts = self.call(|transport| transport.gather(text))?;
+        let texts = self.link.call(|transport| transport.gather(text))?;
         let read =
             |(rank, text): (u32, &String)| serde_json::from_str(text).map_err(|_| out_of_step(Rank(rank), self.rank));
         (0..).zip(&texts).map(read).collect()
@@ -130,31 +203,44 @@ impl Communicator {
         let Some(first) = ranks.first() else { return Ok(()) };
         let what =
             format!("brought a different job: {}, where rank {usual} has {}", texts[first.index()], texts[usual]);
-        self.call(|_| Err(RunError::Differs { ranks, what }))
+        self.link.call(|_| Err(RunError::Differs { ranks, what }))
     }
 
-    /// Checks, the first time, that all ranks mean this run. Returns its stamp.
-    pub(super) fn agree_on(
-        &mut self,
-        plan: &Plan,
-        element: ElementType,
-        reduction: Reduction,
-    ) -> Result<u64, RunError> {
-        let call = format!("schedule {:016x} with {} {}", plan.digest, element.name(), reduction.name());
-        let stamp = XxHash64::oneshot(0, call.as_bytes());
-        if !self.agreed.contains(&stamp) {
-            self.agree(&call)?;
-            self.agreed.insert(stamp);
+    /// Checks, the first time, that all ranks mean this run.
+    pub(super) fn agree_on(&mut self, plan: &Plan, merge: Merge) -> Result<(), RunError> {
+        if !self.agreed.contains(&stamp(plan, merge)) {
+            let (element, reduction) = (merge.element.name(), merge.reduction.name());
+            let size = plan.size.map(|size| format!(" at {} bytes", size.0)).unwrap_or_default();
+            self.agree(&format!("schedule {:016x}{size} with {element} {reduction}", plan.digest))?;
+            self.agreed.insert(stamp(plan, merge));
         }
-        Ok(stamp)
+        Ok(())
     }
+}
 
-    /// After a failure the streams are in no known state, so it stays.
+/// The transport, until it fails. The streams are then in no known state, so they close and the failure stays.
+struct Link(Result<Box<dyn Transport>, RunError>);
+
+impl Link {
     fn call<T>(&mut self, call: impl FnOnce(&mut dyn Transport) -> Result<T, RunError>) -> Result<T, RunError> {
-        let outcome = self.failure.clone().map_or_else(|| call(&mut *self.transport), Err);
-        self.failure = outcome.as_ref().err().cloned();
-        outcome
+        let transport = self.0.as_mut().map_err(|failure| failure.clone())?;
+        call(&mut **transport).inspect_err(|failure| self.0 = Err(failure.clone()))
     }
+}
+
+/// Tells a run from others.
+fn stamp(plan: &Plan, merge: Merge) -> u64 {
+    let size = plan.size.map_or(u64::MAX, |size| size.0);
+    XxHash64::oneshot(0, cast_slice(&[plan.digest, size, merge.element as u64, merge.reduction as u64]))
+}
+
+/// The first `bytes` of a buffer that is kept between runs.
+fn grown(words: &mut Vec<u64>, bytes: usize) -> Result<&mut [u8], RunError> {
+    if size_of_val(&words[..]) < bytes {
+        *words = Vec::new();
+        *words = super::zeroed(bytes.div_ceil(size_of::<u64>()))?;
+    }
+    Ok(&mut cast_slice_mut(words)[..bytes])
 }
 
 impl fmt::Debug for Communicator {

@@ -1,138 +1,120 @@
 //! The values of one rank during one run. A transport moves their bytes, and this merges them.
 
-use super::buffers::View;
+use super::Rank;
+use super::memory::Memory;
 use super::program::{Origin, Program, Traffic, ValueId};
-use super::{Element, Rank, Reduction};
+use super::reduction::{Merge, Terms};
+use super::sites::{ALIGN, Region, Site, Sites};
+use std::ops::Range;
 
-/// Keeps every value in the scratch aligned for any element.
-const ALIGN: usize = size_of::<u64>();
-
-enum State<'a> {
-    Awaited(&'a mut [u8]),
-    /// The transport is filling it.
-    Lent,
-    /// It has arrived before the value that is merged into it.
-    Early(&'a mut [u8]),
-    Complete(&'a [u8]),
-}
-
-/// The place of a value that is arriving.
-pub struct Room<'a> {
-    value: ValueId,
-    pub bytes: &'a mut [u8],
-    merged: usize,
+/// How far a value has come, in bytes from its start.
+#[derive(Clone, Copy)]
+struct Progress {
+    arrived: usize,
+    /// These are merged too.
+    ready: usize,
 }
 
 pub struct Exchange<'a> {
     program: &'a Program,
-    states: Vec<State<'a>>,
+    sites: &'a Sites,
+    memory: Memory<'a>,
+    merge: Merge,
+    /// By value.
+    progress: Vec<Progress>,
     /// How many of the values that the rank sends to itself are delivered.
     looped: usize,
-    reduction: Reduction,
-    merge: fn(Reduction, &mut [u8], &[u8]),
 }
 
-/// The bytes that a rank needs besides its input and output.
-pub fn scratch_bytes(program: &Program, view: &View<'_>) -> usize {
-    let passing = program.values.iter().filter(|value| value.origin != Origin::Input && !value.is_output);
-    passing.fold(0, |sum, value| view.bytes(value.chunk).next_multiple_of(ALIGN).saturating_add(sum))
-}
-
-/// Copies what needs no transfer.
-pub fn copy_own(program: &Program, view: &View<'_>, input: &[u8], output: &mut [u8]) {
-    let own = program.values.iter().filter(|value| value.origin == Origin::Input && value.is_output);
-    for (from, to) in own.map(|value| view.place(value.chunk)).chain(view.kept_shares()) {
-        output[to].copy_from_slice(&input[from]);
-    }
-}
-
-fn cut_off<'a>(rest: &mut &'a mut [u8], bytes: usize) -> &'a mut [u8] {
-    rest.split_off_mut(..bytes).expect("the buffers have the plan's lengths")
+/// As much of `bytes` as lies in one piece in `region`. A value that is longer than the region wraps around.
+fn part(region: &Region, bytes: Range<usize>) -> Region {
+    let room = region.bytes.len();
+    let start = if bytes.start < room { bytes.start } else { bytes.start % room.max(1) };
+    let end = room.min(start + bytes.len());
+    Region { buffer: region.buffer, bytes: region.bytes.start + start..region.bytes.start + end }
 }
 
 impl<'a> Exchange<'a> {
-    /// A result arrives straight in `output`, and any other value in `scratch`.
-    pub fn new<T: Element>(
-        program: &'a Program,
-        view: &View<'_>,
-        (input, mut output, mut scratch): (&'a [u8], &'a mut [u8], &'a mut [u8]),
-        reduction: Reduction,
-    ) -> Self {
-        let (mut states, mut results) = (Vec::with_capacity(program.values.len()), Vec::new());
-        for value in &program.values {
-            let bytes = view.bytes(value.chunk);
-            states.push(match value.origin {
-                _ if bytes == 0 => State::Complete(&[]),
-                Origin::Input => State::Complete(&input[view.place(value.chunk).0]),
-                _ if value.is_output => {
-                    results.push((view.place(value.chunk).1, states.len()));
-                    State::Lent
-                }
-                _ => State::Awaited(&mut cut_off(&mut scratch, bytes.next_multiple_of(ALIGN))[..bytes]),
-            });
-        }
-        results.sort_unstable_by_key(|(place, _)| place.start);
-        let mut done = 0;
-        for (place, index) in results {
-            states[index] = State::Awaited(&mut cut_off(&mut output, place.end - done)[place.start - done..]);
-            done = place.end;
-        }
-        Self { program, states, looped: 0, reduction, merge: Reduction::apply_to_bytes::<T> }
+    pub fn new(program: &'a Program, sites: &'a Sites, memory: Memory<'a>, merge: Merge) -> Self {
+        let progress = program.values.iter().zip(&sites.values).map(|(value, site)| {
+            let bytes = if value.origin == Origin::Input { site.place.bytes.len() } else { 0 };
+            Progress { arrived: bytes, ready: bytes }
+        });
+        Self { program, sites, memory, merge, progress: progress.collect(), looped: 0 }
     }
 
-    /// A value's bytes, once it may be sent.
-    pub fn complete(&self, value: ValueId) -> Option<&'a [u8]> {
-        match self.states[value.index()] {
-            State::Complete(bytes) => Some(bytes),
-            _ => None,
+    fn site(&self, value: ValueId) -> &'a Site {
+        &self.sites.values[value.index()]
+    }
+
+    /// A value's length. An empty one does not travel.
+    pub fn bytes(&self, value: ValueId) -> usize {
+        self.site(value).place.bytes.len()
+    }
+
+    /// The first bytes of a value, as far as they are final and so may be sent.
+    pub fn ready(&self, value: ValueId) -> &[u8] {
+        &self.memory.read(&self.site(value).place)[..self.progress[value.index()].ready]
+    }
+
+    /// A value's bytes, once all are ready.
+    pub fn complete(&self, value: ValueId) -> Option<&[u8]> {
+        Some(self.ready(value)).filter(|ready| ready.len() == self.bytes(value))
+    }
+
+    /// Where to receive the next bytes of a value. It is empty only when all have arrived.
+    pub fn room(&mut self, value: ValueId) -> &mut [u8] {
+        self.memory.write(&self.next_room(value))
+    }
+
+    fn next_room(&self, value: ValueId) -> Region {
+        let (site, arrived) = (self.site(value), self.progress[value.index()].arrived);
+        part(site.landing.as_ref().unwrap_or(&site.place), arrived..self.bytes(value))
+    }
+
+    /// Takes the `count` bytes that were put at the start of the room, and merges them while they are in the cache.
+    pub fn arrived(&mut self, value: ValueId, count: usize) {
+        self.progress[value.index()].arrived += count;
+        let mut next = Some(value);
+        while let Some(value) = next.filter(|&value| self.advance(value)) {
+            next = self.program.values[value.index()].next;
         }
     }
 
-    /// Where to receive a value. An empty one does not travel.
-    pub fn room(&mut self, value: ValueId) -> Option<Room<'a>> {
-        match std::mem::replace(&mut self.states[value.index()], State::Lent) {
-            State::Awaited(bytes) => Some(Room { value, bytes, merged: 0 }),
-            empty => {
-                self.states[value.index()] = empty;
-                None
+    /// Merges as far as both operands are there. Returns whether more of the value is ready.
+    fn advance(&mut self, id: ValueId) -> bool {
+        let (value, site) = (&self.program.values[id.index()], self.site(id));
+        let Progress { arrived: mut end, ready } = self.progress[id.index()];
+        if let Origin::Merges(earlier) = value.origin {
+            end = end.min(self.progress[earlier.index()].ready);
+            end -= if end < self.bytes(id) { end % ALIGN } else { 0 };
+            let held = self.program.values[earlier.index()].terms;
+            let (other, terms) = match &site.landing {
+                Some(landing) => (landing, [held, value.terms - held]),
+                None => (&self.site(earlier).place, [value.terms - held, held]),
+            };
+            if end > ready {
+                let terms = Terms { into: terms[0], other: terms[1], are_all: value.has_all_terms };
+                let (into, other) =
+                    self.memory.write_and_read(&part(&site.place, ready..end), &part(other, ready..end));
+                self.merge.apply(into, other, terms);
             }
         }
-    }
-
-    /// Merges the first `filled` bytes if it can, while they are still in the cache. Returns whether it could.
-    pub fn merge_up_to(&self, room: &mut Room<'_>, filled: usize) -> bool {
-        let Origin::Merges(earlier) = self.program.values[room.value.index()].origin else { return true };
-        let Some(earlier) = self.complete(earlier) else { return false };
-        let end = if filled == room.bytes.len() { filled } else { filled - filled % ALIGN };
-        (self.merge)(self.reduction, &mut room.bytes[room.merged..end], &earlier[room.merged..end]);
-        room.merged = end;
-        true
-    }
-
-    /// Takes back a room that is full.
-    pub fn arrived(&mut self, mut room: Room<'a>) {
-        loop {
-            let (index, length) = (room.value.index(), room.bytes.len());
-            if !self.merge_up_to(&mut room, length) {
-                self.states[index] = State::Early(room.bytes);
-                return;
-            }
-            self.states[index] = State::Complete(room.bytes);
-            let waiting = |next: &ValueId| matches!(self.states[next.index()], State::Early(_));
-            let Some(value) = self.program.values[index].next.filter(waiting) else { return };
-            let State::Early(bytes) = std::mem::replace(&mut self.states[value.index()], State::Lent) else { return };
-            room = Room { value, bytes, merged: 0 };
-        }
+        self.progress[id.index()].ready = end;
+        end > ready
     }
 
     /// Delivers what it can of what the rank sends to itself by way of a switch. Returns whether there was any.
     pub fn loop_back(&mut self) -> bool {
         let before = self.looped;
         let own = &self.program.to_itself;
-        while let Some(bytes) = own.sends.get(self.looped).and_then(|&value| self.complete(value)) {
-            if let Some(room) = self.room(own.receives[self.looped]) {
-                room.bytes.copy_from_slice(bytes);
-                self.arrived(room);
+        while let Some(&sent) = own.sends.get(self.looped).filter(|&&value| self.complete(value).is_some()) {
+            let received = own.receives[self.looped];
+            while let (room, done) = (self.next_room(received), self.progress[received.index()].arrived)
+                && !room.bytes.is_empty()
+            {
+                self.memory.copy(&part(&self.site(sent).place, done..done + room.bytes.len()), &room);
+                self.arrived(received, room.bytes.len());
             }
             self.looped += 1;
         }
@@ -142,5 +124,18 @@ impl<'a> Exchange<'a> {
     /// The traffic with each other rank.
     pub fn peers(&self) -> impl Iterator<Item = (Rank, &'a Traffic)> + use<'a> {
         self.program.peers.iter().map(|(&rank, traffic)| (rank, traffic))
+    }
+
+    /// After the last transfer, copies the results that are not in the output yet.
+    pub fn finish(mut self) {
+        self.sites.copies.iter().for_each(|(from, to)| self.memory.copy(from, to));
+    }
+}
+
+/// For a transport that works on the bytes between calls. Out of place, every value has memory of its own.
+#[cfg(feature = "mpi")]
+impl Exchange<'_> {
+    pub fn address(&self, value: ValueId) -> *mut [u8] {
+        self.memory.address(&self.site(value).place)
     }
 }

@@ -36,21 +36,26 @@ mod element;
 mod error;
 mod exchange;
 pub(crate) mod local;
+mod memory;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 mod plan;
 mod program;
+mod reduction;
 mod sample;
+mod sites;
 mod tcp;
 mod transport;
 pub(crate) mod trial;
 
 pub use communicator::Communicator;
-pub use element::{Element, Reduction};
+pub use element::Element;
 pub use error::RunError;
+pub use half::{bf16, f16};
 pub use plan::Plan;
+pub use reduction::Reduction;
 pub use tcp::UniqueId;
-pub(crate) use {deadline::Deadline, element::ElementType};
+pub(crate) use {deadline::Deadline, element::ElementType, reduction::Merge};
 
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -3,10 +3,11 @@
 use super::buffers::{Buffers, View};
 use super::program::{self, Program};
 use super::{Element, ElementType, Rank, RunError};
-use crate::judge::verify::verify;
+use crate::judge::verify::has_same_bits;
 use crate::model::collective::Layout;
 use crate::model::schedule::{Schedule, Transfers};
 use crate::model::topology::{NodeId, Topology};
+use crate::support::units::Bytes;
 use std::hash::Hasher;
 use std::sync::Arc;
 use twox_hash::XxHash64;
@@ -15,15 +16,18 @@ use twox_hash::XxHash64;
 ///
 /// The ranks are the collective's NPUs in their order (ascending, if there are several groups), and then the other
 /// NPUs and the reducing switches that relay data. Those have empty buffers.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Plan {
     pub(super) layout: Arc<Layout>,
-    npus: Vec<NodeId>,
+    npus: Arc<[NodeId]>,
     /// By NPU. Meaningless for those that take no part.
-    rank_of: Vec<Rank>,
-    buffers: Buffers,
-    programs: Vec<Program>,
+    rank_of: Arc<[Rank]>,
+    buffers: Arc<Buffers>,
+    programs: Arc<[Program]>,
     pub(super) digest: u64,
+    has_same_bits: bool,
+    /// The collective's size, if it is not the schedule's.
+    pub(super) size: Option<Bytes>,
 }
 
 impl Plan {
@@ -31,20 +35,43 @@ impl Plan {
     pub fn new(schedule: &Schedule) -> Result<Self, RunError> {
         let (topology, layout) = (schedule.topology(), &schedule.layout);
         RunError::check_size(layout.job.ranks())?;
-        verify(schedule).map_err(|violation| RunError::Usage(format!("the schedule is not valid: {violation}")))?;
+        let has_same_bits = has_same_bits(schedule)
+            .map_err(|violation| RunError::Usage(format!("the schedule is not valid: {violation}")))?;
         let transfers = schedule.transfers();
         let npus = ranks(topology, layout, &transfers);
         RunError::check_size(npus.len())?;
         let mut rank_of = vec![Rank(0); topology.holder_ids()];
         (0..).zip(&npus).for_each(|(rank, npu)| rank_of[npu.index()] = Rank(rank));
         Ok(Self {
-            buffers: Buffers::new(layout)?,
-            programs: program::compile(topology, layout, &transfers, &rank_of, npus.len()),
+            buffers: Arc::new(Buffers::new(layout)?),
+            programs: program::compile(topology, layout, &transfers, &rank_of, npus.len()).into(),
             digest: digest(topology, layout, &transfers),
             layout: Arc::clone(layout),
-            npus,
-            rank_of,
+            npus: npus.into(),
+            rank_of: rank_of.into(),
+            has_same_bits,
+            size: None,
         })
+    }
+
+    /// The same plan for a collective of another size, even 0. Chunks are cut in proportion, on whole elements.
+    ///
+    /// It copies nothing, and so is cheap enough for every call. A custom collective has only the size that it lists.
+    pub fn with_size(&self, size: Bytes) -> Result<Self, RunError> {
+        if self.layout.job.kind.is_custom() {
+            return Err(RunError::Usage(
+                "a custom collective has no other size; synthesize it with other chunks".to_owned(),
+            ));
+        }
+        if size.0 > isize::MAX as u64 / 2 {
+            return Err(RunError::Usage(format!("no buffer holds {size}; give a smaller size")));
+        }
+        Ok(Self { size: (size != self.layout.job.size).then_some(size), ..self.clone() })
+    }
+
+    /// Whether all ranks that get a sum add it up in one order, as [`verify_same_bits`](crate::verify_same_bits) checks.
+    pub fn has_same_bits(&self) -> bool {
+        self.has_same_bits
     }
 
     /// The size of the communicator that runs it.
@@ -76,7 +103,7 @@ impl Plan {
 
     pub(super) fn view(&self, rank: Rank, element: ElementType) -> Result<View<'_>, RunError> {
         RunError::check_rank(rank, self.ranks())?;
-        self.buffers.view(self.npu(rank), element)
+        self.buffers.view(self.npu(rank), element, self.size)
     }
 
     pub(super) fn program(&self, rank: Rank) -> &Program {

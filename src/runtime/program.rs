@@ -40,6 +40,11 @@ pub struct Value {
     pub next: Option<ValueId>,
     /// Whether it is the chunk's result.
     pub is_output: bool,
+    /// How often it is sent.
+    pub sends: u32,
+    /// How many sources it is the reduction of, and whether the chunk has no others.
+    pub terms: u32,
+    pub has_all_terms: bool,
 }
 
 /// What passes between this rank and one other, in start order. A send waits only for transfers that start earlier,
@@ -52,18 +57,22 @@ pub struct Traffic {
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
+    /// Those of one chunk stand together, oldest first.
     pub values: Vec<Value>,
     pub peers: BTreeMap<Rank, Traffic>,
     pub to_itself: Traffic,
 }
 
 impl Program {
-    fn add(&mut self, chunk: ChunkId, origin: Origin) -> ValueId {
+    /// `terms` are those of the input or the arrival, out of the chunk's `sources`.
+    pub fn add(&mut self, chunk: ChunkId, origin: Origin, mut terms: u32, sources: usize) -> ValueId {
         let id = ValueId(self.values.len() as u32);
         if let Origin::Merges(earlier) = origin {
             self.values[earlier.index()].next = Some(id);
+            terms += self.values[earlier.index()].terms;
         }
-        self.values.push(Value { chunk, origin, next: None, is_output: false });
+        let has_all_terms = terms as usize == sources;
+        self.values.push(Value { chunk, origin, next: None, is_output: false, sends: 0, terms, has_all_terms });
         id
     }
 }
@@ -79,17 +88,22 @@ pub fn compile(
     let mut programs = vec![Program::default(); ranks];
     let entries = transfers.chunk_entries();
     let (mut sent, mut received) = (vec![ValueId::default(); entries], vec![ValueId::default(); entries]);
+    let mut terms = vec![0; entries];
     let mut held: Vec<Option<ValueId>> = vec![None; ranks];
     each_history(topology, layout, transfers, None, |chunk, touches| {
         let sources = || layout.sources(chunk).iter().map(|npu| rank_of[npu.index()].index());
-        sources().for_each(|rank| held[rank] = Some(programs[rank].add(chunk, Origin::Input)));
+        sources().for_each(|rank| held[rank] = Some(programs[rank].add(chunk, Origin::Input, 1, sources().len())));
         for touch in touches {
             let (rank, entry) = (rank_of[touch.npu.index()].index(), touch.entry as usize);
             match touch.access {
-                Access::Read => sent[entry] = held[rank].expect("the verifier saw the sender hold it"),
+                Access::Read => {
+                    sent[entry] = held[rank].expect("the verifier saw the sender hold it");
+                    let value = &mut programs[rank].values[sent[entry].index()];
+                    (value.sends, terms[entry]) = (value.sends + 1, value.terms);
+                }
                 Access::Write(op) => {
                     let origin = held[rank].filter(|_| op == Op::Reduce).map_or(Origin::Arrives, Origin::Merges);
-                    received[entry] = programs[rank].add(chunk, origin);
+                    received[entry] = programs[rank].add(chunk, origin, terms[entry], sources().len());
                     held[rank] = Some(received[entry]);
                 }
             }

@@ -4,9 +4,10 @@
 //! from the collective's definition, not from the schedule's chunks.
 
 use super::element::Number;
-use super::{Element, Plan, Rank, Reduction, RunError};
+use super::reduction::Terms;
+use super::{Element, Merge, Plan, Rank, Reduction, RunError};
 use crate::model::collective::Role;
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use std::ops::Range;
 use twox_hash::XxHash64;
 
@@ -68,7 +69,7 @@ fn claims<T: Element>(plan: &Plan, rank: Rank) -> Result<Vec<Claim>, RunError> {
 
 /// A rank's output, to be held against the direct result, and against MPI's if there is one.
 pub struct Check<'a, T> {
-    pub reduction: Reduction,
+    pub merge: Merge,
     pub output: &'a [T],
     pub from_mpi: Option<&'a [T]>,
 }
@@ -113,26 +114,36 @@ impl<T: Element> Check<'_, T> {
     }
 
     /// Two float sums of n terms in different orders differ by less than n * epsilon * (the sum of the terms' sizes).
-    /// Everything else must be exact.
+    /// Averages and products have such bounds too, and may also underflow. Everything else must be exact.
     fn reduced(&self, block: Range<usize>, sources: &[(Rank, usize)], done: usize) -> Option<String> {
         let block = block.start / size_of::<T>()..block.end / size_of::<T>();
-        let slack = if self.reduction == Reduction::Sum { sources.len() as f64 * T::EPSILON } else { 0.0 };
+        let (is_product, count) = (self.merge.reduction == Reduction::Product, sources.len() as f64);
         let (mut expected, mut term) = (Vec::new(), vec![T::zeroed(); block.len()]);
-        let mut tolerances = vec![0.0; block.len()];
-        for &(source, offset) in sources {
+        let mut sizes = vec![f64::from(is_product); block.len()];
+        for (before, &(source, offset)) in (0..).zip(sources) {
             fill(&mut term, source, (offset + done) / size_of::<T>());
-            tolerances.iter_mut().zip(&term).for_each(|(sum, value)| *sum += slack * value.to_f64().abs());
-            if expected.is_empty() {
+            for (size, value) in sizes.iter_mut().zip(term.iter().map(|value| value.to_f64().abs())) {
+                *size = if is_product { *size * value } else { *size + value };
+            }
+            if before == 0 {
                 expected.clone_from(&term);
             } else {
-                self.reduction.apply(&mut expected, &term);
+                let terms = Terms { into: before, other: 1, are_all: before as usize + 1 == sources.len() };
+                self.merge.apply(cast_slice_mut(&mut expected), cast_slice(&term), terms);
             }
         }
+        let tolerance = |size: f64| match self.merge.reduction {
+            _ if T::EPSILON == 0.0 => 0.0,
+            Reduction::Sum => count * T::EPSILON * size,
+            Reduction::Avg => T::EPSILON * size + 2.0 * count * T::TINY,
+            Reduction::Product => count * (T::EPSILON * size + T::TINY),
+            _ => 0.0,
+        };
         let from_mpi = self.from_mpi.map_or(&[][..], |all| &all[block.clone()]);
         [("the direct result", &expected[..]), ("MPI's", from_mpi)].into_iter().find_map(|(whose, wanted)| {
-            let mut all = block.clone().zip(wanted).zip(&tolerances);
+            let mut all = block.clone().zip(wanted).zip(&sizes);
             let ((index, wanted), _) =
-                all.find(|&((index, &wanted), &most)| !is_close(self.output[index], wanted, most))?;
+                all.find(|&((index, &wanted), &size)| !is_close(self.output[index], wanted, tolerance(size)))?;
             Some(format!("element {index} is {}, but {whose} is {wanted}", self.output[index]))
         })
     }

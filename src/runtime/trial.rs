@@ -2,7 +2,8 @@
 
 use super::element::with_element;
 use super::sample::{self, Check};
-use super::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError, exchange, zeroed};
+use super::sites::Sites;
+use super::{Communicator, Element, ElementType, Merge, Plan, Rank, Reduction, RunError, zeroed};
 use crate::support::memory;
 use crate::support::units::Bytes;
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -66,7 +67,7 @@ impl Trial {
         let mut needed = Bytes(0);
         for rank in ranks {
             let view = plan.view(rank, self.element)?;
-            let scratch = exchange::scratch_bytes(plan.program(rank), &view);
+            let scratch = Sites::new(plan.program(rank), &view, false).scratch;
             needed += [view.input, view.output, scratch, usize::from(has_rival) * view.output]
                 .into_iter()
                 .map(|bytes| Bytes(bytes as u64))
@@ -126,7 +127,7 @@ impl Trial {
 
         let from_mpi = rival.is_some().then_some(&rival_output[..]);
         let checksums = communicator.share(&[first, checksum(&output), checksum(&rival_output)])?;
-        let check = Check { reduction: self.reduction, output: &output, from_mpi };
+        let check = Check { merge: Merge::new(T::TYPE, self.reduction)?, output: &output, from_mpi };
         Ok(Outcome {
             mismatches: mismatches(communicator, plan, &check, &checksums)?,
             checksum: XxHash64::oneshot(

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 use tacos::runtime::trial::Trial;
-use tacos::runtime::{Communicator, Element, ElementType, Plan, Rank, Reduction, RunError, UniqueId, local};
+use tacos::runtime::{Communicator, Element, ElementType, Merge, Plan, Rank, Reduction, RunError, UniqueId, local};
 use tacos::{Bytes, Chunking, Collective, Effort, Kind, NodeId, Options, Picos, Topology};
 
 const LONG: Duration = Duration::from_secs(60);
@@ -183,6 +183,7 @@ proptest! {
         reduction in prop::sample::select(Reduction::ALL),
         groups in prop::collection::vec(prop::sample::subsequence((0..7).collect::<Vec<u32>>(), 1..=7).prop_shuffle(), 0..3),
     ) {
+        let reduction = Merge::new(element, reduction).map_or(Reduction::Sum, |_| reduction);
         let mut collective = Collective::new(kind, Bytes(bytes));
         collective.chunks = chunks.try_into().map_or(Chunking::Auto, Chunking::Fixed);
         let existing = |npus: Vec<u32>| npus.into_iter().filter(|&npu| npu < topology.npus()).map(NodeId).collect();

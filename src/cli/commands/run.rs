@@ -9,7 +9,7 @@ use crate::cli::output::{self, BAD, GOOD, ReportFormat, count, field, words};
 use crate::judge::report::bandwidths;
 use crate::model::schedule::Schedule;
 use crate::runtime::trial::{Outcome, Times, Trial};
-use crate::runtime::{ElementType, Plan, Rank, Reduction};
+use crate::runtime::{ElementType, Merge, Plan, Rank, Reduction};
 use crate::support::names::{self, UnknownName};
 use anyhow::{Context, bail};
 use serde::Serialize;
@@ -30,10 +30,10 @@ pub struct Args {
     typed: Given,
     #[command(flatten)]
     schedule: ScheduleArg,
-    /// The buffers' elements: f32, f64, i32 or i64
+    /// The buffers' elements: f16, bf16, f32, f64, u8, i8, i32 or i64
     #[arg(long, value_name = "TYPE", default_value = "f32", value_parser = element)]
     dtype: ElementType,
-    /// How values are reduced: sum, min or max
+    /// How values are reduced: sum, avg, product, min, max, minimum, maximum, band, bor or bxor
     #[arg(long, default_value = "sum", value_parser = reduction)]
     op: Reduction,
     /// Timed runs, after one that warms up
@@ -68,6 +68,7 @@ fn reduction(name: &str) -> Result<Reduction, UnknownName> {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    Merge::new(args.dtype, args.op)?;
     let schedule = args.schedule.load_verified()?;
     let plan = Plan::new(&schedule).with_context(|| args.schedule.name())?;
     let trial = Trial { element: args.dtype, reduction: args.op, iterations: args.iterations };

@@ -5,7 +5,7 @@ mod transport;
 mod watchdog;
 
 use super::trial::{Outcome, Rival, Trial};
-use super::{Communicator, Plan, Rank, RunError};
+use super::{Communicator, Merge, Plan, Rank, RunError};
 use mpi::Threading;
 use mpi::traits::{Communicator as _, CommunicatorCollectives};
 use native::Native;
@@ -35,7 +35,7 @@ pub fn run(
     }
     let mut communicator = Communicator::over(Box::new(transport::Mpi(watchdog.clone())), rank, size);
     // Before any call of MPI's own, which would hang if the ranks differed.
-    communicator.agree_on(plan, trial.element, trial.reduction)?;
+    communicator.agree_on(plan, Merge::new(trial.element, trial.reduction)?)?;
     let neighbours = watchdog.guard("find the ranks of this host", || {
         let host = world.split_shared(0);
         let mut ranks = vec![0; host.size() as usize];

@@ -2,10 +2,9 @@
 
 use crate::model::collective::Kind;
 use crate::runtime::buffers::Segment;
-use crate::runtime::element::with_element;
 use crate::runtime::trial::Trial;
-use crate::runtime::{Element, ElementType, Plan, Rank, Reduction, RunError};
-use bytemuck::{cast_slice, cast_slice_mut};
+use crate::runtime::{ElementType, Plan, Rank, Reduction, RunError};
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use mpi::collective::SystemOperation;
 use mpi::topology::{Color, SimpleCommunicator};
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
@@ -19,10 +18,14 @@ pub struct Native {
 }
 
 impl Native {
-    /// Nothing for a custom collective, or for more elements than MPI can count. All ranks must call it.
+    /// Nothing where MPI has no such call, or cannot count the elements. All ranks must call it.
     pub fn new(plan: &Plan, trial: &Trial, rank: Rank) -> Result<Option<Self>, RunError> {
         let (job, view, world) = (&plan.layout.job, plan.view(rank, trial.element)?, SimpleCommunicator::world());
         if job.kind.is_custom() || job.size.0 / trial.element.bytes() as u64 + plan.ranks() as u64 > i32::MAX as u64 {
+            return Ok(None);
+        }
+        // MPI has no averages and no 16-bit floats, and does not say that sums of bytes wrap.
+        if job.kind.reduces() && (trial.reduction == Reduction::Avg || trial.element.bytes() < size_of::<i32>()) {
             return Ok(None);
         }
         let groups = (0..job.groups.len() as u32).filter_map(|group| {
@@ -37,15 +40,29 @@ impl Native {
     pub fn run(&self, input: &[u8], output: &mut [u8]) {
         for (group, segment) in &self.groups {
             let (input, output) = (&input[segment.input.clone()], &mut output[segment.output.clone()]);
-            with_element!(self.trial.element, T => self.call::<T>(group, cast_slice(input), cast_slice_mut(output)));
+            match self.trial.element {
+                ElementType::F32 => self.call::<f32>(group, input, output),
+                ElementType::F64 => self.call::<f64>(group, input, output),
+                ElementType::I8 => self.call::<i8>(group, input, output),
+                ElementType::I32 => self.call::<i32>(group, input, output),
+                ElementType::I64 => self.call::<i64>(group, input, output),
+                ElementType::U8 => self.call::<u8>(group, input, output),
+                // These are only copied.
+                ElementType::F16 | ElementType::Bf16 => self.call::<u16>(group, input, output),
+            }
         }
     }
 
-    fn call<T: Element + Equivalence>(&self, group: &SimpleCommunicator, input: &[T], output: &mut [T]) {
+    fn call<T: Pod + Equivalence>(&self, group: &SimpleCommunicator, input: &[u8], output: &mut [u8]) {
+        let (input, output): (&[T], &mut [T]) = (cast_slice(input), cast_slice_mut(output));
         let op = match self.trial.reduction {
-            Reduction::Sum => SystemOperation::sum(),
-            Reduction::Min => SystemOperation::min(),
-            Reduction::Max => SystemOperation::max(),
+            Reduction::Sum | Reduction::Avg => SystemOperation::sum(),
+            Reduction::Product => SystemOperation::product(),
+            Reduction::Min | Reduction::Minimum => SystemOperation::min(),
+            Reduction::Max | Reduction::Maximum => SystemOperation::max(),
+            Reduction::BitAnd => SystemOperation::bitwise_and(),
+            Reduction::BitOr => SystemOperation::bitwise_or(),
+            Reduction::BitXor => SystemOperation::bitwise_xor(),
         };
         let root = group.process_at_rank(self.root);
         match (self.kind, group.rank() == self.root) {

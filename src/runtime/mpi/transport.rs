@@ -1,7 +1,7 @@
 //! A schedule's transfers as MPI messages. Messages between two ranks keep their order, so they need no tags.
 
 use super::watchdog::Watchdog;
-use crate::runtime::exchange::{Exchange, Room};
+use crate::runtime::exchange::Exchange;
 use crate::runtime::program::{Traffic, ValueId};
 use crate::runtime::transport::Transport;
 use crate::runtime::{Deadline, Rank, RunError};
@@ -88,8 +88,7 @@ struct Flow<'a, 's> {
     sends: &'a [ValueId],
     receives: &'a [ValueId],
     sending: VecDeque<Messages<'a, 's>>,
-    /// Each room is without its bytes until MPI has filled them.
-    receiving: VecDeque<(Messages<'a, 's>, Room<'a>, *mut [u8])>,
+    receiving: VecDeque<(Messages<'a, 's>, ValueId)>,
 }
 
 impl<'a, 's> Flow<'a, 's> {
@@ -112,16 +111,16 @@ impl<'a, 's> Flow<'a, 's> {
         while self.receiving.len() < WINDOW
             && let Some(&value) = self.receives.split_off_first()
         {
-            let Some(mut room) = exchange.room(value) else { continue };
-            let bytes = std::ptr::from_mut(std::mem::take(&mut room.bytes));
-            // SAFETY: it was the only reference to those bytes, and they live for 'a.
-            let pieces = unsafe { &mut *bytes }.chunks_mut(MESSAGE_BYTES);
+            // SAFETY: MPI runs out of place, so nothing else touches these bytes until they have arrived.
+            let pieces = unsafe { &mut *exchange.address(value) }.chunks_mut(MESSAGE_BYTES);
             let messages = pieces.map(|piece| peer.immediate_receive_into_with_tag(scope, piece, DATA));
-            self.receiving.push_back((Messages(messages.collect()), room, bytes));
+            self.receiving.push_back((Messages(messages.collect()), value));
         }
         while self.sending.len() < WINDOW
-            && let Some(bytes) = self.sends.first().and_then(|&value| exchange.complete(value))
+            && let Some(&value) = self.sends.first().filter(|&&value| exchange.complete(value).is_some())
         {
+            // SAFETY: out of place, a complete value stays as it is.
+            let bytes = unsafe { &*exchange.address(value) };
             self.sends = &self.sends[1..];
             let messages = bytes.chunks(MESSAGE_BYTES).map(|piece| peer.immediate_send_with_tag(scope, piece, DATA));
             self.sending.push_back(Messages(messages.collect()));
@@ -131,11 +130,9 @@ impl<'a, 's> Flow<'a, 's> {
             self.sending.pop_front();
         }
         while self.receiving.front_mut().is_some_and(|(messages, ..)| messages.are_done())
-            && let Some((_, mut room, bytes)) = self.receiving.pop_front()
+            && let Some((_, value)) = self.receiving.pop_front()
         {
-            // SAFETY: the requests that borrowed the bytes have ended and are gone.
-            room.bytes = unsafe { &mut *bytes };
-            exchange.arrived(room);
+            exchange.arrived(value, exchange.bytes(value));
         }
         self.sending.len() + self.receiving.len() < open
     }

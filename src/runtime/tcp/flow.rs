@@ -1,6 +1,6 @@
 //! The bytes between two ranks in one run. Both know what comes, so a stream is a stamp and then the bare values.
 
-use crate::runtime::exchange::{Exchange, Room};
+use crate::runtime::exchange::Exchange;
 use crate::runtime::program::{Traffic, ValueId};
 use mio::net::TcpStream;
 use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
@@ -54,27 +54,17 @@ pub struct Flow<'a> {
     /// Of the first of `sends`.
     sent: usize,
     receives: &'a [ValueId],
-    /// The value that is arriving, and its bytes so far.
-    arriving: Option<(Room<'a>, usize)>,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(traffic: &'a Traffic, stamp: u64) -> Self {
         let (sends, receives, stamp) = (&traffic.sends[..], &traffic.receives[..], stamp.to_le_bytes());
         let skipped = |values: &[ValueId]| if values.is_empty() { stamp.len() } else { 0 };
-        Self {
-            stamp,
-            stamp_sent: skipped(sends),
-            stamp_received: skipped(receives),
-            sends,
-            sent: 0,
-            receives,
-            arriving: None,
-        }
+        Self { stamp, stamp_sent: skipped(sends), stamp_received: skipped(receives), sends, sent: 0, receives }
     }
 
     pub fn is_done(&self) -> bool {
-        self.sends.is_empty() && self.receives.is_empty() && self.arriving.is_none()
+        self.sends.is_empty() && self.receives.is_empty()
     }
 
     /// Writes once. Returns whether that moved anything.
@@ -119,18 +109,16 @@ impl<'a> Flow<'a> {
                     return Err(Break::WrongStamp);
                 }
                 self.stamp_received += count;
-            } else if let Some((mut room, filled)) = self.arriving.take() {
-                let end = room.bytes.len().min(filled + READ_BYTES);
-                let count = moved(peer.stream.read(&mut room.bytes[filled..end]), &mut peer.readable)?;
-                total += count;
-                if filled + count == room.bytes.len() {
-                    exchange.arrived(room);
-                } else {
-                    exchange.merge_up_to(&mut room, filled + count);
-                    self.arriving = Some((room, filled + count));
+            } else if let Some(&value) = self.receives.first() {
+                let room = exchange.room(value);
+                if let end @ 1.. = room.len().min(READ_BYTES) {
+                    let count = moved(peer.stream.read(&mut room[..end]), &mut peer.readable)?;
+                    total += count;
+                    exchange.arrived(value, count);
                 }
-            } else if let Some(&value) = self.receives.split_off_first() {
-                self.arriving = exchange.room(value).map(|room| (room, 0));
+                if exchange.room(value).is_empty() {
+                    self.receives = &self.receives[1..];
+                }
             } else {
                 break;
             }
