@@ -1,5 +1,6 @@
 """Types, derivatives and bits, held against JAX's own collectives."""
 
+import collections
 import functools
 
 import jax
@@ -151,3 +152,114 @@ def test_a_schedule_of_several_orders_runs_only_what_does_not_round(own_orders):
 def test_arrivals_are_added_in_the_order_listed(crowded):
     schedule, inputs, expected = crowded
     assert_same(jax.jit(lambda x: on_four(lambda x: tacos.jax.all_reduce(x, schedule), x))(inputs), expected)
+
+
+Layer = collections.namedtuple("Layer", "weight bias")
+
+
+def mixed_tree(x, case):
+    tree = {"layers": [Layer(x, x[:, 0]), Layer(x[:4, :, None] * x[0], None)], "none": None, "empty": ({}, x[:, :0])}
+    tree |= {"short": (x.astype(jnp.bfloat16), x[4:].astype(jnp.bfloat16)), "counts": x.astype(int)}
+    tree |= {"table": np.arange(8, dtype=np.int8), "weak": jnp.full(4, 2.0)}
+    if case[0] == "all_reduce":
+        tree |= {"scalars": [1, 2.5, True, np.float32(3), x[0, 0]]}
+    if case[1] is None:
+        tree |= {"keys": jax.vmap(jax.random.key)(x[:, 0].astype(int))}
+    return tree
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize("case", NATIVE, ids=str)
+def test_a_tree_gives_the_native_values_and_types(schedules, case, check_vma):
+    def results(collective):
+        types = []
+
+        def inside(x, same_along_b):
+            found = collective([mixed_tree(x, case), same_along_b], "a")
+            types.append(
+                (jax.tree.map(lambda it: repr(jax.typeof(it)), found), [collective(it, "a") for it in (None, {}, [()])])
+            )
+            if "keys" in found[0]:
+                found[0]["keys"] = jax.random.key_data(found[0]["keys"])
+            return jax.tree.map(jnp.atleast_1d, found)
+
+        specs = {"in_specs": (P(("a", "b")), P("a")), "out_specs": P(("a", "b"))}
+        run = jax.shard_map(inside, mesh=mesh(a=4, b=2), check_vma=check_vma, **specs)
+        return jax.jit(run)(whole_numbers(64, 3), whole_numbers(16)), types
+
+    (found, our_types), (expected, native_types) = map(results, both(case, schedules))
+    assert our_types == native_types
+    assert_same(found, expected)
+
+
+@pytest.mark.parametrize("check_vma", [True, False])
+@pytest.mark.parametrize("case", LINEAR, ids=str)
+def test_a_leaf_is_batched_and_differentiated_apart_from_the_others(schedules, case, check_vma):
+    def results(collective):
+        def loss(weights, x):
+            found = collective(
+                {"weights": weights, "unused": 2 * weights[0], "data": x, "count": x.astype(int)}, "ranks"
+            )
+            # A maximum has no derivative, so the data must not get a tangent from the weights.
+            return sum((it**2).sum() for it in found["weights"]) * lax.pmax(found["data"].max(), "ranks")
+
+        def step(x, _):
+            return x + jax.grad(jax.checkpoint(loss))([x, x[:, 0]], lax.stop_gradient(x))[0] % 3, None
+
+        def inside(x):
+            batch = jnp.stack([x, 2 * x, -x])
+            batched = jax.vmap(lambda *it: collective(it, "ranks"), (0, None, 2), (0, None, 0))(
+                batch, x, jnp.moveaxis(batch, 0, 2)
+            )
+            tangents = jax.jvp(lambda it: loss(it, x), ([x, x[:, 1]],), ([x[::-1], x[:, 0]],))[1]
+            return batched, tangents[None], lax.scan(step, x, length=2)[0]
+
+        return jax.jit(lambda x: on_four(inside, x, check_vma=check_vma))(whole_numbers(16, 4))
+
+    assert_same(*map(results, both(case, schedules)))
+
+
+@pytest.mark.parametrize("case", NATIVE, ids=str)
+def test_the_leaves_of_a_dtype_share_one_run(schedules, case):
+    def permutes(tree, pick=lambda it: it):
+        run = lambda tree: on_four(lambda it: pick(both(case, schedules)[0](it, "ranks")), tree)
+        return jax.jit(run).lower(tree).as_text().count("collective_permute")
+
+    floats = [whole_numbers(16, width) for width in range(1, 30)]
+    mixed = [floats, [x.astype(int) for x in floats]]
+    one = permutes(floats[0])
+    assert one > 0 and (permutes(floats), permutes(mixed), permutes(mixed, lambda it: it[1])) == (one, 2 * one, one)
+
+
+def test_the_sum_of_a_constant_is_a_constant(schedules):
+    def inside(x):
+        count, total = tacos.jax.all_reduce((1, x), schedules)
+        return jnp.broadcast_to(total, count)
+
+    assert jax.jit(lambda x: on_four(inside, x, P()))(jnp.arange(4)).tolist() == [6] * 4
+
+
+def test_a_scattered_maximum_has_a_derivative(schedules):
+    x = jnp.asarray(np.random.default_rng(3).permutation(32).reshape(16, 2), jnp.float32)
+    ours = lambda x: on_four(lambda x: tacos.jax.reduce_scatter([x, x > 9], schedules, op="max")[0], x)
+    slopes = [
+        jax.jit(jax.grad(lambda x, it=it: (it(x) ** 2).sum()))(x) for it in (ours, lambda x: x.reshape(4, 8).max(0))
+    ]
+    assert_same(*slopes)
+
+
+def test_an_error_names_the_leaf(schedules):
+    for match, function, leaf in [
+        ("does not divide", tacos.jax.reduce_scatter, lambda x: x[1:]),
+        ("does not divide", tacos.jax.all_to_all, lambda x: 1.0),
+        ("booleans", tacos.jax.reduce_scatter, lambda x: x > 0),
+        ("complex64", functools.partial(tacos.jax.all_reduce, op="min"), lambda x: x * 1j),
+        ("'relu', which no JAX array", tacos.jax.all_gather, lambda x: "relu"),
+        ("no JAX array", tacos.jax.all_reduce, lambda x: 2**70),
+        ("random keys", tacos.jax.all_reduce, lambda x: jax.random.key(0)),
+        ("gradient of an integer", tacos.jax.all_reduce, lambda x: np.zeros(4, jax.dtypes.float0)),
+    ]:
+        run = lambda x, function=function, leaf=leaf: function({"layers": [x, Layer(x, leaf(x))]}, schedules)
+        with pytest.raises(tacos.TacosError, match=match) as raised:
+            jax.jit(lambda x, run=run: on_four(run, x))(whole_numbers(16))
+        assert "x['layers'][1].bias" in str(raised.value)
