@@ -8,7 +8,16 @@ import time
 import pytest
 import torch
 import torch.distributed as dist
-from test_rounds import equals_native, halve_from, has_equal_bits, native, on_four, reduction_for, tensors_for
+from test_rounds import (
+    equals_native,
+    halve_from,
+    has_equal_bits,
+    native,
+    on_four,
+    reduction_for,
+    scattered,
+    tensors_for,
+)
 
 from tacos.torch import _graphs
 from tacos.torch._device import Executor
@@ -77,7 +86,7 @@ def in_loop_capture_and_replay(rank, schedules, halved_from):
     executor = new_executor()
     halve_from(halved_from)
     equals_native(executor, schedules[:4], GPU, 3)
-    has_equal_bits(executor, [schedules[0], schedules[-1]], GPU, 3)
+    has_equal_bits(executor, [schedules[0], schedules[-1], ("all-reduce", scattered(200))], GPU, 3)
     assert graphs_of(executor)
     executor.close()
 

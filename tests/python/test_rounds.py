@@ -16,7 +16,7 @@ import tacos
 from tacos._rounds import Message, Rounds, Share
 from tacos.torch import _device, _layout
 from tacos.torch._device import Executor
-from tacos.torch._graphs import MOST_GRAPHS, Graphs
+from tacos.torch._graphs import MOST_GRAPHS, Graphs, are_allowed
 from tacos.torch._private import private
 from tacos.torch._reduction import Reduction
 
@@ -46,6 +46,14 @@ def of_four(fabric):
 @pytest.fixture(scope="module")
 def synthesized(of_four):
     return of_four + [(name, rounds_of("dgx1", name, size="96MiB", fail_link="0-1")) for name in NAMES]
+
+
+def scattered(chunks):
+    """An all-reduce of four in two rounds, where no two chunks of a message are neighbours."""
+    pairs, own = list(itertools.permutations(range(4), 2)), [tuple(range(rank, chunks, 4)) for rank in range(4)]
+    sums = [Message(sender, receiver, own[receiver], 0) for sender, receiver in pairs]
+    copies = [Message(sender, receiver, own[sender], len(own[sender])) for sender, receiver in pairs]
+    return Rounds(4, {Share(None, None): list(range(chunks))}, [1] * chunks, [sums, copies], True, f"of {chunks}")
 
 
 def tangled(seed):
@@ -86,27 +94,31 @@ def outputs_in_symbols(name, rounds, units):
         pairs = zip(memory[cells(it.held)], memory[cells(it.arrived)], strict=True)
         memory[cells(it.held)] = [frozenset(pair) if it.is_sum else pair[1] for pair in pairs]
 
+    def exchange(rank, batch, memory):
+        for it in batch.sends:
+            wires[rank, it.peer].append(memory[cells(it.place)])
+        for it in batch.receives:
+            while not wires[it.peer, rank]:
+                yield
+            assert len(wires[it.peer, rank][0]) * UNIT == it.place.stop - it.place.start
+            memory[cells(it.place)] = wires[it.peer, rank].pop(0)
+        # A send ends only when it is received.
+        while any(wires[rank, it.peer] for it in batch.sends):
+            yield
+
     def run(rank, layout, memory):
         memory[cells(layout.input)] = [(rank, at) for at in range(len(memory[cells(layout.input)]))]
         if layout.kept:
             merge(memory, layout.kept)
         for step in layout.steps:
-            for it in step.sends:
-                wires[rank, it.peer].append(memory[cells(it.place)])
-            for it in step.receives:
-                while not wires[it.peer, rank]:
-                    yield
-                assert len(wires[it.peer, rank][0]) * UNIT == it.place.stop - it.place.start
-                memory[cells(it.place)] = wires[it.peer, rank].pop(0)
-            # A send ends only when it is received.
-            while any(wires[rank, it.peer] for it in step.sends):
-                yield
+            for batch in step.batches:
+                yield from exchange(rank, batch, memory)
             for it in step.merges:
                 merge(memory, it)
 
     wires = {pair: [] for pair in itertools.permutations(range(rounds.ranks), 2)}
     running = [run(rank, *it) for rank, it in enumerate(zip(layouts, memories))]
-    for _ in range(1 + sum(len(step.sends) + 1 for it in layouts for step in it.steps)):
+    for _ in range(1 + sum(len(batch.sends) + 1 for it in layouts for step in it.steps for batch in step.batches)):
         running = [it for it in running if next(it, "ended") != "ended"]
     assert not running, "deadlock"
     return [memory[cells(layout.output)] for layout, memory in zip(layouts, memories)]
@@ -145,6 +157,17 @@ def test_sends_read_before_arrivals_apply_in_the_order_listed(is_halved):
                     held, arrived = values[it.receiver][at], sent[it.sender][at]
                     values[it.receiver][at] = arrived if chunk in it.chunks[: it.copies] else frozenset((held, arrived))
         assert outputs_in_symbols(name, rounds, len(chunks)) == values, rounds
+
+
+@pytest.mark.parametrize("units", [300, 2000])
+def test_a_round_of_many_messages_goes_in_several_batches(units):
+    rounds = scattered(999)
+    outputs = outputs_in_symbols("all-reduce", rounds, units)
+    assert [terms(it) for it in outputs[0]] == [[(rank, at) for rank in range(4)] for at in range(units)]
+    assert outputs == [outputs[0]] * 4
+    for step in _layout.layout("all-reduce", rounds, 0, units * UNIT).steps:
+        assert all(len(it.sends) + len(it.receives) <= 128 + 6 for it in step.batches)
+        assert all({it.peer for it in batch.sends} == {1, 2, 3} for batch in step.batches)
 
 
 def test_copies_arrive_in_place_and_large_sums_hide_behind_transfers(fabric):
@@ -338,6 +361,14 @@ def test_captures_die_out_where_lengths_keep_changing():
 
     captures, served = captures_in(list(range(2 * MOST_GRAPHS)) * 1000)
     assert len(captures) < 12 * MOST_GRAPHS and served > 900 * MOST_GRAPHS
+
+
+def test_settings_under_which_a_graph_would_fail_turn_graphs_off(monkeypatch):
+    for name, safe, unsafe in ("TORCH_NCCL_BLOCKING_WAIT", "0", "1"), ("NCCL_GRAPH_MIXING_SUPPORT", "1", "0"):
+        monkeypatch.setenv(name, unsafe)
+        assert not are_allowed()
+        monkeypatch.setenv(name, safe)
+        assert are_allowed()
 
 
 def test_a_call_that_keeps_coming_keeps_its_graph():

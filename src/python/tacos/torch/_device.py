@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._rounds import Rounds
-from ._graphs import Graphs
+from ._graphs import Graphs, are_allowed
 from ._layout import Layout, Merge, Transfer, layout
 from ._reduction import Reduction
 
@@ -78,7 +78,8 @@ class _Workspace:
     """The memory, streams and graphs of one device. The CPU's streams and events do nothing."""
 
     def __init__(self, private: dist.ProcessGroup, device: torch.device) -> None:
-        self._private, self._rank, self._device, self._is_cuda = private, private.rank(), device, device.type == "cuda"
+        self._private, self._rank, self._device = private, private.rank(), device
+        self._captures = device.type == "cuda" and are_allowed()
         self._module = torch.get_device_module(device)
         where = {} if device.type == "cpu" else {"device": device}
         self._merging, self._capturing = (self._module.Stream(priority=-1, **where) for _ in range(2))
@@ -102,7 +103,7 @@ class _Workspace:
             if reduction:
                 reduction.finish(call.output, rounds.repeats_sums)
 
-        if self._is_cuda and torch.cuda.is_current_stream_capturing():
+        if self._device.type == "cuda" and torch.cuda.is_current_stream_capturing():
             # The caller's graph may be replayed at any time, so it gets memory of its own, from its pool.
             call = in_memory(self._memory.new_empty(places.size))
             call.load(input, reduction)
@@ -113,7 +114,7 @@ class _Workspace:
         self._idle.wait(stream)
         self._reserve(places.size, stream)
         key = name, rounds.digest, share_bytes, input.dtype, reduction and reduction.kind
-        found = self._graphs.get(key, lambda: self._capture(in_memory(self._memory), steps)) if self._is_cuda else None
+        found = self._captures and self._graphs.get(key, lambda: self._capture(in_memory(self._memory), steps))
         graph, call = found or (None, in_memory(self._memory))
         call.load(input, reduction)
         if graph:
@@ -176,10 +177,11 @@ class _Workspace:
         for step in call.layout.steps:
             if step.after is not None and merged_by[step.after]:
                 merged_by[step.after].wait(stream)
-            # Receives go first: gloo announces them on the connection that a send would fill.
-            batch = [op(dist.irecv, it) for it in step.receives] + [op(dist.isend, it) for it in step.sends]
-            for work in dist.batch_isend_irecv(batch) if batch else []:
-                work.wait()
+            for batch in step.batches:
+                # Receives go first: gloo announces them on the connection that a send would fill.
+                ops = [op(dist.irecv, it) for it in batch.receives] + [op(dist.isend, it) for it in batch.sends]
+                for work in dist.batch_isend_irecv(ops):
+                    work.wait()
             last = queue_merges(step.merges) if step.merges else last
             merged_by.append(last)
         if last:

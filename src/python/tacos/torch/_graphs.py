@@ -4,6 +4,7 @@ NCCL needs all ranks to capture, and to replay, in the same calls. So every choi
 calls alone, never from a clock, an address or the free memory.
 """
 
+import os
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -12,6 +13,13 @@ G = TypeVar("G")
 
 MOST_GRAPHS = 64
 _MOST_COUNTS = 1024
+
+
+def are_allowed() -> bool:
+    """Not if a wait blocks the host, which fails a capture, nor if NCCL cannot mix replays with other calls."""
+    blocking = (os.environ.get(name, "0") for name in ("TORCH_NCCL_BLOCKING_WAIT", "NCCL_BLOCKING_WAIT"))
+    never_blocks = all(it.lower() in ("0", "n", "no", "f", "false") for it in blocking)
+    return never_blocks and os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") != "0"
 
 
 class Graphs(Generic[G]):

@@ -7,6 +7,7 @@ Input and output have the same place, but for an all-to-all.
 
 import functools
 import itertools
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,6 +26,11 @@ class Transfer(NamedTuple):
     place: slice
 
 
+class Batch(NamedTuple):
+    sends: list[Transfer]
+    receives: list[Transfer]
+
+
 class Merge(NamedTuple):
     arrived: slice
     held: slice
@@ -32,8 +38,7 @@ class Merge(NamedTuple):
 
 
 class PlacedStep(NamedTuple):
-    sends: list[Transfer]
-    receives: list[Transfer]
+    batches: list[Batch]
     merges: list[Merge]
     after: int | None
     """The last step whose merges must end before these transfers start."""
@@ -88,16 +93,19 @@ def layout(name: str, rounds: Rounds, rank: int, share_bytes: int) -> Layout:
     passing, *inboxes = (room.units(units) * _ALIGNMENT for room in plan.rooms)
     placed = []
     for step in plan.steps:
-        sends = [Transfer(run.receiver, at) for run in step.sends if (at := place(run)).start < at.stop]
-        receives, merges, free = [], [], shares_end + passing + step.inbox * inboxes[0]
+        batches = defaultdict[int, Batch](lambda: Batch([], []))
+        for run in step.sends:
+            if (at := place(run)).start < at.stop:
+                batches[run.batch].sends.append(Transfer(run.receiver, at))
+        merges, free = [], shares_end + passing + step.inbox * inboxes[0]
         for run, is_merged in step.receives:
             if (at := place(run)).start < at.stop:
                 if is_merged:
                     merges.append(Merge(slice(free, free + at.stop - at.start), at, run.is_sum))
                     at = merges[-1].arrived
                     free = at.stop
-                receives.append(Transfer(run.sender, at))
-        placed.append(PlacedStep(sends, receives, merges, step.after))
+                batches[run.batch].receives.append(Transfer(run.sender, at))
+        placed.append(PlacedStep([batches[it] for it in sorted(batches)], merges, step.after))
     kept = Merge(rows(rank), rows(ranks + rank), False) if name == "all-to-all" else None
     return Layout(shares_end + passing + sum(inboxes), stride, input, output, kept, placed)
 

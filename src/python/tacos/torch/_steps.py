@@ -8,12 +8,15 @@ inboxes, and are merged while the next step's arrive in the other.
 """
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._rounds import Message, Rounds
+
+BATCH = 128
+"""About the most sends and receives in a batch. NCCL is reported to hang on several hundred."""
 
 
 class Run(NamedTuple):
@@ -23,6 +26,7 @@ class Run(NamedTuple):
     receiver: int
     chunks: range
     is_sum: bool
+    batch: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,15 +71,30 @@ def steps(rounds: Rounds) -> list[list[Step]]:
     breaks = {chunks[0] for share, chunks in rounds.shares.items() if None not in share}
     own: list[list[list[Run]]] = [[] for _ in range(rounds.ranks)]
     for messages in rounds.rounds:
-        runs = defaultdict(list)
-        for it in messages:
-            for is_sum, chunks in (False, it.chunks[: it.copies]), (True, it.chunks[it.copies :]):
-                for neighbours in _ranges(chunks, breaks):
-                    for rank in it.sender, it.receiver:
-                        runs[rank].append(Run(it.sender, it.receiver, neighbours, is_sum))
-        for rank, found in runs.items():
+        runs = [
+            Run(it.sender, it.receiver, neighbours, is_sum)
+            for it in messages
+            for is_sum, chunks in ((False, it.chunks[: it.copies]), (True, it.chunks[it.copies :]))
+            for neighbours in _ranges(chunks, breaks)
+        ]
+        by_rank = defaultdict(list)
+        for run in _in_batches(runs):
+            by_rank[run.sender].append(run)
+            by_rank[run.receiver].append(run)
+        for rank, found in by_rank.items():
             own[rank].append(found)
     return [list(_steps_of(rank, runs)) for rank, runs in enumerate(own)]
+
+
+def _in_batches(runs: list[Run]) -> Iterator[Run]:
+    """Each pair of ranks spreads its runs over the round's batches, so that no link rests."""
+    busiest = max(Counter(rank for run in runs for rank in (run.sender, run.receiver)).values(), default=0)
+    batches = -(-busiest // BATCH)
+    totals, done = Counter((run.sender, run.receiver) for run in runs), Counter[tuple[int, int]]()
+    for run in runs:
+        pair = run.sender, run.receiver
+        yield run._replace(batch=done[pair] * batches // totals[pair])
+        done[pair] += 1
 
 
 def _steps_of(rank: int, rounds: list[list[Run]]) -> Iterator[Step]:
