@@ -13,6 +13,11 @@ impl Deadline {
         Self(Instant::now().checked_add(timeout))
     }
 
+    /// Whichever comes first.
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0.into_iter().chain(other.0).min())
+    }
+
     /// `None` if it never comes.
     pub fn remaining(self) -> Option<Duration> {
         self.0.map(|end| end.saturating_duration_since(Instant::now()))

@@ -55,7 +55,7 @@ pub use half::{bf16, f16};
 pub use plan::Plan;
 pub use reduction::Reduction;
 pub use tcp::UniqueId;
-pub(crate) use {deadline::Deadline, element::ElementType, reduction::Merge};
+pub(crate) use {deadline::Deadline, element::ElementType, reduction::Merge, tcp::interface_address};
 
 use serde::{Deserialize, Serialize};
 use std::fmt;

@@ -69,6 +69,20 @@ impl Plan {
         Ok(Self { size: (size != self.layout.job.size).then_some(size), ..self.clone() })
     }
 
+    /// The plan at the size that a rank's buffers have, and the bytes of each that it uses: none where only the root has one.
+    #[cfg(any(feature = "python", test))]
+    pub(crate) fn fitted(&self, rank: Rank, [input, output]: [usize; 2]) -> Result<(Self, [usize; 2]), RunError> {
+        let (job, ranks) = (&self.layout.job, self.ranks());
+        if job.kind.is_custom() || job.groups.len() > 1 || job.ranks() < ranks {
+            let fix = "synthesize a standard collective of one group, without relays outside it";
+            return Err(RunError::Usage(format!("the buffers do not tell every rank the size of this job; {fix}")));
+        }
+        let (inputs, outputs) = job.kind.buffer_parts(ranks, rank.0 == job.root);
+        let share = output.checked_div(outputs).unwrap_or_else(|| input / inputs);
+        let size = Bytes(share as u64) * if job.kind.is_sharded() { ranks as u64 } else { 1 };
+        Ok((self.with_size(size)?, [input * inputs.min(1), output * outputs.min(1)]))
+    }
+
     /// Whether all ranks that get a sum add it up in one order, as [`verify_same_bits`](crate::verify_same_bits) checks.
     pub fn has_same_bits(&self) -> bool {
         self.has_same_bits

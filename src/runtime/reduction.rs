@@ -86,8 +86,8 @@ impl Terms {
 /// A reduction of one element type.
 #[derive(Clone, Copy, Debug)]
 pub struct Merge {
-    pub(super) element: ElementType,
-    pub(super) reduction: Reduction,
+    pub element: ElementType,
+    pub reduction: Reduction,
 }
 
 impl Merge {

@@ -67,6 +67,7 @@ impl Sites {
     }
 
     /// For a program whose first value is the whole input, and whose last is the whole output.
+    #[cfg(any(feature = "python", test))]
     pub fn of_one_chunk(program: &Program, bytes: usize) -> Self {
         let [input, output] = [Buffer::Input, Buffer::Output].map(|buffer| Region { buffer, bytes: 0..bytes });
         let mut sites = Self::default();

@@ -2,14 +2,15 @@
 
 use super::exchange::Exchange;
 use super::{Rank, RunError};
+use std::time::Duration;
 
-/// The longest text that one rank may share.
+/// The longest text that one rank may give to a gather.
 pub(super) const SHARE_LIMIT: usize = 4096;
 
 /// Moves bytes between the ranks. Every wait ends at the timeout.
 pub(super) trait Transport: Send {
-    /// Returns every rank's text, once all have given theirs.
-    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError>;
+    /// Returns every rank's text, once all have given theirs. `timeout` replaces the usual one.
+    fn gather(&mut self, text: String, timeout: Option<Duration>) -> Result<Vec<String>, RunError>;
     /// Sends and receives all values of a run. `stamp` tells it from other runs.
     fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError>;
     /// Waits until all ranks have finished.

@@ -157,7 +157,7 @@ fn mismatches<T: Element>(
     let own = communicator.rank();
     let share = (twins(own.index()).filter(|&twin| twin < own.index()).count(), twins(own.index()).count());
     let found = communicator.share(&check.first_mismatch(plan, own, share)?)?;
-    let strays = strays(&communicator.share_pairs(&check.shared_sums(plan, own)?)?);
+    let strays = strays(&communicator.share(&check.shared_sums(plan, own)?)?);
     let verdict = |rank: usize| {
         let astray = |first| {
             format!(

@@ -286,7 +286,7 @@ fn call_root(id: &str) -> (TcpStream, Vec<u8>) {
     let bytes = hex::decode(id.trim().strip_prefix("tacos1-").unwrap()).unwrap();
     let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, u16::from_be_bytes([bytes[4], bytes[5]]))).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
-    (stream, [&u64::from_be_bytes(*b"tacos\0\0\x01").to_ne_bytes()[..], &bytes[6..22], &1u32.to_le_bytes()].concat())
+    (stream, [&u64::from_be_bytes(*b"tacos\0\0\x02").to_ne_bytes()[..], &bytes[6..22], &1u32.to_le_bytes()].concat())
 }
 
 /// What the root says before it hangs up.

@@ -24,6 +24,11 @@ impl Peer {
     pub fn new(stream: TcpStream) -> Self {
         Self { stream: BufReader::with_capacity(BUFFER_BYTES, stream), readable: true, writable: true }
     }
+
+    /// Ends the stream after what was written, even if a forked child holds the socket too.
+    pub fn hang_up(&self) {
+        let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Write);
+    }
 }
 
 pub enum Break {

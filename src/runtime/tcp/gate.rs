@@ -14,7 +14,7 @@ pub type Secret = [u8; 16];
 pub const GATE: Token = Token(usize::MAX - 1);
 
 /// "tacos" and the protocol's version. It is sent in the host's byte order, as the data is.
-const MAGIC: u64 = u64::from_be_bytes(*b"tacos\0\0\x01");
+const MAGIC: u64 = u64::from_be_bytes(*b"tacos\0\0\x02");
 const GREETING_BYTES: usize = size_of::<u64>() + size_of::<Secret>() + size_of::<u32>();
 
 /// The first bytes on every connection.

@@ -54,6 +54,16 @@ impl UniqueId {
     }
 }
 
+/// An interface's address, IPv4 if it has one.
+pub fn interface_address(name: &str) -> Result<IpAddr, RunError> {
+    let all = if_addrs::get_if_addrs().map_err(RunError::system("list this host's interfaces"))?;
+    let usable = || all.iter().filter(|each| each.ip().is_ipv4() || !each.is_link_local());
+    usable().filter(|each| each.name == name).map(|each| each.ip()).min_by_key(IpAddr::is_ipv6).ok_or_else(|| {
+        let known = Vec::from_iter(usable().map(|each| format!("{} ({})", each.name, each.ip()))).join(", ");
+        RunError::Usage(format!("{name:?} is neither an IP address nor an interface with one; use one of {known}"))
+    })
+}
+
 fn checksum(bytes: &[u8]) -> [u8; 4] {
     (XxHash64::oneshot(0, bytes) as u32).to_be_bytes()
 }

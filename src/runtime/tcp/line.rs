@@ -11,6 +11,19 @@ use std::net::SocketAddr;
 /// The longest message from a rank: a shared text with every character escaped, or a list of all ranks.
 pub const FRAME_LIMIT: usize = 8 * SHARE_LIMIT;
 
+/// A rank's calls are numbered, and joining is the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Call(u64);
+
+impl Call {
+    pub const FIRST: Self = Self(0);
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum ToRoot {
     Join {
@@ -18,12 +31,12 @@ pub enum ToRoot {
         address: SocketAddr,
         process: String,
     },
-    Share(String),
+    Share(String, Call),
     /// The sender has met this fault, and waits to hear the first cause.
-    Fault(RunError),
+    Fault(RunError, Call),
     /// The answer to a roll call.
     Present,
-    Leave,
+    Leave(Call),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +50,10 @@ pub enum FromRoot {
     Table(Vec<SocketAddr>),
     Shared(Vec<String>),
     RollCall,
-    Abort(RunError),
+    /// Some rank has gone. That spoils only the calls that need it.
+    Departure,
+    /// This call and all later ones fail.
+    Abort(RunError, Call),
     /// Every rank has left.
     Farewell,
 }

@@ -13,8 +13,9 @@ mod gate;
 mod id;
 mod line;
 mod root;
+mod watch;
 
-pub use id::UniqueId;
+pub use {control::Interrupt, id::UniqueId, id::interface_address};
 
 use super::error::OUT_OF_DESCRIPTORS;
 use super::exchange::Exchange;
@@ -23,13 +24,14 @@ use super::{Deadline, Rank, RunError};
 use control::Control;
 use flow::{Break, Flow, Peer};
 use gate::{GATE, Gate, Secret, greeting};
-use line::{FRAME_LIMIT, FromRoot, ToRoot, process_name};
+use line::{Call, FRAME_LIMIT, FromRoot, ToRoot, process_name};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
 use rustc_hash::FxHashMap;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
+use watch::Watch;
 
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
 
@@ -54,9 +56,15 @@ pub struct Tcp {
 }
 
 impl Tcp {
-    pub fn join(id: &UniqueId, rank: Rank, size: usize, timeout: Duration) -> Result<Self, RunError> {
+    pub fn join(
+        id: &UniqueId,
+        rank: Rank,
+        size: usize,
+        timeout: Duration,
+        interrupt: Option<Interrupt>,
+    ) -> Result<Self, RunError> {
         let deadline = Deadline::after(timeout);
-        let mut control = Control::dial(id, rank, timeout)?;
+        let mut control = Control::dial(id, rank, timeout, interrupt)?;
         control.limit = FRAME_LIMIT * size;
         // The address that leads to the root is the one that the other ranks are most likely to reach.
         let listening = control.line.stream.local_addr().and_then(|local| {
@@ -66,22 +74,23 @@ impl Tcp {
         let (address, gate) = listening.map_err(RunError::system("listen for the other ranks"))?;
         let mut tcp =
             Self { rank, timeout, secret: id.secret, control, gate, table: Vec::new(), peers: FxHashMap::default() };
-        match tcp.ask(&ToRoot::Join { size, address, process: process_name() }, deadline)? {
+        match tcp.ask(&ToRoot::Join { size, address, process: process_name() }, deadline, timeout)? {
             FromRoot::Table(table) if table.len() == size => tcp.table = table,
             _ => return Err(tcp.misunderstood()),
         }
         Ok(tcp)
     }
 
-    fn ask(&mut self, request: &ToRoot, deadline: Deadline) -> Result<FromRoot, RunError> {
+    /// `deadline` ends a wait of `waited`.
+    fn ask(&mut self, request: &ToRoot, deadline: Deadline, waited: Duration) -> Result<FromRoot, RunError> {
         self.control.send(request);
-        self.control.listen()?;
         loop {
             if let Some(answer) = self.control.answer.take() {
                 return Ok(answer);
             }
+            self.control.check(Call::NEVER)?;
             if deadline.has_passed() {
-                return Err(self.stalled(Vec::new()));
+                return Err(self.control.verdict(RunError::Stalled { rank: self.rank, on: Vec::new(), waited }));
             }
             self.wait(deadline)?;
         }
@@ -121,7 +130,7 @@ impl Tcp {
                 dialled.push((to, self.dial(to).map_err(|error| self.unreachable(to, error))?));
             }
         }
-        let deadline = Deadline::after(self.timeout);
+        let (deadline, mut watch) = (Deadline::after(self.timeout), Watch::default());
         loop {
             for (to, mut stream) in std::mem::take(&mut dialled) {
                 match self.greet(&mut stream) {
@@ -134,7 +143,15 @@ impl Tcp {
             match ranks.iter().copied().filter(|rank| !self.peers.contains_key(rank)).collect::<Vec<_>>() {
                 absent if absent.is_empty() => return Ok(()),
                 absent if deadline.has_passed() => return Err(self.stalled(absent)),
-                _ => self.wait(deadline)?,
+                absent => {
+                    if self.control.has_departure {
+                        let callers = Vec::from_iter(absent.into_iter().filter(|&rank| rank < self.rank));
+                        if let Some(rank) = watch.lost(&callers, |rank| self.dial(rank)) {
+                            return Err(self.control.verdict(RunError::Lost { rank, process: String::new() }));
+                        }
+                    }
+                    self.wait(deadline.or(watch.next()))?;
+                }
             }
         }
     }
@@ -177,15 +194,17 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
-    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError> {
-        match self.ask(&ToRoot::Share(text), Deadline::after(self.timeout))? {
+    fn gather(&mut self, text: String, timeout: Option<Duration>) -> Result<Vec<String>, RunError> {
+        self.control.begin()?;
+        let timeout = timeout.unwrap_or(self.timeout);
+        match self.ask(&ToRoot::Share(text, self.control.call), Deadline::after(timeout), timeout)? {
             FromRoot::Shared(texts) if texts.len() == self.table.len() => Ok(texts),
             _ => Err(self.misunderstood()),
         }
     }
 
     fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError> {
-        self.control.listen()?;
+        self.control.begin()?;
         let mut flows: Vec<_> = exchange.peers().map(|(rank, traffic)| (rank, Flow::new(traffic, stamp))).collect();
         let waited_for = |flows: &[(Rank, Flow<'_>)]| flows.iter().map(|flow| flow.0).collect::<Vec<_>>();
         self.connect(&waited_for(&flows))?;
@@ -217,15 +236,17 @@ impl Transport for Tcp {
     }
 
     fn finish(&mut self) -> Result<(), RunError> {
-        self.ask(&ToRoot::Leave, Deadline::after(self.timeout)).map(drop)
+        self.control.begin()?;
+        self.ask(&ToRoot::Leave(self.control.call), Deadline::after(self.timeout), self.timeout).map(drop)
     }
 }
 
-/// A rank that is done may go while others still work. One that panics must count as lost.
+/// One that panics must count as lost.
 impl Drop for Tcp {
     fn drop(&mut self) {
         if !std::thread::panicking() {
-            self.control.send(&ToRoot::Leave);
+            self.control.send(&ToRoot::Leave(self.control.call.next()));
         }
+        self.peers.values().for_each(Peer::hang_up);
     }
 }

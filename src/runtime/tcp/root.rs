@@ -1,7 +1,9 @@
 //! The thread behind an id. Every rank keeps a line to it, so it sees who is missing and tells all the first cause.
+//!
+//! A rank that goes is no fault in itself, since it may have done its part. It is lost once another rank needs it.
 
 use super::gate::{GATE, Gate, Secret};
-use super::line::{FRAME_LIMIT, FromRoot, Line, ToRoot, frame, process_name};
+use super::line::{Call, FRAME_LIMIT, FromRoot, Line, ToRoot, frame, process_name};
 use super::wait;
 use crate::runtime::{Deadline, Rank, RunError};
 use mio::{Events, Interest, Poll, Token};
@@ -24,6 +26,7 @@ pub fn start(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Resu
         maker: None,
         callers: Vec::new(),
         seats: Vec::new(),
+        gone: Vec::new(),
         phase: Phase::Unused(Deadline::after(timeout)),
     };
     std::thread::Builder::new().name("tacos-root".to_owned()).spawn(|| root.serve())?;
@@ -54,8 +57,22 @@ struct Seat {
     process: String,
     address: SocketAddr,
     shared: Option<String>,
+    /// In which it last shared or left.
+    call: Call,
     present: bool,
     left: bool,
+    /// Its line has closed without a farewell.
+    vanished: bool,
+}
+
+impl Seat {
+    fn new(process: String, address: SocketAddr) -> Self {
+        Self { process, address, shared: None, call: Call::FIRST, present: true, left: false, vanished: false }
+    }
+
+    fn is_gone(&self) -> bool {
+        self.left || self.vanished
+    }
 }
 
 struct Root {
@@ -67,6 +84,8 @@ struct Root {
     callers: Vec<Option<Caller>>,
     /// By rank. The first to join sets the size.
     seats: Vec<Option<Seat>>,
+    /// The ranks that have left or vanished, in that order.
+    gone: Vec<Rank>,
     phase: Phase,
 }
 
@@ -116,7 +135,7 @@ impl Root {
                 Ok(None) => return,
                 Ok(Some(ToRoot::Join { size, address, process })) if !joined => {
                     (caller.joined, caller.is_maker) = (true, process == self.process);
-                    self.join(token, rank, size, Seat { process, address, shared: None, present: true, left: false });
+                    self.join(token, rank, size, Seat::new(process, address));
                 }
                 Ok(Some(message)) if joined => self.take(rank, message),
                 broken => {
@@ -126,7 +145,7 @@ impl Root {
                         Err(error) if error.kind() == ErrorKind::InvalidData => {
                             self.fail(RunError::Failed { rank, cause: error.to_string() });
                         }
-                        _ => self.lose(rank),
+                        _ => self.depart(rank, |seat| seat.vanished = true),
                     }
                 }
             }
@@ -145,7 +164,7 @@ impl Root {
     fn join(&mut self, token: usize, rank: Rank, size: usize, seat: Seat) {
         if let Phase::Failed(_, cause) = &self.phase {
             if let Some(caller) = self.callers[token].as_mut().filter(|caller| !caller.is_maker) {
-                caller.line.send(&frame(&FromRoot::Abort(cause.clone())));
+                caller.line.send(&frame(&FromRoot::Abort(cause.clone(), Call::FIRST)));
             }
             return;
         }
@@ -178,28 +197,54 @@ impl Root {
     }
 
     fn take(&mut self, rank: Rank, message: ToRoot) {
-        if matches!(self.phase, Phase::Failed(..) | Phase::Over) {
-            return;
-        }
         let Some(seat) = self.seat(rank) else { return };
         match message {
-            ToRoot::Share(text) => seat.shared = Some(text),
-            ToRoot::Leave => seat.left = true,
-            ToRoot::Present | ToRoot::Join { .. } => return seat.present = true,
-            ToRoot::Fault(RunError::Stalled { rank, on, waited }) => return self.investigate(rank, on, waited),
-            ToRoot::Fault(RunError::Lost { rank, .. }) => return self.lose(rank),
-            ToRoot::Fault(cause) => return self.fail(cause),
+            ToRoot::Share(text, call) => {
+                (seat.shared, seat.call) = (Some(text), call);
+                self.review();
+            }
+            ToRoot::Leave(call) => self.depart(rank, |seat| (seat.left, seat.call) = (true, call)),
+            ToRoot::Present | ToRoot::Join { .. } => seat.present = true,
+            ToRoot::Fault(RunError::Stalled { rank, on, waited }, _) => self.investigate(rank, on, waited),
+            ToRoot::Fault(RunError::Lost { rank, .. }, call) => self.lose(rank, call),
+            ToRoot::Fault(RunError::Unreachable { to, .. }, call) if self.gone.contains(&to) => self.lose(to, call),
+            ToRoot::Fault(cause, _) => self.fail(cause),
         }
-        let all = |test: fn(&Seat) -> bool| self.seats.iter().all(|seat| seat.as_ref().is_some_and(test));
-        if all(|seat| seat.left) {
-            self.end(&FromRoot::Farewell);
-        } else if all(|seat| seat.shared.is_some()) {
-            let texts = self.seats.iter_mut().flatten().filter_map(|seat| seat.shared.take()).collect();
-            self.tell_all(&FromRoot::Shared(texts));
-        } else if let Some(&gone) = self.ranks(|seat| seat.is_some_and(|seat| seat.left)).first()
-            && (matches!(self.phase, Phase::Joining) || self.seats.iter().flatten().any(|seat| seat.shared.is_some()))
-        {
-            self.lose(gone);
+    }
+
+    fn depart(&mut self, rank: Rank, mark: impl FnOnce(&mut Seat)) {
+        let Some(seat) = self.seat(rank).filter(|seat| !seat.is_gone()) else { return };
+        mark(seat);
+        self.gone.push(rank);
+        if self.gone.len() == 1 {
+            self.tell_all(&FromRoot::Departure);
+        }
+        self.review();
+    }
+
+    /// Answers the ranks that wait for all others, if all are there or one never will be.
+    fn review(&mut self) {
+        let seats = || self.seats.iter().flatten();
+        let first_call = |waits: fn(&&Seat) -> bool| seats().filter(waits).map(|seat| seat.call).min();
+        let vanished =
+            || self.gone.iter().find(|rank| self.seats[rank.index()].as_ref().is_some_and(|seat| seat.vanished));
+        match (&self.phase, self.gone.first()) {
+            (Phase::Failed(..) | Phase::Over, _) => {}
+            (Phase::Joining, Some(&gone)) => self.lose(gone, Call::FIRST),
+            (_, None) if seats().filter(|seat| seat.shared.is_some()).count() == self.seats.len() => {
+                let texts = self.seats.iter_mut().flatten().filter_map(|seat| seat.shared.take()).collect();
+                self.tell_all(&FromRoot::Shared(texts));
+            }
+            (_, None) => {}
+            (_, Some(&gone)) => {
+                if let Some(call) = first_call(|seat| seat.shared.is_some()) {
+                    self.lose(gone, call);
+                } else if let Some((call, &rank)) = first_call(|seat| seat.left).zip(vanished()) {
+                    self.lose(rank, call);
+                } else if self.gone.len() == self.seats.len() {
+                    self.end(&FromRoot::Farewell);
+                }
+            }
         }
     }
 
@@ -208,13 +253,17 @@ impl Root {
         match self.phase {
             Phase::Joining => {
                 let ranks = self.ranks(|seat| seat.is_none());
-                self.end(&FromRoot::Abort(RunError::Missing { ranks, waited }));
+                self.end(&FromRoot::Abort(RunError::Missing { ranks, waited }, Call::FIRST));
             }
             Phase::Running => {
                 if on.is_empty() {
-                    on = self.ranks(|seat| seat.is_some_and(|seat| seat.shared.is_none() && !seat.left));
+                    on = self.ranks(|seat| seat.is_some_and(|seat| seat.shared.is_none() && !seat.is_gone()));
                 }
-                self.seats.iter_mut().flatten().for_each(|seat| seat.present = seat.left);
+                // A forked child can keep a rank's sockets open.
+                if let Some(&gone) = self.gone.iter().find(|gone| on == [**gone]) {
+                    return self.lose(gone, Call::FIRST);
+                }
+                self.seats.iter_mut().flatten().for_each(|seat| seat.present = false);
                 self.phase = Phase::RollCall(Deadline::after(PATIENCE), RunError::Stalled { rank, on, waited });
                 self.tell_all(&FromRoot::RollCall);
             }
@@ -222,17 +271,22 @@ impl Root {
         }
     }
 
-    fn lose(&mut self, rank: Rank) {
-        let process = self.seat(rank).map(|seat| seat.process.clone()).unwrap_or_default();
-        self.fail(RunError::Lost { rank, process });
+    /// `call` needs the rank. Others may still be in an earlier one, for which it has done its part.
+    fn lose(&mut self, rank: Rank, call: Call) {
+        let cause =
+            RunError::Lost { rank, process: self.seat(rank).map(|seat| seat.process.clone()).unwrap_or_default() };
+        match self.phase {
+            Phase::Running | Phase::RollCall(..) => self.end(&FromRoot::Abort(cause, call)),
+            _ => self.fail(cause),
+        }
     }
 
     fn fail(&mut self, cause: RunError) {
         match self.phase {
             Phase::Failed(..) | Phase::Over => {}
-            Phase::Running | Phase::RollCall(..) => self.end(&FromRoot::Abort(cause)),
+            Phase::Running | Phase::RollCall(..) => self.end(&FromRoot::Abort(cause, Call::FIRST)),
             Phase::Unused(_) | Phase::Joining => {
-                self.tell(&frame(&FromRoot::Abort(cause.clone())), false);
+                self.tell(&frame(&FromRoot::Abort(cause.clone(), Call::FIRST)), false);
                 self.phase = Phase::Failed(Deadline::after(PATIENCE), cause);
             }
         }
@@ -243,7 +297,7 @@ impl Root {
             Phase::Unused(end) if end.has_passed() => return self.phase = Phase::Over,
             Phase::Failed(end, cause) if end.has_passed() => cause.clone(),
             Phase::RollCall(end, stalled @ RunError::Stalled { waited, .. }) => {
-                match self.ranks(|seat| seat.is_some_and(|seat| !seat.present)) {
+                match self.ranks(|seat| seat.is_some_and(|seat| !seat.present && !seat.is_gone())) {
                     ranks if ranks.is_empty() => stalled.clone(),
                     ranks if end.has_passed() => RunError::Silent { ranks, waited: *waited },
                     _ => return,
@@ -251,7 +305,7 @@ impl Root {
             }
             _ => return,
         };
-        self.end(&FromRoot::Abort(cause));
+        self.end(&FromRoot::Abort(cause, Call::FIRST));
     }
 
     /// Closes the gate first, so that nobody who has heard the end finds the id alive.

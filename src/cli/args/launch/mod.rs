@@ -172,7 +172,12 @@ impl LaunchArgs {
         match &self.bind {
             None => Ok(None),
             Some(Address::Host(host)) => Ok(Some(*host)),
-            Some(Address::Interface(name)) => interface(name).map(Some),
+            Some(Address::Interface(name)) => {
+                crate::runtime::interface_address(name).map(Some).map_err(|error| match error {
+                    RunError::Usage(_) => anyhow::anyhow!("--bind {error}"),
+                    _ => error.into(),
+                })
+            }
         }
     }
 
@@ -193,16 +198,6 @@ pub fn failure(error: RunError) -> anyhow::Error {
         RunError::Usage(_) => error.into(),
         _ => CheckFailed(error.to_string()).into(),
     }
-}
-
-/// An interface's address, IPv4 if it has one.
-fn interface(name: &str) -> anyhow::Result<IpAddr> {
-    let all = if_addrs::get_if_addrs().context("cannot list this host's interfaces")?;
-    let usable = || all.iter().filter(|each| each.ip().is_ipv4() || !each.is_link_local());
-    usable().filter(|each| each.name == name).map(|each| each.ip()).min_by_key(IpAddr::is_ipv6).with_context(|| {
-        let known: Vec<_> = usable().map(|each| format!("{} ({})", each.name, each.ip())).collect();
-        format!("--bind {name:?} is neither an IP address nor an interface with one; use one of {}", known.join(", "))
-    })
 }
 
 fn address(text: &str) -> Result<Address, &'static str> {

@@ -1,64 +1,16 @@
-//! One rank's handle on a group of ranks.
+//! Running a plan on a rank's buffers.
 
-use super::buffers::View;
-use super::exchange::Exchange;
-use super::memory::Memory;
-use super::sites::Sites;
-use super::tcp::Tcp;
-use super::transport::{SHARE_LIMIT, Transport, out_of_step};
-use super::{Element, Merge, Plan, Rank, Reduction, RunError, UniqueId};
+use super::Communicator;
+use crate::runtime::buffers::View;
+use crate::runtime::exchange::Exchange;
+use crate::runtime::memory::Memory;
+use crate::runtime::sites::Sites;
+use crate::runtime::{Element, Merge, Plan, Reduction, RunError, zeroed};
 use bytemuck::{cast_slice, cast_slice_mut};
-use rustc_hash::{FxHashMap, FxHashSet};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use std::time::Duration;
-use std::{fmt, ptr};
+use std::ptr;
 use twox_hash::XxHash64;
 
-/// One rank's connection to the others. All ranks must make the same calls in the same order.
-///
-/// When one rank fails, every call on every rank fails with the first cause.
-pub struct Communicator {
-    rank: Rank,
-    size: usize,
-    link: Link,
-    scratch: Vec<u64>,
-    /// Copies of an input and an output that cannot serve as they lie.
-    staging: [Vec<u64>; 2],
-    /// The stamps of the runs that all ranks were seen to mean alike.
-    agreed: FxHashSet<u64>,
-}
-
 impl Communicator {
-    /// Joins as one of `size` ranks, and waits for the rest. So each rank of a process needs a thread of its own.
-    ///
-    /// `timeout` is the longest that this call, or any later one, waits without progress.
-    pub fn join(id: &UniqueId, rank: Rank, size: usize, timeout: Duration) -> Result<Self, RunError> {
-        RunError::check_rank(rank, size)?;
-        Ok(Self::over(Box::new(Tcp::join(id, rank, size, timeout)?), rank, size))
-    }
-
-    pub(super) fn over(transport: Box<dyn Transport>, rank: Rank, size: usize) -> Self {
-        Self {
-            rank,
-            size,
-            link: Link(Ok(transport)),
-            scratch: Vec::new(),
-            staging: Default::default(),
-            agreed: FxHashSet::default(),
-        }
-    }
-
-    /// This rank.
-    pub fn rank(&self) -> Rank {
-        self.rank
-    }
-
-    /// The number of ranks.
-    pub fn size(&self) -> usize {
-        self.size
-    }
-
     /// Runs this rank's part of `plan`, and returns when `output` is complete and all its sends are under way.
     ///
     /// The slices must have the lengths that [`Plan::input_len`] and [`Plan::output_len`] give. Reductions follow the
@@ -159,55 +111,8 @@ impl Communicator {
         Err(RunError::Usage(format!("the {name} of rank {rank} has {given} elements; give it {needed}")))
     }
 
-    /// Waits until every rank has called it.
-    pub fn barrier(&mut self) -> Result<(), RunError> {
-        self.share(&()).map(drop)
-    }
-
-    /// Leaves, and waits until all others have. The process that made the id must not end before that.
-    pub fn finish(mut self) -> Result<(), RunError> {
-        self.link.call(|transport| transport.finish())
-    }
-
-    /// Gives every rank every rank's small value.
-    pub(crate) fn share<V: Serialize + DeserializeOwned>(&mut self, value: &V) -> Result<Vec<V>, RunError> {
-        let text = serde_json::to_string(value).ok().filter(|text| text.len() <= SHARE_LIMIT);
-        let text =
-            text.ok_or_else(|| RunError::Usage(format!("a shared value must fit {SHARE_LIMIT} bytes of JSON")))?;
-        let texts = self.link.call(|transport| transport.gather(text))?;
-        let read =
-            |(rank, text): (u32, &String)| serde_json::from_str(text).map_err(|_| out_of_step(Rank(rank), self.rank));
-        (0..).zip(&texts).map(read).collect()
-    }
-
-    /// As [`Self::share`], for lists of any length.
-    pub(crate) fn share_pairs(&mut self, own: &[(u32, u64)]) -> Result<Vec<Vec<(u32, u64)>>, RunError> {
-        const BATCH: usize = SHARE_LIMIT / "[4294967295,18446744073709551615], ".len();
-        let lengths = self.share(&own.len())?;
-        let (mut lists, mut batches) = (vec![Vec::new(); lengths.len()], own.chunks(BATCH));
-        for _ in 0..lengths.into_iter().max().unwrap_or(0).div_ceil(BATCH) {
-            let shared = self.share(&batches.next().unwrap_or_default().to_vec())?;
-            lists.iter_mut().zip(shared).for_each(|(list, batch)| list.extend(batch));
-        }
-        Ok(lists)
-    }
-
-    /// Fails unless all ranks give the same text. It blames those outside the majority; in a tie, rank 0 is right.
-    pub(crate) fn agree(&mut self, text: &str) -> Result<(), RunError> {
-        let texts = self.share(&text.to_owned())?;
-        let mut votes: FxHashMap<&str, usize> = FxHashMap::default();
-        texts.iter().for_each(|text| *votes.entry(text).or_default() += 1);
-        let usual = (0..texts.len()).rev().max_by_key(|&rank| votes[texts[rank].as_str()]).unwrap_or_default();
-        let ranks: Vec<_> =
-            (0..self.size as u32).map(Rank).filter(|rank| texts[rank.index()] != texts[usual]).collect();
-        let Some(first) = ranks.first() else { return Ok(()) };
-        let what =
-            format!("brought a different job: {}, where rank {usual} has {}", texts[first.index()], texts[usual]);
-        self.link.call(|_| Err(RunError::Differs { ranks, what }))
-    }
-
     /// Checks, the first time, that all ranks mean this run.
-    pub(super) fn agree_on(&mut self, plan: &Plan, merge: Merge) -> Result<(), RunError> {
+    pub(in crate::runtime) fn agree_on(&mut self, plan: &Plan, merge: Merge) -> Result<(), RunError> {
         if !self.agreed.contains(&stamp(plan, merge)) {
             let (element, reduction) = (merge.element.name(), merge.reduction.name());
             let size = plan.size.map(|size| format!(" at {} bytes", size.0)).unwrap_or_default();
@@ -215,16 +120,6 @@ impl Communicator {
             self.agreed.insert(stamp(plan, merge));
         }
         Ok(())
-    }
-}
-
-/// The transport, until it fails. The streams are then in no known state, so they close and the failure stays.
-struct Link(Result<Box<dyn Transport>, RunError>);
-
-impl Link {
-    fn call<T>(&mut self, call: impl FnOnce(&mut dyn Transport) -> Result<T, RunError>) -> Result<T, RunError> {
-        let transport = self.0.as_mut().map_err(|failure| failure.clone())?;
-        call(&mut **transport).inspect_err(|failure| self.0 = Err(failure.clone()))
     }
 }
 
@@ -238,13 +133,7 @@ fn stamp(plan: &Plan, merge: Merge) -> u64 {
 fn grown(words: &mut Vec<u64>, bytes: usize) -> Result<&mut [u8], RunError> {
     if size_of_val(&words[..]) < bytes {
         *words = Vec::new();
-        *words = super::zeroed(bytes.div_ceil(size_of::<u64>()))?;
+        *words = zeroed(bytes.div_ceil(size_of::<u64>()))?;
     }
     Ok(&mut cast_slice_mut(words)[..bytes])
-}
-
-impl fmt::Debug for Communicator {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Communicator").field("rank", &self.rank).field("size", &self.size).finish_non_exhaustive()
-    }
 }
