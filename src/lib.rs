@@ -47,6 +47,8 @@ mod cli;
 mod formats;
 mod judge;
 mod model;
+#[cfg(feature = "python")]
+mod python;
 mod support;
 mod synth;
 mod tools;

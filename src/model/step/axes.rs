@@ -76,7 +76,7 @@ impl AxisList {
         if is_open && !u128::from(ranks).is_multiple_of(product) {
             return Err(AxisError::Rest { product, ranks, noun });
         }
-        if !is_open && product != ranks.into() {
+        if !is_open && product != u128::from(ranks) {
             return Err(AxisError::Product { product, ranks, noun });
         }
         let axis = |(name, size): &(String, Option<u32>)| Axis {

@@ -82,7 +82,7 @@ impl Mesh<'_> {
         // JAX shows two devices for each v7x chip. Axes that multiply to the chips leave those as a further axis.
         let (chips, usual) = (topology.npus(), times.collective());
         let resolve = |list: &AxisList| match version {
-            Version::V7x if !list.0.iter().all(|axis| axis.1.is_some()) || list.product() != chips.into() => {
+            Version::V7x if !list.0.iter().all(|axis| axis.1.is_some()) || list.product() != u128::from(chips) => {
                 list.on(2 * chips, "devices, two to a chip")
             }
             _ => list.on(chips, "chips"),
