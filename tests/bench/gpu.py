@@ -15,7 +15,6 @@ import torch.distributed as dist
 import tacos
 from tacos._rounds import Rounds
 from tacos.torch._device import Executor
-from tacos.torch._private import private
 from tacos.torch._reduction import Reduction
 
 RANKS, CALLS = 8, 15
@@ -56,8 +55,9 @@ def measure(group: dist.ProcessGroup, size: int, rounds: Rounds) -> str:
 def on_rank(rank: int, store: str, schedules: dict[int, Rounds]) -> None:
     os.environ.update(NCCL_HOSTID=f"host-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=RANKS)
-    dist.all_reduce(torch.ones(1, device="cuda"), group=private(None))
-    rows = [measure(private(None), size, rounds) for size, rounds in schedules.items()]
+    group = dist.new_group()
+    dist.all_reduce(torch.ones(1, device="cuda"), group=group)
+    rows = [measure(group, size, rounds) for size, rounds in schedules.items()]
     if rank == 0:
         print(" MiB  rounds  loop, us  capture, us  graph, us  NCCL, us", *rows, sep="\n")
     dist.destroy_process_group()

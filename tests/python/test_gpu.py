@@ -21,7 +21,6 @@ from test_rounds import (
 
 from tacos.torch import _graphs
 from tacos.torch._device import Executor
-from tacos.torch._private import private
 
 pytestmark = pytest.mark.skipif(not (torch.cuda.is_available() and dist.is_nccl_available()), reason="needs a GPU")
 
@@ -67,7 +66,7 @@ def schedules(fabric):
 
 
 def new_executor():
-    group = private(None)
+    group = dist.new_group()
     dist.all_reduce(torch.ones(1, device=GPU), group=group)
     return Executor(group)
 

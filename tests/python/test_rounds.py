@@ -17,7 +17,6 @@ from tacos._rounds import Message, Rounds, Share
 from tacos.torch import _device, _layout
 from tacos.torch._device import Executor
 from tacos.torch._graphs import MOST_GRAPHS, Graphs, are_allowed
-from tacos.torch._private import private
 from tacos.torch._reduction import Reduction
 
 NAMES = ["all-reduce", "all-gather", "reduce-scatter", "all-to-all"]
@@ -245,7 +244,7 @@ def test_no_two_streams_touch_the_same_bytes_without_an_order(synthesized, is_ha
     for name, rounds in [*synthesized, *map(tangled, range(40))]:
         dist.init_process_group("fake", rank=1, world_size=rounds.ranks, store=FakeStore())
         try:
-            executor, races = Executor(private(None)), Races()
+            executor, races = Executor(dist.group.WORLD), Races()
             monkeypatch.setattr(torch, "get_device_module", lambda device, races=races: races)
             monkeypatch.setattr(dist, "batch_isend_irecv", races.batch)
             for length in 1001, 998:
@@ -328,7 +327,7 @@ def has_equal_bits(executor, schedules, device, repeats):
 
 
 def over_gloo(rank, ranks, schedules):
-    executor = Executor(private(None))
+    executor = Executor(dist.new_group())
     for size in math.inf, 1e-9:
         halve_from(size)
         equals_native(executor, schedules, "cpu", 1)
