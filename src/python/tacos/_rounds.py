@@ -60,14 +60,6 @@ class Rounds:
         digest = hashlib.sha256(text).hexdigest()[:16]
         return Rounds(found["ranks"], dict(shares), sizes, rounds, found["same_bits"], digest)
 
-    def check_same_bits(self, dtype: object) -> None:
-        """For a reduction that rounds."""
-        if not self.same_bits:
-            raise TacosError(
-                f"the schedule adds in another order on each rank, so the ranks would end with different {dtype} "
-                "values; synthesize it anew"
-            )
-
     @functools.cached_property
     def repeats_sums(self) -> bool:
         """Whether several ranks may work out the same result, where otherwise one does and the others copy it."""
@@ -83,3 +75,12 @@ class Rounds:
                 before, done = done, done + self.chunk_bytes[chunk]
                 lengths[chunk] = length * done // whole - length * before // whole
         return lengths
+
+
+def check_same_bits(same_bits: bool, dtype: object) -> None:
+    """For a reduction that rounds."""
+    if not same_bits:
+        raise TacosError(
+            f"the schedule adds in another order on each rank, so the ranks would end with different {dtype} "
+            "values; synthesize it anew"
+        )

@@ -100,7 +100,11 @@ def listed(schedules: Schedules) -> Sequence[Schedule]:
 
 
 def choose(schedules: Schedules, collective: str, ranks: int, size_bytes: int) -> Rounds:
-    """The rounds of the schedule for this collective and these ranks whose size is nearest."""
+    return nearest(schedules, collective, ranks, size_bytes)._rounds
+
+
+def nearest(schedules: Schedules, collective: str, ranks: int, size_bytes: int) -> Schedule:
+    """The schedule for this collective and these ranks whose size is nearest."""
     every = listed(schedules)
     same_kind = [schedule for schedule in every if schedule.collective == collective]
     if not same_kind:
@@ -109,4 +113,4 @@ def choose(schedules: Schedules, collective: str, ranks: int, size_bytes: int) -
     if not fitting:
         raise TacosError(f"the schedule is for {same_kind[0].ranks} ranks, but there are {ranks}; synthesize it anew")
     size = max(size_bytes, 1)
-    return min(fitting, key=lambda schedule: max(schedule.size_bytes / size, size / schedule.size_bytes))._rounds
+    return min(fitting, key=lambda schedule: max(schedule.size_bytes / size, size / schedule.size_bytes))

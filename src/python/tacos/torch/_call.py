@@ -1,16 +1,12 @@
-"""One collective call on one rank: its checks, and its rounds."""
+"""One collective call on one rank: its tensors, and whether a schedule can run it."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from .._command import TacosError
-from .._rounds import Message
-from .._schedule import Schedules, choose
-from ._private import backends
 from ._reduction import Op, Reduction
 
 # Whether the input, and the output, hold a share for each rank.
@@ -19,123 +15,112 @@ _SHARED = {
     "all-gather": (False, True),
     "reduce-scatter": (True, False),
     "all-to-all": (True, True),
+    "broadcast": (False, False),
 }
 
 
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its elements are in memory of its own, for all to read."""
+    is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+    return is_dense and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
 class Call:
-    """Raises on bad input, and sends nothing until `run`."""
+    """Several tensors on one side are a share for each rank, or if `is_coalesced` those of several calls."""
 
     def __init__(
-        self, name: str, output: Tensor, input: Tensor, schedules: Schedules, op: Op, group: dist.ProcessGroup | None
+        self,
+        name: str,
+        outputs: list[Tensor],
+        inputs: list[Tensor],
+        ranks: int,
+        op: Op = None,
+        root: int | None = None,
+        is_coalesced: bool = False,
     ) -> None:
-        self.name, self.rank, self.ranks = name, dist.get_rank(group), dist.get_world_size(group)
-        _check_tensors(name, output, input, group)
-        # As in PyTorch, autograd does not see the call: `data` has a version counter of its own.
-        self.output, self.input = output.data, input.data
-        self.inputs, self.outputs = (self.ranks if is_shared else 1 for is_shared in _SHARED[name])
-        self.length = input.numel() // self.inputs
-        if (input.numel(), output.numel()) != (self.length * self.inputs, self.length * self.outputs):
-            raise TacosError(
-                f"{name} on {self.ranks} ranks takes {self.inputs} x n elements and gives {self.outputs} x n, "
-                f"but the tensors have {input.numel()} and {output.numel()}"
-            )
-        if name == "all-to-all" and any(it.ndim == 0 or len(it) % self.ranks for it in (input, output)):
-            raise TacosError(f"all-to-all splits the first axis, which must divide among {self.ranks} ranks; pad it")
-        reduces = name in ("all-reduce", "reduce-scatter")
-        self.reduction = Reduction(op, input.dtype, input.device, self.ranks) if reduces else None
-        self.rounds = choose(schedules, name, self.ranks, max(input.nbytes, output.nbytes))
-        if self.reduction and self.reduction.rounds_off:
-            self.rounds.check_same_bits(input.dtype)
+        self.name, self.outputs, self.inputs, self.ranks, self.op, self.root = name, outputs, inputs, ranks, op, root
+        self.is_coalesced = is_coalesced
+        self.dtype, self.device = inputs[0].dtype, inputs[0].device
+        self.input_length, self.output_length = sum(map(Tensor.numel, inputs)), sum(map(Tensor.numel, outputs))
+        self.input_shares, self.output_shares = (ranks if is_shared else 1 for is_shared in _SHARED[name])
+        self.size_bytes = max(self.input_length, self.output_length) * self.dtype.itemsize
+        self.reduction: Reduction | None = None
 
     def __str__(self) -> str:
-        kind = f" ({self.reduction.kind.name})" if self.reduction else ""
-        what = f"{self.input.numel()} x {self.input.dtype} on {self.input.device.type}"
-        return f"{self.name}{kind} of {what} by schedule {self.rounds.digest}"
+        detail = "" if self.op is None else f" ({getattr(getattr(self.op, 'op', self.op), 'name', self.op)})"
+        detail += "" if self.root is None else f" from {self.root}"
+        into = "" if self.name in ("all-reduce", "broadcast") else f" into {self.output_length} x {self.outputs[0].dtype}"
+        return f"{self.name}{detail} of {self.input_length} x {self.dtype}{into} on {self.device.type}"
 
-    def run(self, private: dist.ProcessGroup) -> None:
-        """`private` is a copy of the call's group."""
+    def check(self) -> None:
+        """Raises unless a schedule can run it."""
+        for it in self.outputs + self.inputs:
+            if it.dtype is not self.dtype or it.device != self.device:
+                raise TacosError(f"the input is {self.dtype} on {self.device}; give the output that type and device")
+        for it in self.outputs:
+            if not it.is_contiguous() and any(size > 1 and not stride for size, stride in zip(it.shape, it.stride())):
+                raise TacosError("the output is expanded, so that its elements share memory; give a clone of it")
+        if self.is_coalesced:
+            for output, input in zip(self.outputs, self.inputs):
+                self._check_lengths(output.numel(), input.numel())
+        elif any(len(side) > 1 and len(side) != self.ranks for side in (self.outputs, self.inputs)):
+            raise TacosError(f"{self.name} on {self.ranks} ranks takes a tensor for each")
+        elif any(it.numel() != side[0].numel() for side in (self.outputs, self.inputs) for it in side[1:]):
+            raise TacosError(f"{self.name} takes shares of one length")
+        self._check_lengths(self.output_length, self.input_length)
+        if self.name == "all-to-all" and any(it.ndim == 0 or len(it) % self.ranks for it in self.outputs + self.inputs):
+            raise TacosError(f"all-to-all splits the first axis, which must divide among {self.ranks} ranks; pad it")
+        if self.root is not None and not 0 <= self.root < self.ranks:
+            raise TacosError(f"there is no rank {self.root} to broadcast from")
+        if self.name in ("all-reduce", "reduce-scatter"):
+            self.reduction = Reduction(self.op, self.dtype, self.device, self.ranks)
+
+    def _check_lengths(self, output: int, input: int) -> None:
+        share = input // self.input_shares
+        if (input, output) != (share * self.input_shares, share * self.output_shares):
+            raise TacosError(
+                f"{self.name} on {self.ranks} ranks takes {self.input_shares} x n elements and gives "
+                f"{self.output_shares} x n, but the tensors have {input} and {output}"
+            )
+
+    def run(self, flat: Callable[[Tensor, Tensor], None]) -> None:
+        """Calls `flat` with a contiguous output and input, which are copies only where they must be."""
+        if _is_flat(self.outputs) and _is_flat(self.inputs):
+            return flat(self.outputs[0], self.inputs[0])
         # Only in this mode can every tensor be written, also one that was made in it.
         with torch.inference_mode():
-            lengths, values, inputs = self.rounds.cut(self.length), dict[int, Tensor](), self._shares()
-            for share, chunks in self.rounds.shares.items():
-                if share.starts_at(self.rank):
-                    values.update(zip(chunks, inputs[share.destination or 0].split([lengths[it] for it in chunks])))
-            for messages in self.rounds.rounds:
-                own = [it for it in messages if self.rank in (it.sender, it.receiver)]
-                filled = [it for it in own if any(lengths[chunk] for chunk in it.chunks)]
-                self._exchange(filled, lengths, values, private)
-            whole = _flat(self.output)
-            outputs = whole.view(self.outputs, self.length)
-            if self.name == "all-to-all":
-                outputs[self.rank] = inputs[self.rank]
-            for share, chunks in self.rounds.shares.items():
-                if share.ends_at(self.rank):
-                    for chunk, place in zip(chunks, outputs[share.source or 0].split([lengths[it] for it in chunks])):
-                        if lengths[chunk]:
-                            place.copy_(values[chunk])
-            if self.reduction:
-                self.reduction.finish(whole, self.rounds.repeats_sums)
-            if whole.data_ptr() != self.output.data_ptr():
-                self.output.copy_(whole.view(self.output.shape))
+            input = self.inputs[0]
+            if not _is_flat(self.inputs):
+                rows = self.input_shares if self.is_coalesced else 1
+                input = torch.cat([it.reshape(rows, it.numel() // rows) for it in self.inputs], 1)
+                input = input.resolve_conj().resolve_neg()
+            if _is_flat(self.outputs):
+                return flat(self.outputs[0], input)
+            output = input if self.name in ("all-reduce", "broadcast") else input.new_empty(self.output_length)
+            flat(output, input)
+            rows = self.output_shares if self.is_coalesced else 1
+            parts = output.view(rows, self.output_length // rows).split([it.numel() // rows for it in self.outputs], 1)
+            for it, part in zip(self.outputs, parts):
+                # As in PyTorch, autograd does not see the call: `data` has a version counter of its own.
+                it.data.copy_(part.reshape(it.shape))
 
-    def _shares(self) -> Tensor:
-        """The input, a row for each share, where writing the output cannot change what is still to be read."""
-        flat = _flat(self.reduction.start(self.input) if self.reduction else self.input)
-        start = self.output.data_ptr()
-        overlaps = flat.data_ptr() < start + self.output.nbytes and start < flat.data_ptr() + flat.nbytes
-        in_place = self.inputs == self.outputs and flat.data_ptr() == start
-        return (flat.clone() if overlaps and not in_place else flat).view(self.inputs, self.length)
-
-    def _exchange(
-        self, messages: list[Message], lengths: list[int], values: dict[int, Tensor], private: dist.ProcessGroup
-    ) -> None:
-        """One round. No value is ever changed in place, so a send may read it without a copy."""
-        arrivals, batch = [], []
-        # Receives go first: gloo announces them on the connection that a send would fill. The sort keeps their order.
-        for message in sorted(messages, key=lambda it: it.sender == self.rank):
-            if message.receiver == self.rank:
-                buffer = self.input.new_empty(sum(lengths[chunk] for chunk in message.chunks))
-                arrivals.append((message, buffer))
-                batch.append(_op(dist.irecv, buffer, message.sender, private))
-            else:
-                pieces = [values[chunk] for chunk in message.chunks if lengths[chunk]]
-                buffer = pieces[0] if len(pieces) == 1 else torch.cat(pieces)
-                batch.append(_op(dist.isend, buffer, message.receiver, private))
-        for work in dist.batch_isend_irecv(batch) if batch else []:
-            work.wait()
-        for message, buffer in arrivals:
-            for index, piece in enumerate(buffer.split([lengths[chunk] for chunk in message.chunks])):
-                chunk = message.chunks[index]
-                if self.reduction and index >= message.copies and chunk in values:
-                    self.reduction.merge(values[chunk], piece)
-                values[chunk] = piece
+    def start_native(self, group: dist.ProcessGroup) -> dist.Work:
+        """For a call of one output and one input."""
+        [output], [input] = self.outputs, self.inputs
+        if self.name == "all-reduce":
+            return group.allreduce([output], self.op)
+        if self.name == "all-gather":
+            return group.all_gather_single(output, input)
+        if self.name == "all-to-all":
+            return group.all_to_all_single(output, input, [], [])
+        if self.root is not None:
+            return group.broadcast(output, self.root)
+        options = dist.ReduceScatterOptions()
+        options.reduceOp = dist.ReduceOp(self.op) if isinstance(self.op, dist.ReduceOp.RedOpType) else self.op
+        return group.reduce_scatter_single(output, input, options)
 
 
-def check_device(device: torch.device, group: dist.ProcessGroup | None) -> None:
-    backend = backends(group).get(device.type)
-    if backend is None or (backend == "gloo" and device.type != "cpu"):
-        name = backend or dist.get_backend(group)
-        raise TacosError(f"{name} cannot send tensors on {device.type} to a peer; move them, or use another back end")
-
-
-def _check_tensors(name: str, output: Tensor, input: Tensor, group: dist.ProcessGroup | None) -> None:
-    for it in input, output:
-        if not isinstance(it, Tensor) or it.layout != torch.strided or it.is_nested or it.is_quantized:
-            raise TacosError(f"{name} takes dense tensors, with the ranks' shares one after another")
-        if type(it).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-            raise TacosError(f"{name} takes plain tensors, not a {type(it).__name__}; give the tensor that it holds")
-    if (input.dtype, input.device) != (output.dtype, output.device):
-        raise TacosError(f"the input is {input.dtype} on {input.device}; give the output that type and device")
-    check_device(input.device, group)
-    if output.numel() and any(size > 1 and stride == 0 for size, stride in zip(output.shape, output.stride())):
-        raise TacosError("the output is expanded, so that its elements share memory; give a clone of it")
-
-
-def _flat(tensor: Tensor) -> Tensor:
-    """The elements side by side, as they are to be read. It is a copy only where it must be."""
-    return tensor.resolve_conj().resolve_neg().contiguous().as_strided([tensor.numel()], [1])
-
-
-def _op(move: Callable[..., Any], buffer: Tensor, peer: int, private: dist.ProcessGroup) -> dist.P2POp:
-    # As bytes, since back ends do not know every type.
-    return dist.P2POp(move, buffer.view(torch.uint8), group=private, group_peer=peer)
+def _is_flat(tensors: list[Tensor]) -> bool:
+    first = tensors[0]
+    is_aligned = first.data_ptr() % first.element_size() == 0
+    return len(tensors) == 1 and is_aligned and first.is_contiguous() and not (first.is_conj() or first.is_neg())

@@ -1,0 +1,142 @@
+"""Runs a group's calls one at a time, in the order in which they were made."""
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+
+import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
+
+Task = Callable[[], object]
+
+
+class Job(dist.Work):
+    """What a collective returns. Without a task, it has ended."""
+
+    def __init__(self, worker: "Worker", results: list[Tensor], task: Task | None = None) -> None:
+        super().__init__()
+        self.worker, self.results, self.task = worker, results, task
+        self.error: Exception | None = None
+        self.ended: Future[None] | None = None
+
+    def is_completed(self) -> bool:
+        return self.task is None
+
+    def is_success(self) -> bool:
+        return self.error is None
+
+    def exception(self) -> Exception | None:
+        return self.error
+
+    def wait(self, timeout: timedelta = timedelta()) -> bool:
+        if self.task:
+            self.worker.wait(self, timeout.total_seconds())
+        if self.error:
+            raise self.error
+        return True
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self.results
+
+    def get_future(self) -> Future[list[Tensor]]:
+        # C++ sees an error only if a callback raises it.
+        return self.worker.future(self).then(lambda _: self.result())
+
+
+class Worker:
+    """An asynchronous call waits for the worker's thread, unless another thread needs it first and runs it itself."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._has_work, self._is_free = threading.Condition(self._lock), threading.Condition(self._lock)
+        self._queue: deque[Job] = deque()
+        self._is_busy = self._is_closed = False
+        self._thread = threading.Thread(target=self._serve, name="tacos", daemon=True)
+        self._thread.start()
+
+    def submit(self, task: Task, results: list[Tensor], is_async: bool) -> Job:
+        if not is_async or self._is_closed:
+            with self.turn():
+                task()
+            return Job(self, results)
+        job = Job(self, results, task)
+        with self._lock:
+            self._queue.append(job)
+            self._has_work.notify()
+        return job
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        """Begins when all earlier calls have ended, and holds the later ones back."""
+        self._help(lambda: not (self._queue or self._is_busy), takes_turn=True)
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._is_busy = False
+                self._is_free.notify_all()
+
+    def wait(self, job: Job, seconds: float) -> None:
+        """Zero seconds are no limit but the group's."""
+        if not seconds:
+            return self._help(job.is_completed)
+        with self._lock:
+            if not self._is_free.wait_for(job.is_completed, seconds):
+                raise dist.DistBackendError(f"the collective did not end within {seconds:g} s")
+
+    def future(self, job: Job) -> Future[None]:
+        # A callback may wait for the future of a call that it makes, as PowerSGD's do.
+        if threading.current_thread() is self._thread:
+            self._help(job.is_completed)
+        with self._lock:
+            if not job.ended:
+                job.ended = Future()
+                if job.is_completed():
+                    job.ended.set_result(None)
+            return job.ended
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            self._has_work.notify()
+        if threading.current_thread() is not self._thread:
+            # A thread that returns into an interpreter that is ending would abort the process.
+            self._thread.join(timeout=1)
+
+    def _serve(self) -> None:
+        while True:
+            with self._lock:
+                self._has_work.wait_for(lambda: self._queue or self._is_closed)
+                if not self._queue:
+                    return
+            self._help(lambda: not self._queue)
+
+    def _help(self, is_done: Callable[[], bool], takes_turn: bool = False) -> None:
+        while True:
+            with self._lock:
+                while not is_done() and (self._is_busy or not self._queue):
+                    self._is_free.wait()
+                if is_done():
+                    self._is_busy |= takes_turn
+                    return
+                job, self._is_busy = self._queue.popleft(), True
+            self._run(job)
+
+    def _run(self, job: Job) -> None:
+        job.error = dist.DistBackendError("the collective was interrupted")
+        try:
+            assert job.task
+            job.task()
+            job.error = None
+        except Exception as error:  # noqa: BLE001 - whoever waits for the job gets it
+            job.error = error
+        finally:
+            with self._lock:
+                job.task, self._is_busy, ended = None, False, job.ended
+                self._is_free.notify_all()
+            if ended:
+                ended.set_result(None)
