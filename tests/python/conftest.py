@@ -14,6 +14,9 @@ os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=64"
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["HF_HUB_OFFLINE"] = "1"
+for name in "TACOS_TOPOLOGY", "TACOS_CHOICE", "TACOS_REPORT":
+    os.environ.pop(name, None)
 
 
 @pytest.fixture(scope="session")
@@ -35,6 +38,7 @@ def own_orders():
 
 
 def on_rank(rank, ranks, store, work, arguments):
+    os.environ["TACOS_CACHE"] = str(store.parent / "cache")
     limit = datetime.timedelta(seconds=60)
     dist.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks, timeout=limit)
     torch.manual_seed(rank)

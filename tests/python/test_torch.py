@@ -11,6 +11,7 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import tacos
 import tacos.torch
+from tacos.torch._peers import Peers
 
 KINDS = ["all-reduce", "all-gather", "reduce-scatter", "all-to-all"]
 Op = dist.ReduceOp
@@ -79,12 +80,12 @@ def refuse(rank, ranks, good, other, small, gather, relayed, reducing):
         with pytest.raises(tacos.TacosError, match=match):
             tacos.torch.all_reduce(torch.ones(8) if tensor is None else tensor, schedule, op)
 
-    send, dist.batch_isend_irecv = dist.batch_isend_irecv, None
+    send, Peers.run = Peers.run, None
     refused("for 3 ranks, but there are 4", small)
     refused("for all-gather, not all-reduce", gather if rank == 2 else good)
     refused("the ranks differ.*rank 3", other if rank == 3 else good)
     refused("rank 1 has.*9 x torch.float32", good, torch.ones(8 + rank))
-    refused("NPU 1 relays.*no process", relayed)
+    refused("relays.*no process", relayed)
     refused("switch .* no process", reducing)
     refused("no schedule", "s.json" if rank else good)
     refused("BAND cannot reduce", good, op=Op.BAND)
@@ -98,7 +99,7 @@ def refuse(rank, ranks, good, other, small, gather, relayed, reducing):
         tacos.torch.enable(DistributedDataParallel(torch.nn.Linear(2, 2)), other if rank else good)
     with pytest.raises(tacos.TacosError, match="no collectives"):
         tacos.torch.enable(torch.nn.Linear(2, 2), good)
-    dist.batch_isend_irecv, tensor = send, torch.ones(8)
+    Peers.run, tensor = send, torch.ones(8)
     tacos.torch.all_reduce(tensor, good)
     assert tensor.tolist() == [4] * 8
 
@@ -253,7 +254,7 @@ def in_changing_groups(rank, ranks, schedules, of_two, store):
     dist.destroy_process_group()
     del halves
     gc.collect()
-    assert not tacos.torch._private._COPIES
+    assert not tacos.torch._backend._PEERS
     dist.init_process_group("gloo", f"file://{store}", rank=3 - rank, world_size=ranks)
     beside_own_messages(3 - rank, ranks, schedules)
 
@@ -262,7 +263,7 @@ def test_schedules_travel_on_private_groups(spawn, fabric, on_four, tmp_path):
     spawn(4, in_changing_groups, on_four, tacos.synth(fabric("full", 2), "all-reduce"), tmp_path / "second")
 
 
-def test_a_back_end_that_is_a_plugin_gets_a_private_group(on_four):
+def test_the_fake_back_end_needs_no_peers(on_four):
     dist.init_process_group("fake", rank=1, world_size=4, store=FakeStore())
     try:
         gathered = torch.zeros(4)

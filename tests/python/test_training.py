@@ -2,8 +2,7 @@
 
 import copy
 import itertools
-import json
-import threading
+import os
 
 import pytest
 import torch
@@ -19,8 +18,7 @@ import tacos.torch
 def trained(wrap, schedules, **flags):
     torch.manual_seed(0)
     model = wrap(torch.nn.Sequential(torch.nn.Linear(7, 33), torch.nn.Tanh(), torch.nn.Linear(33, 3)))
-    threads, send = set(), dist.batch_isend_irecv
-    dist.batch_isend_irecv = lambda batch: threads.add(threading.current_thread()) or send(batch)
+    os.environ["TACOS_CHOICE"], before = "schedule", len(tacos.torch.report())
     if schedules:
         tacos.torch.enable(model, schedules, **flags)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
@@ -29,8 +27,8 @@ def trained(wrap, schedules, **flags):
         optimizer.zero_grad()
         (model(torch.randn(8, 7)) - torch.randn(8, 3)).square().mean().backward()
         optimizer.step()
-    dist.batch_isend_irecv = send
-    return [getattr(weight, "full_tensor", weight.detach)() for weight in model.parameters()], threads
+    scheduled = {it.collective for it in tacos.torch.report()[before:] if it.served_by == "schedule"}
+    return [getattr(weight, "full_tensor", weight.detach)() for weight in model.parameters()], scheduled
 
 
 def sharded(mesh, **options):
@@ -42,16 +40,16 @@ def train(rank, ranks, topology, schedules):
         return DistributedDataParallel(model, bucket_cap_mb=1e-4)
 
     expected, _ = trained(ddp, None)
-    weights, threads = trained(ddp, topology, effort="quick")
+    weights, scheduled = trained(ddp, topology, effort="quick")
     torch.testing.assert_close(weights, expected)
-    assert len(threads) == 1 and threading.current_thread() not in threads, "the hook must not block backward"
+    assert "all-reduce" in scheduled
     own = torch.cat([weight.flatten() for weight in weights])
     replicas = [torch.empty_like(own) for _ in range(ranks)]
     dist.all_gather(replicas, own)
     assert all(torch.equal(replica, own) for replica in replicas)
-    weights, threads = trained(sharded(init_device_mesh("cpu", (ranks,))), schedules)
+    weights, scheduled = trained(sharded(init_device_mesh("cpu", (ranks,))), schedules)
     torch.testing.assert_close(weights, expected)
-    assert threads
+    assert scheduled == {"all-gather", "reduce-scatter"}
 
 
 @pytest.mark.parametrize("kind, ranks", [("switch", 4), ("full", 5)])
@@ -67,15 +65,17 @@ def test_a_model_trains_to_the_same_weights(spawn, fabric, kind, ranks):
 
 def on_parts(rank, ranks, whole, pair, ring, of_four):
     grid, line = init_device_mesh("cpu", (2, 2), mesh_dim_names=("copy", "shard")), init_device_mesh("cpu", (4,))
-    for wrap, topology in [
-        (sharded(grid), whole),
-        (sharded(grid["copy"]), pair),
-        (sharded(line, reshard_after_forward=2), whole),
-        (lambda model: DistributedDataParallel(model, process_group=grid.get_group("copy")), whole),
+    of_shards = {"all-gather", "reduce-scatter"}
+    for wrap, topology, expected in [
+        (sharded(grid), whole, of_shards | {"all-reduce"}),
+        (sharded(grid), pair, of_shards),
+        (sharded(grid["copy"]), pair, of_shards),
+        (sharded(line, reshard_after_forward=2), whole, of_shards),
+        (lambda model: DistributedDataParallel(model, process_group=grid.get_group("copy")), whole, {"all-reduce"}),
     ]:
-        weights, threads = trained(wrap, topology, effort="quick", chunks=1)
+        weights, scheduled = trained(wrap, topology, effort="quick", chunks=1)
         torch.testing.assert_close(weights, trained(wrap, None)[0])
-        assert threads
+        assert scheduled - {"broadcast"} == expected
 
     def refused(match, wrap, schedules, **flags):
         model = wrap(torch.nn.Sequential(*(torch.nn.Linear(2, 2) for _ in range(3))))
@@ -86,6 +86,7 @@ def on_parts(rank, ranks, whole, pair, ring, of_four):
     refused("runs all-gather on 2 ranks", sharded(line, reshard_after_forward=2), of_four)
     refused("has 2 ranks, but there are 4", sharded(line), pair)
     refused("no group of the ranks", sharded(line), of_four, group=grid.get_group("copy"))
+    refused("invalid value 'qick'", sharded(line), whole, effort="qick")
     # Only the first pair has lost its link, and the second must hear of it.
     refused("NPU 1 cannot be reached", sharded(grid), ring, fail_link="0-1", effort="quick", chunks=1)
 
@@ -96,6 +97,8 @@ def test_a_model_on_parts_of_the_ranks_trains_or_is_refused_at_once(spawn, fabri
 
 
 def joined(rank, ranks, schedule):
+    os.environ["TACOS_CHOICE"] = "schedule"
+
     def slopes(is_enabled, by_initial, options, sparse):
         layer = torch.nn.Embedding(1, 1, sparse=True) if sparse else torch.nn.Linear(1, 1)
         model, found = DistributedDataParallel(layer, **options), []
@@ -116,18 +119,6 @@ def joined(rank, ranks, schedule):
 
 def test_uneven_inputs_under_join_give_the_native_gradients(spawn, fabric):
     spawn(4, joined, tacos.synth(fabric("ring", 4), "all-reduce", size="1KiB"))
-
-
-def searched(rank, ranks, topology):
-    for flags, cost in ({}, 1000), ({"round_cost": "5us"}, 5):
-        model = DistributedDataParallel(torch.nn.Linear(1, 1))
-        tacos.torch.enable(model, topology, effort="quick", chunks=1, **flags)
-        [(_, state)] = model._comm_hooks
-        assert [json.loads(it._file)["collective"]["round_cost_us"] for it in state.schedules] == [cost] * 3
-
-
-def test_the_search_takes_a_round_to_cost_what_it_does_on_gloo(spawn, fabric):
-    spawn(2, searched, fabric("full", 2))
 
 
 def side_by_side(rank, ranks, schedule):

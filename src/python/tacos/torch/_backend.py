@@ -27,6 +27,9 @@ _PEERS: weakref.WeakKeyDictionary[dist.ProcessGroup, Peers] = weakref.WeakKeyDic
 class BackendGroup(Group):
     """A group that owns its back ends and its peers."""
 
+    fabric: Fabric | None = None
+    """As it was known at the start, which is the same on all ranks. The default group's serves the later ones."""
+
     def shutdown(self) -> None:
         if self.chooser:
             self.chooser.peers.close()
@@ -59,15 +62,18 @@ def create(common: _DistributedBackendOptions, nccl_options: Any) -> BackendGrou
     except BaseException:
         peers.close(is_orderly=False)
         raise
-    return BackendGroup(native, members, chooser)
+    group = BackendGroup(native, members, chooser)
+    group.fabric = chooser.fabric
+    return group
 
 
 def _settings(members: Members) -> tuple[tuple[Mode, Fabric | None], str]:
     """From the default group if that has any, or else from the environment. The text describes them."""
     start_logging()
     mode, path, world = mode_of_environment(), os.environ.get("TACOS_TOPOLOGY"), dist.group.WORLD
-    if isinstance(world, Group) and world.chooser and world.chooser.fabric and "cuda" not in members.backends:
-        fabric = world.chooser.fabric
+    fabric: Fabric | None
+    if isinstance(world, BackendGroup) and world.fabric:
+        fabric = world.fabric
     elif path:
         try:
             fabric = Fabric.open(path, {}, [range(world.size()), members.ranks] if world else [members.ranks])

@@ -170,8 +170,6 @@ class Chooser:
         assert self.given
         try:
             program, _ = _programs.given(self.given, call)
-            # A later call of the class may be of floats.
-            _programs.check_same_bits(program.same_bits or not call.reduction, "float")
         except TacosError as error:
             return self._decide(size_class, None, f"since {error}")
         size_class.choice.origin = "given"

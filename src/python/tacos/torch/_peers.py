@@ -132,8 +132,7 @@ class Peers:
             # NCCL's first call needs every rank.
             self.native.allreduce([torch.zeros(1, device=call.device)]).wait()
             self._executor = Executor(self.native)
-        with torch.inference_mode():
-            self._executor.run(call.name, output.data.view(-1), input.data.view(-1), call.reduction, rounds)
+        self._executor.run(call.name, output.data.view(-1), input.data.view(-1), call.reduction, rounds)
 
     def close(self, is_orderly: bool = True) -> None:
         """If `is_orderly`, calls that are under way end first."""

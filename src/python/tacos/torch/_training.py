@@ -1,7 +1,8 @@
 """Gives a DDP or FSDP2 model the back end's groups, in a program that has native ones."""
 
+import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -75,26 +76,26 @@ def enable(
     failure: Exception | None = None
     if group is not None and _ranks(group) not in firsts:
         failure = TacosError(f"the model has no group of the ranks {list(_ranks(group))}; leave `group` out")
-    twins = {}
+
+    def prepare(use: _Use) -> tuple[Chooser | None, str]:
+        if failure:
+            raise failure
+        return _chooser(use, peers_of(use.group), schedules, flags)
+
+    choosers = {}
     # In an order in which the news of a failure reaches the whole mesh.
     for ranks, use in needed.items():
         peers = peers_of(use.group)
-        collectives = {name for it in uses if _ranks(it.group) == ranks for name in it.collectives}
-
-        def prepare(use: _Use = use, peers: Peers = peers, names: set[str] = collectives) -> tuple[Chooser, str]:
-            if failure:
-                raise failure
-            return _chooser(use._replace(collectives=tuple(sorted(names))), peers, schedules, flags)
-
+        names = {name for it in uses if _ranks(it.group) == ranks for name in it.collectives}
         try:
             with peers.worker.turn():
-                twins[ranks] = peers.agree_on(prepare)
+                choosers[ranks] = peers.agree_on(functools.partial(prepare, use._replace(collectives=(*sorted(names),))))
         except Exception as error:  # noqa: BLE001 - the other groups must hear of it
             failure = failure or error
     if failure:
         raise failure
     for use in uses:
-        if chooser := twins.get(_ranks(use.group)):
+        if chooser := choosers.get(_ranks(use.group)):
             twin = _Twin(use.group, chooser)
             setattr(use.holder, use.attribute, twin)
             if isinstance(use.holder, DistributedDataParallel):
@@ -109,21 +110,23 @@ def _uses(module: torch.nn.Module) -> Iterator[_Use]:
     if isinstance(module, DistributedDataParallel):
         if module._use_python_reducer or not hasattr(module, "reducer"):
             raise TacosError('this DDP model has no buckets; use init_process_group("tacos") instead')
+        if module._comm_hooks:
+            raise TacosError('a communication hook has a group of its own; use init_process_group("tacos") instead')
         yield _Use(module, "process_group", ("all-reduce",), module.process_group, module._module_parameters[0].device)
     for part in module._get_fsdp_state()._fsdp_param_groups if isinstance(module, FSDPModule) else []:
         mesh = part.mesh_info
         if shards := getattr(mesh, "shard_process_group", None):
             # With `reshard_after_forward=2`, the backward pass gathers among two ranks.
-            if part.post_forward_mesh_info not in (None, mesh):
+            if part.post_forward_mesh_info and part.post_forward_mesh_info is not mesh:
                 yield _Use(part.post_forward_mesh_info, "shard_process_group", ("all-gather",), shards, part.device)
             yield _Use(mesh, "shard_process_group", ("all-gather", "reduce-scatter"), shards, part.device)
             if mesh.reduce_scatter_process_group:
                 yield _Use(mesh, "reduce_scatter_process_group", (), shards, part.device)
         if replicas := getattr(mesh, "replicate_process_group", None):
-            yield _Use(mesh, "replicate_process_group", (), replicas, part.device)
+            yield _Use(mesh, "replicate_process_group", (), shards or replicas, part.device)
 
 
-def _chooser(use: _Use, peers: Peers, given: Schedules | Path, flags: Mapping[str, Flag]) -> tuple[Chooser, str]:
+def _chooser(use: _Use, peers: Peers, given: Schedules | Path, flags: Mapping[str, Flag]) -> tuple[Chooser | None, str]:
     """Raises now what is wrong with the arguments. The text describes them."""
     start_logging()
     mode, ranks = mode_of_environment(), peers.members.ranks
@@ -132,14 +135,10 @@ def _chooser(use: _Use, peers: Peers, given: Schedules | Path, flags: Mapping[st
         if flags:
             raise TacosError(f"{', '.join(flags)} would change nothing in a finished schedule; give it to tacos.synth")
         return Chooser(peers, mode, None, listed(given)), f"{mode} schedules {_digests(use, len(ranks), given)}"
-    described: list[Sequence[int]] = [range(dist.get_world_size()), _ranks(use.within)]
-    try:
-        fabric = Fabric.open(given, flags, described)
-    except TacosError:
-        # A topology of the ranks that a model is sharded over says nothing of its replicas.
-        if use.collectives:
-            raise
-        return Chooser(peers, "native", None), "no topology"
+    fabric = Fabric.open(given, flags, [range(dist.get_world_size()), _ranks(use.within)])
+    # A topology of the ranks that a model is sharded over says nothing of its replicas.
+    if not set(ranks) <= set(fabric.npus):
+        return None, "no topology"
     if fabric.flags and peers.members.rank == 0:
         # A search in the background could only report a wrong flag.
         for name in use.collectives:
