@@ -164,7 +164,12 @@ def every_call():
         return tensors[0] if len(tensors) == 1 else list(tensors)
 
     for length in 0, 1, 6, 1001:
-        for dtype, op in (torch.bfloat16, Op.SUM), (torch.float64, Op.AVG), (torch.int8, Op.MAX), (torch.cfloat, Op.SUM):
+        for dtype, op in (
+            (torch.bfloat16, Op.SUM),
+            (torch.float64, Op.AVG),
+            (torch.int8, Op.MAX),
+            (torch.cfloat, Op.SUM),
+        ):
             dist.all_reduce(keep(own(length, dtype=dtype)), op)
         dist.broadcast(keep(own(length)), 2)
         dist.all_gather_single(keep(own(4 * length)), own(length))

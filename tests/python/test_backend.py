@@ -95,7 +95,9 @@ def test_trainer_under_torchrun_needs_only_the_name(tmp_path):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3", "--rdzv-backend=c10d"]
     launch += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", Path(__file__).with_name("trainer.py")]
     for backend in "gloo", "tacos":
-        done = subprocess.run([*launch, backend, tmp_path], env=environment, capture_output=True, text=True, check=False)
+        done = subprocess.run(
+            [*launch, backend, tmp_path], env=environment, capture_output=True, text=True, check=False
+        )
         assert done.returncode == 0, done.stderr
     assert "tacos: ranks 0-2, cpu all-reduce up to 1 MiB: schedule (search), as TACOS_CHOICE says" in done.stderr
     first, *others = (torch.load(tmp_path / f"tacos-{rank}.pt") for rank in range(3))
@@ -144,7 +146,9 @@ def choosing(rank, ranks, topology):
         dist.all_gather_object(every, [won, lost, refuted])
     assert every == [every[0]] * ranks
     assert (won.served_by, won.size_bytes, won.gain) == ("schedule", 4096, won.native_us / won.schedule_us)
-    assert str(won).startswith(f"ranks 0-2, cpu all-reduce up to 4 KiB: schedule (search), {won.gain:.2f} times as fast")
+    assert str(won).startswith(
+        f"ranks 0-2, cpu all-reduce up to 4 KiB: schedule (search), {won.gain:.2f} times as fast"
+    )
     assert (lost.served_by, lost.size_bytes, lost.gain) == ("gloo", 16384, 1) and lost.schedule_us >= 2e5
     assert (refuted.served_by, refuted.reason) == ("gloo", "since the schedule's result was not the native one")
 
@@ -219,7 +223,10 @@ def refusing(rank, ranks, right, other, small):
             sum_ones()
             for match, call in [
                 ("rank 2 has .* 1001 x", lambda: sum_ones(1000 + rank // 2)),
-                ("rank 1 has .* 99999 x", lambda: dist.all_reduce(torch.ones(99999 if rank else 1), async_op=True).wait()),
+                (
+                    "rank 1 has .* 99999 x",
+                    lambda: dist.all_reduce(torch.ones(99999 if rank else 1), async_op=True).wait(),
+                ),
                 ("torch.int32", lambda: dist.all_reduce(torch.ones(3, dtype=torch.int32 if rank else torch.float32))),
                 ("MAX", lambda: dist.all_reduce(torch.ones(3), dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM)),
                 ("broadcast from 1", lambda: dist.broadcast(torch.ones(3), 1) if rank else sum_ones(3)),

@@ -1,6 +1,6 @@
 """Trains a small GPT-2 with Hugging Face's Trainer, and saves each rank's weights. It imports nothing of tacos.
 
-    torchrun --nproc-per-node 2 trainer.py BACKEND FOLDER
+torchrun --nproc-per-node 2 trainer.py BACKEND FOLDER
 """
 
 import sys

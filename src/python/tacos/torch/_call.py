@@ -49,7 +49,9 @@ class Call:
     def __str__(self) -> str:
         detail = "" if self.op is None else f" ({getattr(getattr(self.op, 'op', self.op), 'name', self.op)})"
         detail += "" if self.root is None else f" from {self.root}"
-        into = "" if self.name in ("all-reduce", "broadcast") else f" into {self.output_length} x {self.outputs[0].dtype}"
+        into = (
+            "" if self.name in ("all-reduce", "broadcast") else f" into {self.output_length} x {self.outputs[0].dtype}"
+        )
         return f"{self.name}{detail} of {self.input_length} x {self.dtype}{into} on {self.device.type}"
 
     def check(self) -> None:

@@ -48,7 +48,9 @@ class Fabric:
     @staticmethod
     def open(path: Path, flags: Mapping[str, Flag], described: Sequence[Sequence[int]]) -> "Fabric":
         """It must have an NPU for each rank of one of the lists in `described`."""
-        flags = {name: value for name, value in flags.items() if _IMPLIED_FLAGS.get(name) != value and value is not None}
+        flags = {
+            name: value for name, value in flags.items() if _IMPLIED_FLAGS.get(name) != value and value is not None
+        }
         shape = {name: value for name, value in flags.items() if name not in _SEARCH_FLAGS and name != "ranks"}
         found = json.loads(run("topo", [path], shape, b"", "--format=json")[0])
         # The name may be that of the file, which the ranks need not share.
@@ -58,7 +60,9 @@ class Fabric:
         if "ranks" in flags:
             # The least of schedules tells them as `synth` reads them.
             least = {"ranks": flags["ranks"], "size": 8, "effort": "quick", "output": "-"}
-            npus = json.loads(run("synth", ["-", "broadcast"], least, topology)[0])["collective"].get("groups", [npus])[0]
+            npus = json.loads(run("synth", ["-", "broadcast"], least, topology)[0])["collective"].get("groups", [npus])[
+                0
+            ]
         ranks = next((ranks for ranks in described if len(ranks) == len(npus)), None)
         if ranks is None:
             counts = " or ".join(map(str, sorted({len(ranks) for ranks in described})))

@@ -89,7 +89,9 @@ def enable(
         names = {name for it in uses if _ranks(it.group) == ranks for name in it.collectives}
         try:
             with peers.worker.turn():
-                choosers[ranks] = peers.agree_on(functools.partial(prepare, use._replace(collectives=(*sorted(names),))))
+                choosers[ranks] = peers.agree_on(
+                    functools.partial(prepare, use._replace(collectives=(*sorted(names),)))
+                )
         except Exception as error:  # noqa: BLE001 - the other groups must hear of it
             failure = failure or error
     if failure:
@@ -120,7 +122,7 @@ def _uses(module: torch.nn.Module) -> Iterator[_Use]:
             if part.post_forward_mesh_info and part.post_forward_mesh_info is not mesh:
                 yield _Use(part.post_forward_mesh_info, "shard_process_group", ("all-gather",), shards, part.device)
             yield _Use(mesh, "shard_process_group", ("all-gather", "reduce-scatter"), shards, part.device)
-            if mesh.reduce_scatter_process_group:
+            if getattr(mesh, "reduce_scatter_process_group", None):
                 yield _Use(mesh, "reduce_scatter_process_group", (), shards, part.device)
         if replicas := getattr(mesh, "replicate_process_group", None):
             yield _Use(mesh, "replicate_process_group", (), shards or replicas, part.device)

@@ -1,0 +1,122 @@
+"""Sends each call of a group its way: to the worker if it is on CPUs, to a stream on a GPU, or straight to the native group.
+
+The worker's native calls go to a private group, since they start in no fixed order with the program's own.
+"""
+
+import functools
+from typing import Any, NamedTuple, cast
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ._call import Call, is_plain
+from ._chooser import NATIVE_ONLY, UNEVEN, Chooser
+from ._streams import Queued
+
+_OPTIONS = ("reduceOp", "rootRank", "rootTensor", "device", "timeout", "asyncOp")
+
+
+class Native(NamedTuple):
+    """A call as the native group takes it."""
+
+    method: str
+    arguments: list[Any]
+    options: Any
+
+    def start(self, group: dist.ProcessGroup) -> dist.Work:
+        return cast(dist.Work, getattr(group, self.method)(*self.arguments, self.options))
+
+    def kept(self) -> "Native":
+        """The options that C++ passes end with its call, and the worker may start after that."""
+        if not self.options.asyncOp:
+            return self
+        copy = type(self.options)()
+        for name in _fields(type(copy)):
+            setattr(copy, name, getattr(self.options, name))
+        return Native(self.method, self.arguments, copy)
+
+
+class Router:
+    """Without a chooser, all goes to `group`."""
+
+    def __init__(self, group: dist.ProcessGroup, chooser: Chooser | None) -> None:
+        self._group, self._chooser, self._ranks = group, chooser, group.size()
+        self._devices = chooser.peers.members.backends if chooser else {}
+
+    def collective(self, name: str, outputs: list[Tensor], inputs: list[Tensor], native: Native) -> dist.Work:
+        chooser, device = self._chooser, self._device(outputs + inputs) if outputs and inputs else None
+        # Rounds have no broadcast.
+        if not chooser or not device or (device == "cuda" and name == "broadcast"):
+            return native.start(self._group)
+        native, peers = native.kept() if device == "cpu" else native, chooser.peers
+        op, root = getattr(native.options, "reduceOp", None), getattr(native.options, "rootRank", None)
+        call = Call(name, outputs, inputs, self._ranks, op, root, native.method.endswith("coalesced"))
+        if device == "cpu":
+            task = functools.partial(chooser.serve, call, lambda: peers.wait(native.start(peers.native)))
+            return peers.worker.submit(task, outputs, native.options.asyncOp)
+        if program := chooser.program_for_gpu(call):
+            return Queued(call, lambda: peers.run(call, program), native.options.asyncOp)
+        return native.start(self._group)
+
+    def all_to_all(self, native: Native) -> dist.Work:
+        output, input, receives, sends = native.arguments
+        # Only on CPUs do the ranks hear whether the others' splits are even too.
+        if (receives or sends) and self._device([output, input]) != "cpu":
+            return native.start(self._group)
+        if self._is_even(output, receives) and self._is_even(input, sends):
+            return self.collective("all-to-all", [output], [input], native)
+        assert self._chooser
+        native, peers = native.kept(), self._chooser.peers
+
+        def task() -> None:
+            """A rank whose own splits are even must hear that the call is native. This one need not wait for that."""
+            try:
+                work = native.start(peers.native)
+            except (RuntimeError, ValueError) as error:
+                peers.compare(f"!{error}", 0)
+                raise
+            _, texts = peers.compare("all-to-all with uneven splits", NATIVE_ONLY | UNEVEN)
+            if texts and not all(text.startswith("all-to-all") for text in texts):
+                raise peers.difference(texts)
+            peers.wait(work)
+
+        return peers.worker.submit(task, [output], native.options.asyncOp)
+
+    def barrier(self, native: Native) -> dist.Work:
+        if not self._chooser or native.options.device.type != "cpu" or "cpu" not in self._devices:
+            return native.start(self._group)
+        # As NCCL's does.
+        if torch.cuda.is_initialized():
+            torch.cuda.current_stream().synchronize()
+        native, peers = native.kept(), self._chooser.peers
+        return peers.worker.submit(lambda: peers.wait(native.start(peers.native)), [], native.options.asyncOp)
+
+    def unscheduled(self, method: str, given: tuple[Any, ...], named: dict[str, Any]) -> dist.Work:
+        """It takes its turn too, so that a barrier waits for it and a failure names the rank."""
+        if not self._chooser or self._device(_tensors([*given, *named.values()])) != "cpu":
+            return cast(dist.Work, getattr(self._group, method)(*given, **named))
+        peers, is_async = self._chooser.peers, not given or getattr(given[-1], "asyncOp", True)
+        start = functools.partial(getattr(peers.native, method), *given, **named)
+        return peers.worker.submit(lambda: peers.wait(start()), _tensors(given[:1]), is_async)
+
+    def _device(self, tensors: list[Tensor]) -> str | None:
+        """None unless a schedule could reach their elements."""
+        if not tensors or not all(map(is_plain, tensors)):
+            return None
+        device = "cpu" if tensors[-1].is_cpu else "cuda" if tensors[-1].is_cuda else None
+        return device if device in self._devices else None
+
+    def _is_even(self, tensor: Tensor, splits: list[int]) -> bool:
+        return not splits or (tensor.ndim > 0 and splits == [len(tensor) / self._ranks] * self._ranks)
+
+
+@functools.cache
+def _fields(options: Any) -> list[str]:
+    return [name for name in _OPTIONS if hasattr(options, name)]
+
+
+def _tensors(nested: Any) -> list[Tensor]:
+    if isinstance(nested, list | tuple):
+        return [tensor for part in nested for tensor in _tensors(part)]
+    return [nested] if isinstance(nested, Tensor) else []
