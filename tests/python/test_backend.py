@@ -106,10 +106,12 @@ def test_trainer_under_torchrun_needs_only_the_name(tmp_path):
 
 
 def test_installing_changes_nothing_for_other_back_ends():
-    dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
-    name = dist.group.WORLD.name()
-    dist.destroy_process_group()
-    assert name == "gloo"
+    program = """
+import torch.distributed as dist
+dist.init_process_group("cpu:gloo", store=dist.HashStore(), rank=0, world_size=1)
+print(dist.is_backend_available("tacos"), dist.group.WORLD.name())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split()[-2:] == ["True", "gloo"]
 
 
 @contextlib.contextmanager

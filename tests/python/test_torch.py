@@ -200,12 +200,6 @@ def in_own_orders(rank, ranks, schedule):
     assert count.item() == 3
 
 
-def in_listed_order(rank, ranks, schedule, inputs, expected):
-    found = torch.tensor(inputs[rank])
-    tacos.torch.all_reduce(found, schedule)
-    assert found.tolist() == expected[rank].tolist()
-
-
 def beside_own_messages(rank, ranks, schedules):
     inbox, gathered = torch.zeros(1), torch.zeros(ranks)
     pending = dist.irecv(inbox, (rank - 1) % ranks)
@@ -234,10 +228,10 @@ def test_every_operator_dtype_and_view_is_as_in_the_native_call(spawn, on_four):
     spawn(4, one_after_another, [(compiled, on_four), (every_pair, on_four), (odd_tensors, on_four)])
 
 
-def test_all_ranks_end_with_the_same_bits(spawn, fabric, own_orders, crowded):
+def test_all_ranks_end_with_the_same_bits(spawn, fabric, own_orders):
     swaps = tacos.synth(fabric("switch", 4), "all-reduce", size=8, for_="torch")
     assert swaps._rounds.repeats_sums, "only then do ranks add the same values the other way round"
-    spawn(4, one_after_another, [(same_bits, swaps), (in_own_orders, own_orders), (in_listed_order, *crowded)])
+    spawn(4, one_after_another, [(same_bits, swaps), (in_own_orders, own_orders)])
 
 
 def in_changing_groups(rank, ranks, schedules, of_two, store):

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._command import TacosError
+from .._rounds import check_same_bits
 from .._schedule import Schedules, choose
 from ._execute import Axes
 from ._primitive import Run
@@ -43,7 +44,7 @@ def on_tree(collective: str, tree: Tree, schedule: Schedules, axis_name: AxisNam
         size = sum(x.nbytes for x in arrays.values()) * (ranks if collective == "all-gather" else 1)
         rounds = choose(schedule, collective, ranks, size)
         if collective == "all-reduce" and jnp.issubdtype(dtype, jnp.inexact) and merge in ("sum", "prod"):
-            rounds.check_same_bits(dtype)
+            check_same_bits(rounds.same_bits, dtype)
         for index, result in zip(arrays, Run(collective, rounds, axes, merge)(list(arrays.values()))):
             leaf = leaves[index][1]
             results[index] = jax.random.wrap_key_data(result, dtype=leaf.dtype) if _is_key(leaf) else result

@@ -25,7 +25,8 @@ class Group(dist.ProcessGroup):
     """It shares its back ends with `native`, a plain group, and so inherits every call that is not named here."""
 
     def __init__(self, native: dist.ProcessGroup, members: Members, chooser: Chooser | None) -> None:
-        super().__init__(native.get_group_store(), native.rank(), native.size())
+        # The form that takes a store cannot make a subclass.
+        super().__init__(native.rank(), native.size())  # type: ignore[arg-type, call-arg]
         self.native, self.members, self.chooser = native, members, chooser
         self._router = Router(native, chooser)
         for device, name in members.backends.items():
@@ -33,6 +34,9 @@ class Group(dist.ProcessGroup):
 
     def getBackendName(self) -> str:
         return NAME
+
+    def get_group_store(self) -> dist.Store:
+        return self.native.get_group_store()
 
     @_eager
     def allreduce(self, *given: Any, **named: Any) -> dist.Work:
