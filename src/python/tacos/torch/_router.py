@@ -3,6 +3,7 @@
 The worker's native calls go to a private group, since they start in no fixed order with the program's own.
 """
 
+import collections
 import functools
 from typing import Any, NamedTuple, cast
 
@@ -15,6 +16,7 @@ from ._chooser import NATIVE_ONLY, UNEVEN, Chooser
 from ._streams import Queued
 
 _OPTIONS = ("reduceOp", "rootRank", "rootTensor", "device", "timeout", "asyncOp")
+_HELD_COUNTS = 256
 
 
 class Native(NamedTuple):
@@ -43,6 +45,7 @@ class Router:
     def __init__(self, group: dist.ProcessGroup, chooser: Chooser | None) -> None:
         self._group, self._chooser, self._ranks = group, chooser, group.size()
         self._devices = chooser.peers.members.backends if chooser else {}
+        self._counts: collections.deque[dist.Work] = collections.deque(maxlen=_HELD_COUNTS)
 
     def collective(self, name: str, outputs: list[Tensor], inputs: list[Tensor], native: Native) -> dist.Work:
         chooser, device = self._chooser, self._device(outputs + inputs) if outputs and inputs else None
@@ -54,10 +57,15 @@ class Router:
         call = Call(name, outputs, inputs, self._ranks, op, root, native.method.endswith("coalesced"))
         if device == "cpu":
             task = functools.partial(chooser.serve, call, lambda: peers.wait(native.start(peers.native)))
-            return peers.worker.submit(task, outputs, native.options.asyncOp)
-        if program := chooser.program_for_gpu(call):
-            return Queued(call, lambda: peers.run(call, program), native.options.asyncOp)
-        return native.start(self._group)
+            work: dist.Work = peers.worker.submit(task, outputs, native.options.asyncOp)
+        elif program := chooser.program_for_gpu(call):
+            work = Queued(call, lambda: peers.run(call, program), native.options.asyncOp)
+        else:
+            return native.start(self._group)
+        # DDP's `join` counts the ranks, and hands that work to C++, which does not keep its Python half alive.
+        if call.input_length == 1 and native.options.asyncOp:
+            self._counts.append(work)
+        return work
 
     def all_to_all(self, native: Native) -> dist.Work:
         output, input, receives, sends = native.arguments
