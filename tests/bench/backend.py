@@ -49,7 +49,9 @@ def step(name: str, group: dist.ProcessGroup) -> Work:
     """A GPT-2 of 4.2 million parameters, which are 16 MiB, on 64 tokens a rank."""
     from transformers import GPT2Config, GPT2LMHeadModel
 
-    config = GPT2Config(vocab_size=4000, n_positions=64, n_embd=256, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0)
+    config = GPT2Config(
+        vocab_size=4000, n_positions=64, n_embd=256, n_layer=4, n_head=4, bos_token_id=0, eos_token_id=0
+    )
     model = GPT2LMHeadModel(config)
     if name == "DDP":
         model = DistributedDataParallel(model, process_group=group)
@@ -124,7 +126,9 @@ def measure(place: str) -> Iterator[str]:
             label, printed = FABRICS[place].label, on_all_hosts(FABRICS[place], sys.executable, *line)
         pathlib.Path("cables.toml").write_text(FABRICS[place].topology())
     for name, size, served_by, own, native in json.loads(printed.splitlines()[-1]):
-        simulated = f"{tacos.synth('cables.toml', name, size=size).time_us / 1e3:.3f}" if size and place in FABRICS else ""
+        simulated = (
+            f"{tacos.synth('cables.toml', name, size=size).time_us / 1e3:.3f}" if size and place in FABRICS else ""
+        )
         cells = [label, name, f"{size >> 10}" if size else "", served_by, simulated, f"{own * 1e3:.3f}"]
         yield f"| {' | '.join(cells)} | {native * 1e3:.3f} | {own / native:.2f} |"
 

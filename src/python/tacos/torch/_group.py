@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torch._C._distributed_c10d import AllgatherOptions
+from torch._C._distributed_c10d import AllgatherOptions, Store
 
 from .._register import NAME
 from ._chooser import Chooser
@@ -26,7 +26,7 @@ class Group(dist.ProcessGroup):
 
     def __init__(self, native: dist.ProcessGroup, members: Members, chooser: Chooser | None) -> None:
         # The form that takes a store cannot make a subclass.
-        super().__init__(native.rank(), native.size())  # type: ignore[arg-type, call-arg]
+        super().__init__(native.rank(), native.size())  # type: ignore[call-arg]
         self.native, self.members, self.chooser = native, members, chooser
         self._router = Router(native, chooser)
         for device, name in members.backends.items():
@@ -35,7 +35,7 @@ class Group(dist.ProcessGroup):
     def getBackendName(self) -> str:
         return NAME
 
-    def get_group_store(self) -> dist.Store:
+    def get_group_store(self) -> Store:
         return self.native.get_group_store()
 
     @_eager
@@ -89,7 +89,9 @@ class Group(dist.ProcessGroup):
         return self._router.collective("reduce-scatter", [output], [input], native)
 
     @_eager
-    def reduce_scatter_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> dist.Work:
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> dist.Work:
         given = [list(outputs), list(inputs)]
         native = Native("reduce_scatter_single_coalesced", given, opts or dist.ReduceScatterOptions())
         return self._router.collective("reduce-scatter", list(outputs), list(inputs), native)
@@ -102,10 +104,11 @@ class Group(dist.ProcessGroup):
         return self._other_form("all_to_all_single", given, named)
 
     @_eager
-    def barrier(self, opts: Any = None, **named: Any) -> dist.Work:
-        if isinstance(opts, dist.BarrierOptions):
-            return self._router.barrier(Native("barrier", [], opts))
-        return self._other_form("barrier", () if opts is None else (opts,), named)
+    def barrier(self, *given: Any, **named: Any) -> dist.Work:
+        match [*given, *named.values()]:
+            case [dist.BarrierOptions() as opts]:
+                return self._router.barrier(Native("barrier", [], opts))
+        return self._other_form("barrier", given, named)
 
     def reduce(self, *given: Any, **named: Any) -> dist.Work:
         return self._unscheduled("reduce", given, named)

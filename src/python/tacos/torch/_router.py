@@ -5,6 +5,7 @@ The worker's native calls go to a private group, since they start in no fixed or
 
 import collections
 import functools
+from collections.abc import Hashable
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -34,7 +35,7 @@ class Native(NamedTuple):
         if not self.options.asyncOp:
             return self
         copy = type(self.options)()
-        for name in _fields(type(copy)):
+        for name in _fields(cast(Hashable, type(copy))):
             setattr(copy, name, getattr(self.options, name))
         return Native(self.method, self.arguments, copy)
 
@@ -92,8 +93,10 @@ class Router:
         return peers.worker.submit(task, [output], native.options.asyncOp)
 
     def barrier(self, native: Native) -> dist.Work:
-        if not self._chooser or native.options.device.type != "cpu" or "cpu" not in self._devices:
+        device = native.options.device or torch.device("cuda" if native.options.device_ids else "cpu")
+        if not self._chooser or device.type != "cpu" or "cpu" not in self._devices:
             return native.start(self._group)
+        native.options.device = device
         # As NCCL's does.
         if torch.cuda.is_initialized():
             torch.cuda.current_stream().synchronize()
