@@ -1,6 +1,7 @@
 """The executor of GPU tensors, as far as a CPU can test it: on symbols, on recorded streams, and over gloo."""
 
 import contextlib
+import functools
 import itertools
 import math
 import random
@@ -337,6 +338,56 @@ def over_gloo(rank, ranks, schedules):
 
 def test_results_are_the_native_ones_with_equal_bits_on_all_ranks(spawn, of_four):
     spawn(4, over_gloo, of_four)
+
+
+class Tape:
+    """Stands for a CUDA graph: a capture runs nothing, and a replay runs the same operators on the same memory."""
+
+    recording, replays = None, 0
+
+    def pool(self):
+        return None
+
+    def capture_begin(self, pool, capture_error_mode):
+        Tape.recording, self.launches, self.send = self, [], dist.batch_isend_irecv
+        dist.batch_isend_irecv = lambda ops: self.launches.append(lambda: [it.wait() for it in self.send(ops)]) or []
+
+    def capture_end(self):
+        Tape.recording, dist.batch_isend_irecv = None, self.send
+
+    def replay(self):
+        Tape.replays += 1
+        for launch in self.launches:
+            launch()
+
+
+class Recorder(TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        launch = functools.partial(function, *args, **kwargs or {})
+        if not Tape.recording or function.is_view:
+            return launch()
+        if function._schema.is_mutable:
+            Tape.recording.launches.append(launch)
+            return (kwargs or {}).get("out", args[0])
+        result = launch()
+        Tape.recording.launches.append(lambda: result.copy_(launch()))
+        return result
+
+
+def on_tape(rank, ranks, schedules):
+    executor, torch.cuda.CUDAGraph = Executor(dist.new_group()), Tape
+    name, rounds = schedules[0]
+    executor.run(name, *tensors_for(name, ranks, 1), None, rounds)
+    executor._workspaces[torch.device("cpu")]._captures = True
+    with Recorder():
+        equals_native(executor, schedules[:4], "cpu", 3)
+        has_equal_bits(executor, schedules[-1:], "cpu", 3)
+    assert Tape.replays > 2 * 4 * 5
+    executor.close()
+
+
+def test_a_replay_serves_other_tensors_and_factors(spawn, of_four):
+    spawn(4, on_tape, of_four)
 
 
 def captures_in(calls):

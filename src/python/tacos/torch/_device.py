@@ -142,7 +142,7 @@ class _Workspace:
         pool = next((graph.pool() for graph, _ in self._graphs.held.values()), None)
         graph = torch.cuda.CUDAGraph()
         # `torch.cuda.graph` would wait for the device, and empty the allocator's cache.
-        with torch.cuda.stream(self._capturing):
+        with self._module.stream(self._capturing):
             # A capture makes tensors for the random generator, which the program's own captures must be able to write.
             with torch.inference_mode(False):
                 # Any stricter mode fails calls of other threads, or of the garbage collector.
