@@ -3,6 +3,7 @@
 use super::shared::Shared;
 use super::{Plan, duration, names};
 use crate::runtime::Rank;
+use crate::tools::probe;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use std::ptr;
@@ -60,6 +61,10 @@ impl Communicator {
     fn roll_call(&self, py: Python<'_>, wait: f64) -> PyResult<()> {
         let wait = duration(wait)?;
         self.0.call(py, |communicator| communicator.roll_call(wait))
+    }
+
+    fn probe(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.0.call(py, probe::topology_file)
     }
 
     fn close(&self) {

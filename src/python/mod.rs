@@ -6,6 +6,7 @@ mod shared;
 
 use crate::formats::schedule;
 use crate::runtime::{self, UniqueId, interface_address};
+use crate::tools::probe;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use std::net::Ipv4Addr;
@@ -39,6 +40,11 @@ fn unique_id(address: &str, timeout: f64) -> PyResult<String> {
     Ok(UniqueId::new(host, duration(timeout)?)?.to_string())
 }
 
+#[pyfunction]
+fn alike(py: Python<'_>, topology: &str, other: &str) -> bool {
+    py.detach(|| probe::alike(topology, other))
+}
+
 #[pyclass(frozen, module = "tacos._runtime")]
 struct Plan(runtime::Plan);
 
@@ -69,6 +75,7 @@ impl Plan {
 fn extension(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("RunError", module.py().get_type::<RunError>())?;
     module.add_function(wrap_pyfunction!(unique_id, module)?)?;
+    module.add_function(wrap_pyfunction!(alike, module)?)?;
     module.add_class::<Plan>()?;
     module.add_class::<communicator::Communicator>()
 }

@@ -44,6 +44,7 @@ mod program;
 mod reduction;
 mod sample;
 mod sites;
+mod talk;
 mod tcp;
 mod transport;
 pub(crate) mod trial;
@@ -54,6 +55,7 @@ pub use error::RunError;
 pub use half::{bf16, f16};
 pub use plan::Plan;
 pub use reduction::Reduction;
+pub(crate) use talk::{Socket, Talk};
 pub use tcp::UniqueId;
 pub(crate) use {deadline::Deadline, element::ElementType, reduction::Merge, tcp::interface_address};
 

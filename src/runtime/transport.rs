@@ -1,6 +1,7 @@
 //! What a communicator asks of whatever carries its bytes.
 
 use super::exchange::Exchange;
+use super::talk::Sockets;
 use super::{Rank, RunError};
 use std::time::Duration;
 
@@ -13,6 +14,9 @@ pub(super) trait Transport: Send {
     fn gather(&mut self, text: String, timeout: Option<Duration>) -> Result<Vec<String>, RunError>;
     /// Sends and receives all values of a run. `stamp` tells it from other runs.
     fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError>;
+    fn sockets(&mut self) -> Result<&mut dyn Sockets, RunError> {
+        Err(RunError::Usage("only the TCP transport can be probed".to_owned()))
+    }
     /// Waits until all ranks have finished.
     fn finish(&mut self) -> Result<(), RunError>;
 }

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from tacos._runtime import Communicator, Plan, RunError, unique_id
+from tacos._runtime import Communicator, Plan, RunError, alike, unique_id
 
 import tacos
 
@@ -172,3 +172,22 @@ def test_the_maker_of_the_id_may_exit_while_the_others_still_receive(files):
 
     each([1, 2], work)
     maker.join()
+
+
+def test_ranks_of_one_host_probe_one_even_switch(files, tmp_path):
+    ranks = joined(RANKS, timeout=5)
+    (first,), (second,) = ({*each(ranks, Communicator.probe)} for _ in range(2))
+    assert '{ from = "0-2", to = "node0.sw" }' in first
+    assert alike(first, second) and not alike(first, first[:-4]) and not alike(first, joined(1)[0].probe())
+    (tmp_path / "probed.toml").write_text(first)
+    assert tacos.synth(tmp_path / "probed.toml", "all-reduce").ranks == RANKS
+    # The probe has left nothing on the connections.
+    plan = Plan(files["all-reduce"])
+    sums = each(ranks, lambda communicator: run(communicator, plan, torch.ones(5), torch.empty(5)).tolist())
+    assert sums == [[RANKS] * 5] * RANKS
+
+
+def test_a_probe_names_a_rank_that_stays_away():
+    ranks = joined(RANKS, timeout=0.5)
+    with pytest.raises(RunError, match="rank 1"):
+        each([ranks[0], ranks[2]], Communicator.probe)

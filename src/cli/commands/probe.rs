@@ -20,7 +20,7 @@ Examples:
   tacos probe --ranks 4 --rank 1 --id-file /shared/job.id -o fabric.toml
   TACOS_SECRET=... torchrun --no-python --nnodes 4 tacos probe -o fabric.toml";
 
-/// Every pair is measured alone, so more would take hours.
+/// The report lists every pair.
 const MOST_RANKS: u32 = 128;
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     ranks: Option<u32>,
     /// About how long one timed flow lasts
-    #[arg(long, value_name = "TIME", default_value = "100ms", allow_hyphen_values = true)]
+    #[arg(long, value_name = "TIME", default_value = "40ms", allow_hyphen_values = true)]
     duration: Picos,
     /// How to print the results
     #[arg(long, default_value = "table", ignore_case = true)]
@@ -100,7 +100,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
                 field(out, label, format_args!("{} Mb/s from rank {} to rank {}", speed(row), row.from, row.to))?;
             }
             output::summary::write_topology(&topology, out)?;
-            writeln!(out, "\nMeasured over TCP, one pair at a time:")?;
+            writeln!(out, "\nMeasured over TCP:")?;
             let cells = |row: &Row| [row.from.to_string(), row.to.to_string(), speed(row), words::time(row.latency_us)];
             write_table(["From", "To", "Mb/s", "Latency"], rows.iter().map(cells), Align::Right, out)
         }),

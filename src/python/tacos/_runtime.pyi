@@ -8,6 +8,9 @@ class RunError(RuntimeError):
 def unique_id(address: str, timeout: float) -> str:
     """Makes the id that ranks join with. `address` is an IP address or an interface of this host."""
 
+def alike(topology: str, other: str) -> bool:
+    """Whether two results of `Communicator.probe` differ only by noise. A text that is no topology is like no other."""
+
 @final
 class Plan:
     """A verified schedule, which runs at any length."""
@@ -40,5 +43,7 @@ class Communicator:
         """
     def roll_call(self, wait: float) -> None:
         """Raises, naming them, if ranks are gone or do not call this within `wait` seconds."""
+    def probe(self) -> str | None:
+        """Measures the network, and gives all ranks the same topology file, or None if that would take over 20 s."""
     def close(self) -> None:
         """Any thread may call it, at any time. A call that waits then raises."""

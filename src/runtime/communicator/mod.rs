@@ -7,9 +7,10 @@ mod share;
 
 use super::tcp::{Interrupt, Tcp};
 use super::transport::Transport;
-use super::{Rank, RunError, UniqueId};
+use super::{Rank, RunError, Talk, UniqueId};
 use rustc_hash::FxHashSet;
 use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// One rank's connection to the others. All ranks must make the same calls in the same order.
@@ -75,6 +76,16 @@ impl Communicator {
     /// Waits until every rank has called it.
     pub fn barrier(&mut self) -> Result<(), RunError> {
         self.share(&()).map(drop)
+    }
+
+    /// Where each rank is reached.
+    pub(crate) fn addresses(&mut self) -> Result<Vec<IpAddr>, RunError> {
+        self.link.call(|transport| Ok(transport.sockets()?.addresses()))
+    }
+
+    /// Holds conversations with different peers to their ends. All ranks call it, even those that have none.
+    pub(crate) fn talk(&mut self, talks: &mut [&mut dyn Talk]) -> Result<(), RunError> {
+        self.link.call(|transport| transport.sockets()?.talk(talks))
     }
 
     /// Leaves, and waits until all others have.

@@ -13,12 +13,14 @@ mod gate;
 mod id;
 mod line;
 mod root;
+mod talk;
 mod watch;
 
 pub use {control::Interrupt, id::UniqueId, id::interface_address};
 
 use super::error::OUT_OF_DESCRIPTORS;
 use super::exchange::Exchange;
+use super::talk::Sockets;
 use super::transport::{Transport, out_of_step};
 use super::{Deadline, Rank, RunError};
 use control::Control;
@@ -233,6 +235,10 @@ impl Transport for Tcp {
             }
             self.wait(if moved { Deadline::after(Duration::ZERO) } else { deadline })?;
         }
+    }
+
+    fn sockets(&mut self) -> Result<&mut dyn Sockets, RunError> {
+        Ok(self)
     }
 
     fn finish(&mut self) -> Result<(), RunError> {

@@ -1,114 +1,77 @@
-//! Times flows between ranks, as small schedules on the communicator.
+//! Runs flows between ranks, and tells every rank what was measured.
 
-use super::Path;
-use crate::model::collective::{Chunk, ChunkId, Collective, Job, Kind, Layout, Party};
-use crate::model::schedule::{Body, Hop, Op, Schedule, Transfers};
-use crate::model::topology::{LinkId, NodeId, Topology};
-use crate::runtime::{Communicator, Plan, Reduction, RunError};
-use crate::support::units::{Bandwidth, Bytes, Picos};
-use std::sync::Arc;
+use super::flow::{Pace, Receiver, Sender};
+use crate::runtime::{Communicator, Rank, RunError, Talk};
 use std::time::{Duration, Instant};
 
-/// The bytes of the first flow between two ranks, and the most in one rank's flows.
-const FIRST: f64 = (64 << 10) as f64;
-const MOST: f64 = (256 << 20) as f64;
-const ROUND_TRIPS: usize = 15;
+/// TCP needs about so many round trips to fill a long path.
+const ROUND_TRIPS_IN_FLOW: u32 = 24;
+/// The others wait meanwhile, and a group's timeout may be a few seconds.
+const LONGEST_STRETCH: Duration = Duration::from_secs(1);
 
-/// Timed runs of a flow. The run before them empties a shaper's bucket and opens TCP's window.
-const RUNS: usize = 2;
+/// In bytes per second.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Throughput {
+    /// Most of the time.
+    pub usual: f64,
+    pub mean: f64,
+}
+
+/// Why a probe has no result.
+#[derive(Debug, thiserror::Error)]
+pub enum Stop {
+    #[error(transparent)]
+    Fault(#[from] RunError),
+    #[error("the probe takes too long")]
+    OutOfTime,
+}
 
 pub struct Meter<'a> {
     communicator: &'a mut Communicator,
-    seconds: f64,
-}
-
-/// Flows that start together, with this rank's buffers.
-struct Flows {
-    plan: Plan,
-    input: Vec<i64>,
-    output: Vec<i64>,
+    duration: Duration,
+    began: Instant,
+    patience: Duration,
+    /// The longest that was measured.
+    round_trip: Duration,
 }
 
 impl<'a> Meter<'a> {
-    pub fn new(communicator: &'a mut Communicator, duration: Duration) -> Self {
-        Self { communicator, seconds: duration.as_secs_f64() }
+    /// A flow lasts `duration`. All ranks stop together once `patience` has passed on one.
+    pub fn new(communicator: &'a mut Communicator, duration: Duration, patience: Duration) -> Self {
+        Self { communicator, duration, began: Instant::now(), patience, round_trip: Duration::ZERO }
     }
 
-    /// Half the median round trip, in seconds.
-    pub fn latency(&mut self, a: usize, b: usize) -> Result<f64, RunError> {
-        let (mut there, mut back, mut trips) = (self.flows(&[(a, b, 8.0)])?, self.flows(&[(b, a, 8.0)])?, Vec::new());
-        for _ in 0..ROUND_TRIPS {
-            let began = Instant::now();
-            self.run(&mut there)?;
-            self.run(&mut back)?;
-            trips.push(began.elapsed());
-        }
-        trips.sort_unstable();
-        Ok(self.communicator.share(&trips[ROUND_TRIPS / 2].as_secs_f64())?[a] / 2.0)
+    /// Half the shortest round trip of each pair, in seconds. No rank may be in two pairs.
+    pub fn latencies(&mut self, pairs: &[(Rank, Rank)]) -> Result<Vec<f64>, Stop> {
+        let (senders, _) = self.run(pairs, Pace::RoundTrips)?;
+        let trips = self.share(senders.first().map(|sender| sender.shortest_round_trip))?;
+        let trips = Vec::from_iter(pairs.iter().map(|pair| trips[pair.0.index()].unwrap_or_default()));
+        self.round_trip = trips.iter().copied().fold(self.round_trip, Duration::max);
+        Ok(trips.iter().map(|trip| trip.as_secs_f64() / 2.0).collect())
     }
 
-    /// Grows the flow until it lasts long enough.
-    pub fn bandwidth(&mut self, from: usize, to: usize, latency: f64) -> Result<f64, RunError> {
-        let mut bytes = FIRST;
-        loop {
-            let seconds = self.time(&[(from, to, bytes)])?;
-            if seconds >= self.seconds / 2.0 || bytes >= MOST {
-                return Ok(bytes / (seconds - latency).max(seconds / 2.0));
-            }
-            bytes = (bytes * (self.seconds / seconds).min(8.0)).min(MOST);
-        }
+    /// Runs the flows at once, each from a rank to a rank. No rank may receive two.
+    pub fn throughputs(&mut self, flows: &[(Rank, Rank)]) -> Result<Vec<Throughput>, Stop> {
+        let duration = self.duration.max((self.round_trip * ROUND_TRIPS_IN_FLOW).min(LONGEST_STRETCH));
+        let (_, receivers) = self.run(flows, Pace::Flood { duration, round_trip: self.round_trip })?;
+        let own = receivers.first().map(|it| Throughput { usual: it.usual_speed(), mean: it.mean_speed() });
+        let all = self.share(own)?;
+        Ok(flows.iter().map(|flow| all[flow.1.index()].unwrap_or_default()).collect())
     }
 
-    /// How many times as long `flows` take together as each does alone.
-    pub fn slowdown(&mut self, flows: &[(usize, usize)], paths: &[Vec<Path>]) -> Result<f64, RunError> {
-        let speed = |&(from, to): &(usize, usize)| paths[from][to].bytes_per_second;
-        let alone = self.seconds.min(MOST / flows.iter().map(speed).sum::<f64>());
-        Ok(self.time(&Vec::from_iter(flows.iter().map(|flow| (flow.0, flow.1, speed(flow) * alone))))? / alone)
+    fn run(&mut self, flows: &[(Rank, Rank)], pace: Pace) -> Result<(Vec<Sender>, Vec<Receiver>), RunError> {
+        let own = self.communicator.rank();
+        let mut senders = Vec::from_iter(flows.iter().filter(|it| it.0 == own).map(|it| Sender::new(it.1, pace)));
+        let mut receivers = Vec::from_iter(flows.iter().filter(|it| it.1 == own).map(|it| Receiver::new(it.0, pace)));
+        let mut talks = Vec::from_iter(senders.iter_mut().map(|it| it as &mut dyn Talk));
+        talks.extend(receivers.iter_mut().map(|it| it as &mut dyn Talk));
+        self.communicator.talk(&mut talks)?;
+        Ok((senders, receivers))
     }
 
-    /// The seconds from a barrier until the last rank is done, in the fastest run.
-    fn time(&mut self, flows: &[(usize, usize, f64)]) -> Result<f64, RunError> {
-        let (mut flows, mut fastest) = (self.flows(flows)?, f64::INFINITY);
-        self.run(&mut flows)?;
-        for _ in 0..RUNS {
-            self.communicator.barrier()?;
-            let began = Instant::now();
-            self.run(&mut flows)?;
-            fastest =
-                fastest.min(self.communicator.share(&began.elapsed().as_secs_f64())?.into_iter().fold(0.0, f64::max));
-        }
-        Ok(fastest)
-    }
-
-    fn run(&mut self, Flows { plan, input, output }: &mut Flows) -> Result<(), RunError> {
-        self.communicator.run(plan, input, output, Reduction::Sum)
-    }
-
-    /// Each flow is a sender, a receiver and its bytes.
-    fn flows(&self, flows: &[(usize, usize, f64)]) -> Result<Flows, RunError> {
-        let (mut parts, mut transfers) = (Topology::builder(self.communicator.size() as u32), Transfers::default());
-        let (mut collective, mut offset) = (Collective::new(Kind::Custom, Bytes(1)), Bytes(0));
-        for (id, &(from, to, bytes)) in (0..).zip(flows) {
-            let ([from, to], bytes) =
-                ([from, to].map(|rank| NodeId(rank as u32)), Bytes((bytes as u64).max(1).next_multiple_of(8)));
-            parts.link(from, to, Bandwidth::new(1e9).expect("it is in range"), Picos::ZERO);
-            let (sources, destinations) = (Party::One(from), Party::One(to));
-            collective.custom.push(Chunk {
-                bytes,
-                group: 0,
-                sources,
-                destinations,
-                source_offset: Bytes(0),
-                destination_offset: offset,
-            });
-            transfers.push(Op::Copy, &[ChunkId(id)], &[Hop { link: LinkId(id), start: Picos::ZERO }]);
-            offset += bytes;
-        }
-        let topology = Arc::new(parts.build().expect("flows join two ranks"));
-        let layout = Arc::new(Layout::cut(&Job::new(&collective, &topology).expect("flows join two ranks"), &[1]));
-        let time = transfers.arrivals(&topology, &layout).into_iter().max().unwrap_or_default();
-        let (plan, rank) =
-            (Plan::new(&Schedule { topology, layout, body: Body::Listed(transfers), time })?, self.communicator.rank());
-        Ok(Flows { input: vec![1; plan.input_len::<i64>(rank)?], output: vec![0; plan.output_len::<i64>(rank)?], plan })
+    /// It is also the barrier at which the next flows start.
+    fn share<V: serde::Serialize + serde::de::DeserializeOwned>(&mut self, own: V) -> Result<Vec<V>, Stop> {
+        let all = self.communicator.share(&(own, self.began.elapsed() > self.patience))?;
+        all.into_iter().map(|(value, is_late)| if is_late { Err(Stop::OutOfTime) } else { Ok(value) }).collect()
     }
 }

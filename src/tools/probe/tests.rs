@@ -1,0 +1,192 @@
+//! Probes of simulated networks, in which flows share each link evenly.
+
+use super::alike::alike;
+use super::meter::Throughput;
+use super::speeds::{Pair, Speeds, pairs, rounds};
+use super::{Path, between_hosts, fabric, wiring};
+use crate::formats::topology::write_toml;
+use crate::model::topology::{NodeId, Topology};
+use crate::runtime::Rank;
+use itertools::Itertools;
+use std::collections::BTreeMap;
+
+/// The links that a pair's flow crosses, each with its name and its MB/s.
+type Route<'a> = &'a dyn Fn(Pair) -> Vec<(String, f64)>;
+
+fn linked(slow: &[(Pair, f64)]) -> impl Fn(Pair) -> Vec<(String, f64)> {
+    move |(a, b)| {
+        let speed = slow.iter().find(|it| it.0 == (a.min(b), a.max(b))).map_or(100.0, |it| it.1);
+        vec![(format!("{a} to {b}"), speed)]
+    }
+}
+
+/// Each host is its rack and the speed of its port.
+fn switched(hosts: &[(usize, f64)], uplink: f64) -> impl Fn(Pair) -> Vec<(String, f64)> {
+    move |(a, b)| {
+        let ((near, out), (far, back)) = (hosts[a], hosts[b]);
+        let uplinks = [(format!("up {near}"), uplink), (format!("down {far}"), uplink)];
+        let ports = [(format!("out {a}"), out), (format!("in {b}"), back)];
+        ports.into_iter().chain(uplinks.into_iter().filter(|_| near != far)).collect()
+    }
+}
+
+struct Probed {
+    topology: Topology,
+    paths: BTreeMap<Pair, f64>,
+    steps: usize,
+}
+
+/// Every reading is off by up to 2%, and one in 23 is far too low or a little too high.
+fn probe(hosts: usize, ranks_each: u32, route: Route<'_>, seed: usize) -> Probed {
+    let (mut steps, mut count) = (0, seed);
+    let mut gauge = |flows: &[Pair]| {
+        steps += 1;
+        let users = flows.iter().flat_map(|&flow| route(flow)).map(|link| link.0).counts();
+        let throughput = |&flow: &Pair| {
+            count += 1;
+            let speed = route(flow).iter().map(|(name, speed)| speed / users[name] as f64).fold(f64::MAX, f64::min);
+            let speed = speed * 1e6 * (0.98 + 0.01 * (count * 7 % 5) as f64);
+            match count % 46 {
+                0 => Throughput { usual: 0.4 * speed, mean: 0.4 * speed },
+                23 => Throughput { usual: 1.2 * speed, mean: speed },
+                _ => Throughput { usual: speed, mean: speed },
+            }
+        };
+        Ok(flows.iter().map(throughput).collect())
+    };
+    let mut speeds = Speeds::measure(hosts, &mut gauge, &|_| ()).unwrap();
+    let wiring = wiring::infer(&mut speeds, &|_| 20e-6).unwrap();
+    let paths = between_hosts(&mut speeds, &wiring, 32).unwrap();
+    let ranks = |host| Vec::from_iter((0..ranks_each).map(|rank| Rank(host * ranks_each + rank)));
+    let local = Path { bytes_per_second: 3e9, seconds: 10e-6 };
+    Probed { topology: fabric::build(&Vec::from_iter((0..hosts as u32).map(ranks)), &wiring, local), paths, steps }
+}
+
+fn text(topology: &Topology) -> String {
+    let mut text = Vec::new();
+    write_toml(topology, &mut text).unwrap();
+    String::from_utf8(text).unwrap()
+}
+
+/// The MB/s of the route that crosses the fewest switches and no other rank.
+fn speed(topology: &Topology, (from, to): Pair) -> f64 {
+    let mut reached = vec![(NodeId(from as u32), f64::MAX)];
+    loop {
+        let onward = |&(node, speed): &(NodeId, f64)| {
+            let links = topology.links().iter().filter(move |link| link.from == node);
+            links.map(move |link| (link.to, speed.min(link.bandwidth.bytes_per_second() / 1e6)))
+        };
+        reached = reached.iter().flat_map(onward).filter(|it| it.0.index() == to || !topology.is_npu(it.0)).collect();
+        if let Some(&(_, speed)) = reached.iter().find(|it| it.0.index() == to) {
+            return speed;
+        }
+    }
+}
+
+/// Under each shift of the noise: the switches, every pair's speed, equal links for equal speeds, and alike results.
+fn assert_finds(hosts: usize, route: Route<'_>, switches: usize) {
+    let truth = |pair| route(pair).iter().map(|link| link.1).fold(f64::MAX, f64::min);
+    let first = text(&probe(hosts, 1, route, 0).topology);
+    for seed in 0..46 {
+        let topology = probe(hosts, 1, route, seed).topology;
+        let found = text(&topology);
+        assert_eq!(topology.switches().len(), switches, "seed {seed}: {found}");
+        assert!(pairs(hosts).all(|it| (speed(&topology, it) / truth(it) - 1.0).abs() < 0.04), "seed {seed}: {found}");
+        let classes = |speed: &dyn Fn(Pair) -> f64| pairs(hosts).map(|it| speed(it).to_bits()).unique().count();
+        assert_eq!(classes(&|pair| speed(&topology, pair)), classes(&truth), "seed {seed}: {found}");
+        assert!(alike(&first, &found), "seed {seed}: {first}{found}");
+    }
+}
+
+#[test]
+fn every_two_hosts_meet_in_one_round() {
+    for hosts in 1..12 {
+        let met = rounds(hosts).concat().into_iter().flat_map(|(a, b)| [(a, b), (b, a)]);
+        assert!(met.sorted().eq(pairs(hosts)));
+        assert!(rounds(hosts).iter().all(|round| round.iter().flat_map(|&(a, b)| [a, b]).all_unique()));
+    }
+}
+
+#[test]
+fn separate_links_are_found_with_their_slow_ones() {
+    for hosts in 2..=8 {
+        assert_finds(hosts, &linked(&[]), 0);
+        assert_finds(hosts, &linked(&[((0, 1), 20.0)]), 0);
+        assert_finds(hosts, &linked(&[((0, 2), 10.0), ((1, 2), 10.0), ((3, 5), 50.0)]), 0);
+    }
+    assert_finds(4, &linked(&[(0, 2), (0, 3), (1, 2), (1, 3)].map(|pair| (pair, 25.0))), 0);
+}
+
+#[test]
+fn a_switch_is_found_with_its_odd_ports() {
+    for hosts in [3, 4, 7] {
+        for ports in [[100.0, 100.0], [10.0, 100.0], [100.0, 50.0], [50.0, 50.0]] {
+            let all = Vec::from_iter((0..hosts).map(|host| (0, ports.get(host).copied().unwrap_or(100.0))));
+            assert_finds(hosts, &switched(&all, 0.0), 1);
+        }
+    }
+    assert_finds(4, &switched(&[(0, 100.0), (0, 25.0), (0, 25.0), (0, 25.0)], 0.0), 1);
+}
+
+#[test]
+fn racks_are_found_in_any_order_and_of_any_size() {
+    let racks =
+        [&[0, 1, 0, 1][..], &[0, 0, 1, 1, 1], &[0, 1, 0, 0, 1, 0], &[0, 0, 0, 0, 1, 1, 1, 1], &[0, 1, 2, 2, 1, 0]];
+    for (racks, uplink) in racks.into_iter().cartesian_product([10.0, 50.0, 70.0]) {
+        let hosts = Vec::from_iter(racks.iter().map(|&rack| (rack, 100.0)));
+        assert_finds(hosts.len(), &switched(&hosts, uplink), racks.iter().unique().count() + 1);
+    }
+    assert_finds(5, &switched(&[(0, 100.0), (0, 100.0), (1, 60.0), (1, 100.0), (1, 100.0)], 30.0), 3);
+}
+
+#[test]
+fn the_steps_grow_with_the_hosts_and_not_with_their_pairs() {
+    let hosts = Vec::from_iter((0..48).map(|host| (host % 3, 100.0)));
+    let Probed { topology, paths, steps } = probe(hosts.len(), 1, &switched(&hosts, 40.0), 0);
+    assert_eq!(topology.switches().len(), 4);
+    assert!(steps < 6 * hosts.len(), "{steps} steps");
+    assert!(paths.iter().all(|(&(a, b), &speed)| (speed > 70e6) == (a % 3 == b % 3) && speed > 35e6));
+}
+
+#[test]
+fn ranks_share_their_hosts_links_and_no_route_passes_through_a_host() {
+    let topology = probe(3, 2, &linked(&[((0, 1), 10.0)]), 0).topology;
+    assert_eq!(topology.hosts()[1].npus, [NodeId(2), NodeId(3)]);
+    assert_eq!([(0, 1), (1, 2), (3, 4)].map(|pair| speed(&topology, pair).log10().round()), [3.0, 1.0, 2.0]);
+    let between = topology.links().iter().filter(|link| !topology.is_npu(link.from) && !topology.is_npu(link.to));
+    assert_eq!(between.clone().count(), 6);
+    assert!(between.clone().all(|link| between.clone().all(|next| next.from != link.to)));
+}
+
+#[test]
+fn a_changed_or_damaged_network_is_not_alike() {
+    let of = |hosts, each, route: Route<'_>| text(&probe(hosts, each, route, 1).topology);
+    let all = [
+        of(4, 1, &linked(&[])),
+        of(4, 1, &linked(&[((0, 1), 50.0)])),
+        of(4, 1, &linked(&[((0, 1), 25.0)])),
+        of(4, 1, &linked(&[((2, 3), 50.0)])),
+        of(4, 1, &switched(&[(0, 100.0); 4], 0.0)),
+        of(4, 1, &switched(&[(0, 50.0); 4], 0.0)),
+        of(4, 1, &switched(&[(0, 100.0), (0, 100.0), (1, 100.0), (1, 100.0)], 50.0)),
+        of(4, 1, &switched(&[(0, 100.0), (1, 100.0), (0, 100.0), (1, 100.0)], 50.0)),
+        of(2, 2, &linked(&[])),
+        of(2, 2, &linked(&[((0, 1), 50.0)])),
+        of(1, 4, &linked(&[])),
+        of(1, 1, &linked(&[])),
+    ];
+    for ((a, first), (b, second)) in all.iter().enumerate().cartesian_product(all.iter().enumerate()) {
+        assert_eq!(alike(first, second), a == b, "{first}{second}");
+    }
+    let racks = &all[6];
+    assert!((0..racks.trim_end().len()).all(|end| !alike(racks, &racks[..end])));
+    assert!(!alike("", "") && !alike("npus = ", "npus = "));
+    assert!(!alike(&all[0], &all[0].replace("20 us", "2 ms")));
+}
+
+#[test]
+fn load_may_change_the_speed_within_a_host() {
+    let idle = text(&probe(1, 4, &linked(&[]), 0).topology);
+    let busy = idle.replace("3 GB/s", "0.9 GB/s").replace("5 us", "30 us");
+    assert!(idle != busy && alike(&idle, &busy));
+}
