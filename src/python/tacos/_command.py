@@ -75,5 +75,9 @@ def _spell(flags: Mapping[str, Flag]) -> Iterator[str]:
 
 @functools.cache
 def _binary() -> str:
-    files = metadata.files("tacos-collectives") or []
-    return str(next(file.locate() for file in files if file.name in ("tacos", "tacos.exe")))
+    # A build leaves a second record in the clone, which lists only sources.
+    files = (file for record in metadata.distributions(name="tacos-collectives") for file in record.files or [])
+    found = next((file for file in files if file.name in ("tacos", "tacos.exe")), None)
+    if found is None:
+        raise TacosError("the tacos command is not installed with this package; run `pip install .` in its clone")
+    return str(found.locate())
