@@ -41,7 +41,7 @@ mod memory;
 pub(crate) mod mpi;
 mod plan;
 mod program;
-mod reduction;
+pub(crate) mod reduction;
 mod sample;
 mod sites;
 mod talk;

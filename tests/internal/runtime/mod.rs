@@ -1,5 +1,9 @@
 //! The communicator, through the library, with ranks on threads.
 
+mod endings;
+mod forms;
+mod reductions;
+
 use super::common::fabrics::{gb, random, seeded};
 use proptest::prelude::*;
 use serde_json::{Value, json};
