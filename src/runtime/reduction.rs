@@ -133,7 +133,7 @@ impl Merge {
             };
         }
         macro_rules! floats {
-            ($T:ty, $each:ident) => {{
+            ($T:ty, $each:ident, $largest:expr) => {{
                 // The bits of a NaN would depend on which operand came first.
                 let plain = |result: $T| if result.is_nan() { <$T>::NAN } else { result };
                 // Equal numbers can differ in the sign of zero, and -0 counts as less than +0.
@@ -155,6 +155,11 @@ impl Merge {
                         b
                     })
                 };
+                // Rounding alone must not make an average infinite.
+                let mean = |a: $T, b: $T, mean: $T| {
+                    let overflows = (mean.abs() > $largest) & a.is_finite() & b.is_finite();
+                    plain(if overflows { <$T>::copysign($largest, mean) } else { mean })
+                };
                 match self.reduction {
                     Reduction::Sum => $each(into, other, |a: $T, b| plain(a + b)),
                     Reduction::Product => $each(into, other, |a: $T, b| plain(a * b)),
@@ -163,18 +168,18 @@ impl Merge {
                     Reduction::Minimum => $each(into, other, |a, b| least(a, b, a.is_nan())),
                     Reduction::Maximum => $each(into, other, |a, b| most(a, b, a.is_nan())),
                     Reduction::Avg => match terms.scales().map(|scale| scale as $T) {
-                        [x, y, 1.0] => $each(into, other, |a: $T, b| plain(a * x + b * y)),
-                        [x, y, divisor] => $each(into, other, |a: $T, b| plain((a * x + b * y) / divisor)),
+                        [x, y, 1.0] => $each(into, other, |a: $T, b| mean(a, b, a * x + b * y)),
+                        [x, y, divisor] => $each(into, other, |a: $T, b| mean(a, b, (a * x + b * y) / divisor)),
                     },
                     Reduction::BitAnd | Reduction::BitOr | Reduction::BitXor => unreachable!("`new` refuses it"),
                 }
             }};
         }
         match self.element {
-            ElementType::F16 => floats!(f32, pairs_of_f16),
-            ElementType::Bf16 => floats!(f32, pairs_of_bf16),
-            ElementType::F32 => floats!(f32, pairs),
-            ElementType::F64 => floats!(f64, pairs),
+            ElementType::F16 => floats!(f32, pairs_of_f16, const { f16::MAX.to_f32_const() }),
+            ElementType::Bf16 => floats!(f32, pairs_of_bf16, const { bf16::MAX.to_f32_const() }),
+            ElementType::F32 => floats!(f32, pairs, f32::MAX),
+            ElementType::F64 => floats!(f64, pairs, f64::MAX),
             ElementType::U8 => integers!(u8),
             ElementType::I8 => integers!(i8),
             ElementType::I32 => integers!(i32),
