@@ -244,6 +244,21 @@ def other_calls(rank):
     dist.all_reduce(on_cpu := torch.ones(3))
     assert on_cpu.tolist() == [RANKS] * 3
 
+    # A schedule and NCCL take turns, and only the last call is waited for.
+    for _ in range(3):
+        torch.cuda._sleep(CYCLES)
+        dist.broadcast(chained := own.clone(), 2, async_op=True)
+        dist.all_reduce(chained, async_op=True)
+        dist.reduce(chained, 1, async_op=True)
+        dist.broadcast(chained, 1, async_op=True).wait()
+        assert chained.mean() == 2 * RANKS * RANKS
+    for device in None, GPU:
+        pair = own.clone(), own + 1
+        with dist._coalescing_manager(device=device):
+            for it in pair:
+                dist.all_reduce(it)
+        assert [it.mean().item() for it in pair] == [6, 10]
+
     # Too large for NCCL's buffers, so sends that start one by one would wait for each other.
     sent, received = torch.full((1 << 23,), float(rank), device=GPU), torch.empty(1 << 23, device=GPU)
     ring = [dist.P2POp(dist.isend, sent, (rank + 1) % RANKS), dist.P2POp(dist.irecv, received, (rank - 1) % RANKS)]

@@ -5,6 +5,7 @@ import functools
 import itertools
 import math
 import random
+from unittest import mock
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from tacos.torch import _device, _layout
 from tacos.torch._device import Executor
 from tacos.torch._graphs import MOST_GRAPHS, Graphs, are_allowed
 from tacos.torch._reduction import Reduction
+from tacos.torch._streams import Order, Queued
 
 NAMES = ["all-reduce", "all-gather", "reduce-scatter", "all-to-all"]
 UNIT = 16
@@ -388,6 +390,15 @@ def on_tape(rank, ranks, schedules):
 
 def test_a_replay_serves_other_tensors_and_factors(spawn, of_four):
     spawn(4, on_tape, of_four)
+
+
+def test_a_call_waits_for_the_one_before_only_where_a_schedule_and_nccl_take_turns(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+    order, kinds = Order(), [Queued, Queued, dist.Work, dist.Work, Queued, dist.Work, Queued]
+    works = [mock.Mock(spec=kind) for kind in kinds]
+    for index, (work, kind) in enumerate(zip(works, kinds)):
+        assert order.start(lambda work=work: work, is_async=index != 5, is_scheduled=kind is Queued) is work
+    assert [work.wait.call_count for work in works] == [0, 1, 0, 1, 1, 0, 0]
 
 
 def captures_in(calls):

@@ -122,6 +122,12 @@ class Group(dist.ProcessGroup):
     def alltoall(self, *given: Any, **named: Any) -> dist.Work:
         return self._unscheduled("alltoall", given, named)
 
+    def _start_coalescing(self, device: torch.device) -> None:
+        self._router.start_coalescing(device)
+
+    def _end_coalescing(self, device: torch.device) -> dist.Work:
+        return self._router.end_coalescing(device)
+
     def _other_form(self, method: str, given: tuple[Any, ...], named: dict[str, Any]) -> dist.Work:
         """C++ turns it into the usual form and calls back. What then still does not match has several tensors."""
         if given and not named and type(given[-1]).__name__.endswith("Options"):

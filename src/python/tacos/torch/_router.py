@@ -5,7 +5,7 @@ The worker's native calls go to a private group, since they start in no fixed or
 
 import collections
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ._call import Call, is_plain
 from ._chooser import NATIVE_ONLY, UNEVEN, Chooser
-from ._streams import Queued
+from ._streams import Order
 
 _OPTIONS = ("reduceOp", "rootRank", "rootTensor", "device", "timeout", "asyncOp")
 _HELD_COUNTS = 256
@@ -47,22 +47,29 @@ class Router:
         self._group, self._chooser, self._ranks = group, chooser, group.size()
         self._devices = chooser.peers.members.backends if chooser else {}
         self._counts: collections.deque[dist.Work] = collections.deque(maxlen=_HELD_COUNTS)
+        # It holds the last call's tensors, so only where a schedule may ever run on a GPU.
+        self._order = (
+            Order() if chooser and (chooser.given or (chooser.fabric and chooser.fabric.is_for_gpus)) else None
+        )
+        self._is_coalescing = False
 
     def collective(self, name: str, outputs: list[Tensor], inputs: list[Tensor], native: Native) -> dist.Work:
         chooser, device = self._chooser, self._device(outputs + inputs) if outputs and inputs else None
-        # Rounds have no broadcast.
-        if not chooser or not device or (device == "cuda" and name == "broadcast"):
+        if not chooser or not device:
             return native.start(self._group)
+        # Rounds have no broadcast.
+        if device == "cuda" and (name == "broadcast" or self._is_coalescing):
+            return self._on_gpu(lambda: native.start(self._group), native.options.asyncOp)
         native, peers = native.kept() if device == "cpu" else native, chooser.peers
         op, root = getattr(native.options, "reduceOp", None), getattr(native.options, "rootRank", None)
         call = Call(name, outputs, inputs, self._ranks, op, root, native.method.endswith("coalesced"))
         if device == "cpu":
             task = functools.partial(chooser.serve, call, lambda: peers.wait(native.start(peers.native)))
             work: dist.Work = peers.worker.submit(task, outputs, native.options.asyncOp)
-        elif program := chooser.program_for_gpu(call):
-            work = Queued(call, lambda: peers.run(call, program), native.options.asyncOp)
+        elif (program := chooser.program_for_gpu(call)) and self._order:
+            work = self._order.schedule(call, lambda: peers.run(call, program), native.options.asyncOp)
         else:
-            return native.start(self._group)
+            return self._on_gpu(lambda: native.start(self._group), native.options.asyncOp)
         # DDP's `join` counts the ranks, and hands that work to C++, which does not keep its Python half alive.
         if call.input_length == 1 and native.options.asyncOp:
             self._counts.append(work)
@@ -71,8 +78,9 @@ class Router:
     def all_to_all(self, native: Native) -> dist.Work:
         output, input, receives, sends = native.arguments
         # Only on CPUs do the ranks hear whether the others' splits are even too.
-        if (receives or sends) and self._device([output, input]) != "cpu":
-            return native.start(self._group)
+        if (receives or sends) and (device := self._device([output, input])) != "cpu":
+            start = functools.partial(native.start, self._group)
+            return self._on_gpu(start, native.options.asyncOp) if device else start()
         if self._is_even(output, receives) and self._is_even(input, sends):
             return self.collective("all-to-all", [output], [input], native)
         assert self._chooser
@@ -105,11 +113,27 @@ class Router:
 
     def unscheduled(self, method: str, given: tuple[Any, ...], named: dict[str, Any]) -> dist.Work:
         """It takes its turn too, so that a barrier waits for it and a failure names the rank."""
-        if not self._chooser or self._device(_tensors([*given, *named.values()])) != "cpu":
-            return cast(dist.Work, getattr(self._group, method)(*given, **named))
-        peers, is_async = self._chooser.peers, not given or getattr(given[-1], "asyncOp", True)
+        device = self._device(_tensors([*given, *named.values()]))
+        is_async = not given or getattr(given[-1], "asyncOp", True)
+        if not self._chooser or device != "cpu":
+            start = functools.partial(getattr(self._group, method), *given, **named)
+            return self._on_gpu(start, is_async) if device else cast(dist.Work, start())
+        peers = self._chooser.peers
         start = functools.partial(getattr(peers.native, method), *given, **named)
         return peers.worker.submit(lambda: peers.wait(start()), _tensors(given[:1]), is_async)
+
+    def start_coalescing(self, device: torch.device) -> None:
+        """NCCL now holds all sends back, also those that a schedule's sums would need. So none runs until the end."""
+        self._group._start_coalescing(device)
+        self._is_coalescing = True
+
+    def end_coalescing(self, device: torch.device) -> dist.Work:
+        self._is_coalescing = False
+        return self._on_gpu(lambda: self._group._end_coalescing(device), is_async=True)
+
+    def _on_gpu(self, start: Callable[[], dist.Work], is_async: bool) -> dist.Work:
+        # The work of a call that is being coalesced cannot be waited for.
+        return self._order.start(start, is_async and not self._is_coalescing) if self._order else start()
 
     def _device(self, tensors: list[Tensor]) -> str | None:
         """None unless a schedule could reach their elements."""
