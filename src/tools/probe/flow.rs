@@ -20,14 +20,19 @@ const BLOCK_BYTES: usize = 256 << 10;
 static ZEROS: [u8; BLOCK_BYTES] = [0; BLOCK_BYTES];
 
 /// So many bytes may always be under way.
-const LEAST_WINDOW: u64 = 8 << 10;
+const LEAST_WINDOW: u64 = 16 << 10;
 /// The queue that a flow keeps at its bottleneck. The link stays busy while a rank waits that long for a core.
-const QUEUE: Duration = Duration::from_millis(10);
+const QUEUE: Duration = Duration::from_millis(14);
 const ROUND_TRIPS: u64 = 16;
 /// A far peer gets fewer round trips.
 const ROUND_TRIPS_TIME: Duration = Duration::from_millis(50);
-/// A flow is judged in about so many slices of time.
+/// A flow is judged in about so many slices of time, each of at least so many bytes, since they come in whole packets.
 const SLICES: u32 = 12;
+const SLICE_BYTES: u64 = 32 << 10;
+/// About the most that a socket holds.
+const BACKLOG_BYTES: u64 = 4 << 20;
+/// The slices of a steady flow are within this ratio, but for the slowest and the fastest quarter.
+const STEADY: f64 = 1.08;
 
 #[derive(Clone, Copy)]
 pub enum Pace {
@@ -35,8 +40,22 @@ pub enum Pace {
     RoundTrips,
     Flood {
         duration: Duration,
+        /// It goes on for up to so long, until it has filled a few slices.
+        longest: Duration,
         round_trip: Duration,
+        /// Bytes per second that the path is known to carry.
+        known: f64,
     },
+}
+
+/// In bytes per second.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Throughput {
+    /// That of the median slice, which a few stalls do not change.
+    pub usual: f64,
+    pub is_steady: bool,
+    /// For flows that may take turns on a link.
+    pub mean: f64,
 }
 
 pub struct Sender {
@@ -96,14 +115,16 @@ impl Sender {
         match self.pace {
             Pace::RoundTrips if under_way > 0 => Some(0),
             Pace::RoundTrips => (self.sent < 3 || self.sent < ROUND_TRIPS && elapsed < ROUND_TRIPS_TIME).then_some(1),
-            Pace::Flood { duration, round_trip } => {
-                while self.receipts.get(1).is_some_and(|receipt| receipt.0.elapsed() > QUEUE + 3 * round_trip) {
+            Pace::Flood { duration, longest, round_trip, known } => {
+                let span = QUEUE + 3 * round_trip;
+                while self.receipts.get(1).is_some_and(|receipt| receipt.0.elapsed() > span) {
                     self.receipts.pop_front();
                 }
-                let window = self.received().saturating_sub(self.receipts[0].1).max(LEAST_WINDOW);
+                let least = LEAST_WINDOW.max((known * span.as_secs_f64()) as u64);
+                let window = self.received().saturating_sub(self.receipts[0].1).max(least);
                 // Small writes would spend the link on headers.
                 let room = Some(window.saturating_sub(under_way)).filter(|&room| room >= window / 4);
-                (elapsed < duration).then_some(room.unwrap_or(0))
+                (elapsed < duration || elapsed < longest && self.sent < 4 * SLICE_BYTES).then_some(room.unwrap_or(0))
             }
         }
     }
@@ -156,27 +177,28 @@ impl Receiver {
         Self { from, slice, block: vec![0; block], received: 0, receipted: 0, unwritten: Vec::new(), marks: Vec::new() }
     }
 
-    fn mark(&mut self) {
-        if self.marks.last().is_none_or(|mark| mark.0.elapsed() >= self.slice && mark.1 < self.received) {
+    /// While bytes wait in the socket, the count lags behind the network. A receiver that never catches up is the limit.
+    fn mark(&mut self, has_caught_up: bool) {
+        let is_due = |&(at, bytes): &(Instant, u64)| {
+            at.elapsed() >= self.slice && (has_caught_up || self.received - bytes > BACKLOG_BYTES)
+        };
+        if self.marks.last().is_none_or(is_due) {
             self.marks.push((Instant::now(), self.received));
         }
     }
 
-    /// Without the first slice, in which a shaper's bucket empties and the window opens.
-    fn steady_marks(&self) -> &[(Instant, u64)] {
-        &self.marks[usize::from(self.marks.len() > 2)..]
-    }
-
-    /// The bytes per second of the median slice. A stall, however long, spoils only one.
-    pub fn usual_speed(&self) -> f64 {
-        let mut speeds = Vec::from_iter(self.steady_marks().windows(2).map(speed));
+    pub fn throughput(&self) -> Throughput {
+        // In the first slice a shaper's bucket empties and the window opens.
+        let marks = &self.marks[usize::from(self.marks.len() > 2)..];
+        let slice = |first: usize| {
+            let last = marks.iter().position(|mark| mark.1 >= marks[first].1 + SLICE_BYTES)?;
+            Some(speed(&marks[first..=last]))
+        };
+        let (mut speeds, mean) = (Vec::from_iter((0..marks.len()).filter_map(slice)), speed(marks));
         speeds.sort_by(f64::total_cmp);
-        speeds.get(speeds.len() / 2).copied().unwrap_or(0.0)
-    }
-
-    /// For flows that may take turns on a link.
-    pub fn mean_speed(&self) -> f64 {
-        speed(self.steady_marks())
+        let (count, usual) = (speeds.len(), speeds.get(speeds.len() / 2).copied().unwrap_or(mean));
+        let is_steady = count >= 4 && speeds[count - 1 - count / 4] <= speeds[count / 4] * STEADY;
+        Throughput { usual, is_steady, mean }
     }
 }
 
@@ -190,7 +212,7 @@ impl Talk for Receiver {
             let count = some(socket.read(&mut self.block))?;
             let has_ended = self.block[count - 1] == END;
             self.received += count as u64;
-            self.mark();
+            self.mark(count < self.block.len());
             if has_ended && self.marks.len() < 2 {
                 self.marks.push((Instant::now(), self.received));
             }

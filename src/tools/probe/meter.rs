@@ -1,21 +1,14 @@
 //! Runs flows between ranks, and tells every rank what was measured.
 
-use super::flow::{Pace, Receiver, Sender};
+use super::flow::{Pace, Receiver, Sender, Throughput};
 use crate::runtime::{Communicator, Rank, RunError, Talk};
+use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
 /// TCP needs about so many round trips to fill a long path.
 const ROUND_TRIPS_IN_FLOW: u32 = 24;
 /// The others wait meanwhile, and a group's timeout may be a few seconds.
 const LONGEST_STRETCH: Duration = Duration::from_secs(1);
-
-/// In bytes per second.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Throughput {
-    /// Most of the time.
-    pub usual: f64,
-    pub mean: f64,
-}
 
 /// Why a probe has no result.
 #[derive(Debug, thiserror::Error)]
@@ -33,17 +26,26 @@ pub struct Meter<'a> {
     patience: Duration,
     /// The longest that was measured.
     round_trip: Duration,
+    /// The best bytes per second of each flow so far.
+    known: FxHashMap<(Rank, Rank), f64>,
 }
 
 impl<'a> Meter<'a> {
     /// A flow lasts `duration`. All ranks stop together once `patience` has passed on one.
     pub fn new(communicator: &'a mut Communicator, duration: Duration, patience: Duration) -> Self {
-        Self { communicator, duration, began: Instant::now(), patience, round_trip: Duration::ZERO }
+        Self {
+            communicator,
+            duration,
+            began: Instant::now(),
+            patience,
+            round_trip: Duration::ZERO,
+            known: FxHashMap::default(),
+        }
     }
 
     /// Half the shortest round trip of each pair, in seconds. No rank may be in two pairs.
     pub fn latencies(&mut self, pairs: &[(Rank, Rank)]) -> Result<Vec<f64>, Stop> {
-        let (senders, _) = self.run(pairs, Pace::RoundTrips)?;
+        let (senders, _) = self.run(pairs, &vec![Pace::RoundTrips; pairs.len()])?;
         let trips = self.share(senders.first().map(|sender| sender.shortest_round_trip))?;
         let trips = Vec::from_iter(pairs.iter().map(|pair| trips[pair.0.index()].unwrap_or_default()));
         self.round_trip = trips.iter().copied().fold(self.round_trip, Duration::max);
@@ -53,16 +55,28 @@ impl<'a> Meter<'a> {
     /// Runs the flows at once, each from a rank to a rank. No rank may receive two.
     pub fn throughputs(&mut self, flows: &[(Rank, Rank)]) -> Result<Vec<Throughput>, Stop> {
         let duration = self.duration.max((self.round_trip * ROUND_TRIPS_IN_FLOW).min(LONGEST_STRETCH));
-        let (_, receivers) = self.run(flows, Pace::Flood { duration, round_trip: self.round_trip })?;
-        let own = receivers.first().map(|it| Throughput { usual: it.usual_speed(), mean: it.mean_speed() });
-        let all = self.share(own)?;
-        Ok(flows.iter().map(|flow| all[flow.1.index()].unwrap_or_default()).collect())
+        let (round_trip, is_alone) = (self.round_trip, flows.len() == 1);
+        let pace = |flow: &(Rank, Rank)| {
+            // Flows that run together must end together, and may have to share a queue.
+            let longest = if is_alone { LONGEST_STRETCH.min(3 * duration) } else { duration };
+            let known = self.known.get(flow).map_or(0.0, |&speed| if is_alone { speed } else { speed / 2.0 });
+            Pace::Flood { duration, longest, round_trip, known }
+        };
+        let (_, receivers) = self.run(flows, &Vec::from_iter(flows.iter().map(pace)))?;
+        let all = self.share(receivers.first().map(Receiver::throughput))?;
+        let found = Vec::from_iter(flows.iter().map(|flow| all[flow.1.index()].unwrap_or_default()));
+        for (&flow, found) in flows.iter().zip(&found) {
+            self.known.entry(flow).and_modify(|speed| *speed = found.usual.max(*speed)).or_insert(found.usual);
+        }
+        Ok(found)
     }
 
-    fn run(&mut self, flows: &[(Rank, Rank)], pace: Pace) -> Result<(Vec<Sender>, Vec<Receiver>), RunError> {
-        let own = self.communicator.rank();
-        let mut senders = Vec::from_iter(flows.iter().filter(|it| it.0 == own).map(|it| Sender::new(it.1, pace)));
-        let mut receivers = Vec::from_iter(flows.iter().filter(|it| it.1 == own).map(|it| Receiver::new(it.0, pace)));
+    fn run(&mut self, flows: &[(Rank, Rank)], paces: &[Pace]) -> Result<(Vec<Sender>, Vec<Receiver>), RunError> {
+        let (own, mut senders, mut receivers) = (self.communicator.rank(), Vec::new(), Vec::new());
+        for (&(from, to), &pace) in flows.iter().zip(paces) {
+            senders.extend((from == own).then(|| Sender::new(to, pace)));
+            receivers.extend((to == own).then(|| Receiver::new(from, pace)));
+        }
         let mut talks = Vec::from_iter(senders.iter_mut().map(|it| it as &mut dyn Talk));
         talks.extend(receivers.iter_mut().map(|it| it as &mut dyn Talk));
         self.communicator.talk(&mut talks)?;

@@ -116,7 +116,7 @@ fn between_hosts(speeds: &mut Speeds<'_>, wiring: &Wiring, rereads: usize) -> Re
     }
     let share = |pair: &Pair| speeds.of(*pair) / expected[pair];
     for pair in expected.keys().copied().sorted_by(|a, b| share(a).total_cmp(&share(b))).take(rereads) {
-        speeds.confirm_below(pair, expected[&pair])?;
+        speeds.confirm_against(pair, expected[&pair])?;
     }
     let own = |(pair, speed)| (pair, if speeds.is_doubtful(pair, speed) { speed } else { speeds.of(pair) });
     Ok(expected.into_iter().map(own).collect())

@@ -18,6 +18,15 @@ pub fn find(speeds: &mut Speeds<'_>) -> Result<Vec<Vec<usize>>, Stop> {
             speeds.best_of(&Vec::from_iter(pairs(hosts).filter(|&pair| end(pair) == host)))?;
         }
     }
+    for host in 0..hosts {
+        // A spoilt reading may hide a host's best peer in one direction.
+        let either_way = |&(a, b): &Pair| speeds.of((a, b)).max(speeds.of((b, a)));
+        let own = pairs(hosts).filter(|pair| pair.0 == host);
+        if let Some((a, b)) = own.max_by(|a, b| either_way(a).total_cmp(&either_way(b))) {
+            speeds.confirm((a, b))?;
+            speeds.confirm((b, a))?;
+        }
+    }
     'anew: loop {
         let (racks, ports) = group(speeds);
         // A rack's first host stands for it, but not for a host with a slower port, which might belong elsewhere.

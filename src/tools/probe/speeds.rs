@@ -3,7 +3,8 @@
 //! Pairs are first read many at a time. Other flows and busy cores lower a reading, so only the fastest pair and the
 //! slow ones have to be read again, alone.
 
-use super::meter::{Stop, Throughput};
+use super::flow::Throughput;
+use super::meter::Stop;
 use super::noise::tolerance;
 use itertools::Itertools;
 use std::collections::BTreeMap;
@@ -15,8 +16,10 @@ pub type Pair = (usize, usize);
 pub type Gauge<'a> = &'a mut dyn FnMut(&[Pair]) -> Result<Vec<Throughput>, Stop>;
 
 /// The most readings of one pair alone, and of all.
-const ALONE: usize = 3;
+const ALONE: usize = 4;
 const ALL_ALONE: usize = 160;
+/// The bursts after stalls seldom make an unsteady flow seem more than so many times as fast.
+const BURST: f64 = 1.3;
 
 pub fn pairs(hosts: usize) -> impl Iterator<Item = Pair> {
     (0..hosts).cartesian_product(0..hosts).filter(|(from, to)| from != to)
@@ -32,22 +35,24 @@ pub fn rounds(hosts: usize) -> Vec<Vec<Pair>> {
     (0..circle).map(round).filter(|round| !round.is_empty()).collect()
 }
 
+/// The best readings of a pair.
 #[derive(Default)]
 struct Readings {
-    /// The fastest first.
-    speeds: Vec<f64>,
+    any: f64,
+    steady: f64,
+    steady_alone: f64,
+    /// How many were taken alone.
     alone: usize,
 }
 
 impl Readings {
-    /// The best. If many readings have not matched that, it was a burst after a stall.
     fn speed(&self) -> f64 {
-        let matched = || self.speeds.windows(2).find(|two| agree(two[1], two[0])).map_or(self.speeds[1], |two| two[0]);
-        if self.alone < ALONE { self.speeds[0] } else { matched() }
+        let is_outvoted = self.alone >= ALONE && self.steady_alone > 0.0;
+        if is_outvoted || self.any <= self.steady * BURST { self.steady } else { self.any }
     }
 
     fn is_settled(&self) -> bool {
-        self.alone >= ALONE || self.alone > 0 && matches!(self.speeds[..], [best, second, ..] if agree(second, best))
+        self.alone >= ALONE || agree(self.steady_alone, self.speed())
     }
 }
 
@@ -89,29 +94,29 @@ impl<'a> Speeds<'a> {
         Ok(0.0)
     }
 
-    /// Whether the pair seems slower than `expected`, but was not seen to be so on its own.
+    /// Whether the pair seems to differ from `expected`, but was not seen to do so on its own.
     pub fn is_doubtful(&self, pair: Pair, expected: f64) -> bool {
         !agree(self.of(pair), expected) && !self.readings[&pair].is_settled()
     }
 
-    /// Reads a pair alone if others are faster. Returns whether that changed its speed.
+    /// Reads a pair alone, unless it agrees with the fastest. Returns whether that changed its speed.
     pub fn confirm(&mut self, pair: Pair) -> Result<bool, Stop> {
         let before = self.of(pair);
-        self.confirm_below(pair, self.fastest)?;
-        Ok(!agree(before.min(self.of(pair)), before.max(self.of(pair))))
+        self.confirm_against(pair, self.fastest)?;
+        Ok(!agree(before, self.of(pair)))
     }
 
-    pub fn confirm_below(&mut self, pair: Pair, expected: f64) -> Result<(), Stop> {
+    pub fn confirm_against(&mut self, pair: Pair, expected: f64) -> Result<(), Stop> {
         while self.is_doubtful(pair, expected) && self.alone < ALL_ALONE {
             self.read(&[pair])?;
         }
         Ok(())
     }
 
-    /// Whether every reading of the pair is under `limit`. Two that agree might both be spoilt, so it takes all it may.
+    /// Whether the pair is slower than `limit`, when read alone at least twice.
     pub fn stays_below(&mut self, pair: Pair, limit: f64) -> Result<bool, Stop> {
-        while self.readings[&pair].speeds[0] < limit {
-            if self.readings[&pair].alone >= ALONE {
+        while self.of(pair) < limit {
+            if self.readings[&pair].alone > 1 && self.readings[&pair].is_settled() {
                 return Ok(true);
             }
             self.read(&[pair])?;
@@ -128,8 +133,11 @@ impl<'a> Speeds<'a> {
         let alone = usize::from(flows.len() == 1);
         for (&pair, flow) in flows.iter().zip((self.gauge)(flows)?) {
             let readings = self.readings.entry(pair).or_default();
-            readings.speeds.push(flow.usual.max(1.0));
-            readings.speeds.sort_by(|a, b| b.total_cmp(a));
+            readings.any = readings.any.max(flow.usual).max(1.0);
+            if flow.is_steady {
+                readings.steady = readings.steady.max(flow.usual);
+                readings.steady_alone = readings.steady_alone.max(flow.usual * alone as f64);
+            }
             readings.alone += alone;
         }
         self.alone += alone;
@@ -138,6 +146,6 @@ impl<'a> Speeds<'a> {
 }
 
 /// Well within the tolerance, so that readings which pass end up in one class.
-fn agree(low: f64, high: f64) -> bool {
-    high <= low * tolerance(high).sqrt()
+fn agree(a: f64, b: f64) -> bool {
+    a.max(b) <= a.min(b) * tolerance(a.max(b)).sqrt()
 }

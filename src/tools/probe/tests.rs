@@ -1,7 +1,7 @@
 //! Probes of simulated networks, in which flows share each link evenly.
 
 use super::alike::alike;
-use super::meter::Throughput;
+use super::flow::Throughput;
 use super::speeds::{Pair, Speeds, pairs, rounds};
 use super::{Path, between_hosts, fabric, wiring};
 use crate::formats::topology::write_toml;
@@ -47,9 +47,9 @@ fn probe(hosts: usize, ranks_each: u32, route: Route<'_>, seed: usize) -> Probed
             let speed = route(flow).iter().map(|(name, speed)| speed / users[name] as f64).fold(f64::MAX, f64::min);
             let speed = speed * 1e6 * (0.98 + 0.01 * (count * 7 % 5) as f64);
             match count % 46 {
-                0 => Throughput { usual: 0.4 * speed, mean: 0.4 * speed },
-                23 => Throughput { usual: 1.2 * speed, mean: speed },
-                _ => Throughput { usual: speed, mean: speed },
+                0 => Throughput { usual: 0.4 * speed, is_steady: false, mean: 0.4 * speed },
+                23 => Throughput { usual: 1.2 * speed, is_steady: false, mean: speed },
+                _ => Throughput { usual: speed, is_steady: true, mean: speed },
             }
         };
         Ok(flows.iter().map(throughput).collect())

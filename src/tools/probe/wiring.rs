@@ -6,6 +6,7 @@ use super::racks;
 use super::sharing::{has_slow_pair, share_a_link};
 use super::speeds::{Pair, Speeds};
 use itertools::Itertools;
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node {
@@ -31,7 +32,19 @@ pub struct Wiring {
 
 /// `latency` is half a pair's round trip, in seconds.
 pub fn infer(speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
-    let racks = racks::find(speeds)?;
+    let mut racks = racks::find(speeds)?;
+    loop {
+        let wiring = wire(&racks, speeds, latency)?;
+        // That has read more pairs, which may show other racks.
+        let before = std::mem::replace(&mut racks, racks::find(speeds)?);
+        let members = |racks: &[Vec<usize>]| Vec::from_iter(racks.iter().map(|it| BTreeSet::from_iter(it.clone())));
+        if members(&before) == members(&racks) {
+            return Ok(wiring);
+        }
+    }
+}
+
+fn wire(racks: &[Vec<usize>], speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
     let others = |rack: &[usize]| Vec::from_iter(racks.iter().filter(|it| *it != rack).flatten().copied());
     let from =
         |host: usize, peers: &[usize]| Vec::from_iter(peers.iter().filter(|&&to| to != host).map(|&to| (host, to)));
@@ -41,7 +54,7 @@ pub fn infer(speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) -> f64) -> Result<W
     // Flows with no host in common can only share an uplink.
     let disjoint = racks.iter().map(|rack| Vec::from_iter(rack.iter().copied().zip(others(rack))));
     let has_uplinks = racks.len() > 1 && share_a_link(speeds, disjoint)?.unwrap_or(true);
-    let has_leaves = match has_slow_pair(speeds, &racks)? {
+    let has_leaves = match has_slow_pair(speeds, racks)? {
         true => Some(false),
         false => share_a_link(speeds, racks.iter().flat_map(|rack| inside(rack)))?,
     };
