@@ -134,8 +134,11 @@ def among_the_programs_own(rank, schedules):
     name, rounds = schedules[0]
 
     call, input, output = prepared(executor, name, rounds, 999)
+    with torch.cuda.use_mem_pool(pool := torch.cuda.MemPool()):
+        call()
+    assert not any(segment["allocated_size"] for segment in pool.snapshot())
     with torch.inference_mode():
-        call(), call()
+        call()
     assert graphs_of(executor) == 1
     # A replay sends nothing from Python, and does not wait for the GPU.
     send, dist.batch_isend_irecv = dist.batch_isend_irecv, None

@@ -7,6 +7,7 @@ addresses each time, and a CUDA graph can stand for them.
 import functools
 import weakref
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import torch
@@ -133,9 +134,17 @@ class _Workspace:
         self._graphs.held.clear()
         if self._device.type != "cpu":
             self._memory.record_stream(stream)
-        # In two moves, so that the old memory can serve if there is no other.
+        # The old memory goes first, so that it can serve if there is no other.
         self._memory = self._memory.new_empty(0)
-        self._memory = self._memory.new_empty(size)
+
+        def allocate() -> Tensor:
+            if self._device.type != "cpu":
+                self._module.set_stream(stream)
+            return torch.empty(size, dtype=torch.uint8, device=self._device)
+
+        # While `torch.compile` warms a graph up, this thread allocates from that graph's pool, where nothing may stay.
+        with ThreadPoolExecutor(1) as elsewhere:
+            self._memory = elsewhere.submit(allocate).result()
 
     def _capture(self, call: _Call, steps: Callable[[_Call], None]) -> tuple[torch.cuda.CUDAGraph, _Call]:
         # The graphs run one after another, so they can share the memory for temporaries.
