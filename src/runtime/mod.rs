@@ -39,6 +39,7 @@ pub(crate) mod local;
 mod memory;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
+mod pairs;
 mod plan;
 mod program;
 pub(crate) mod reduction;

@@ -1,8 +1,7 @@
 //! How values are merged. Every merge gives the same bits with its operands swapped, as two partners have them.
 
+use super::pairs::{pairs, pairs_of_bf16, pairs_of_f16};
 use super::{ElementType, RunError};
-use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 
 /// How the values of several sources are merged. The 16-bit floats are merged as `f32`, and then rounded.
@@ -104,20 +103,21 @@ impl Merge {
     /// On the bytes of whole, aligned elements.
     pub fn apply(self, into: &mut [u8], other: &[u8], terms: Terms) {
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") {
-            #[target_feature(enable = "avx2")]
+        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("f16c") {
+            #[target_feature(enable = "avx2,f16c")]
             fn wide(merge: Merge, into: &mut [u8], other: &[u8], terms: Terms) {
-                merge.loops(into, other, terms);
+                merge.loops::<true>(into, other, terms);
             }
             // SAFETY: this processor has the instructions.
             return unsafe { wide(self, into, other, terms) };
         }
-        self.loops(into, other, terms);
+        self.loops::<false>(into, other, terms);
     }
 
-    /// Inlined with all that it calls, so that it is vectorized for its caller's instructions.
+    /// Inlined with all that it calls, so that it is vectorized for its caller's instructions. `IS_WIDE` says
+    /// that those include F16C.
     #[inline(always)]
-    fn loops(self, into: &mut [u8], other: &[u8], terms: Terms) {
+    fn loops<const IS_WIDE: bool>(self, into: &mut [u8], other: &[u8], terms: Terms) {
         macro_rules! integers {
             ($T:ty) => {
                 match self.reduction {
@@ -133,7 +133,7 @@ impl Merge {
             };
         }
         macro_rules! floats {
-            ($T:ty, $each:ident, $largest:expr) => {{
+            ($T:ty, $each:expr, $largest:expr) => {{
                 // The bits of a NaN would depend on which operand came first.
                 let plain = |result: $T| if result.is_nan() { <$T>::NAN } else { result };
                 // Equal numbers can differ in the sign of zero, and -0 counts as less than +0.
@@ -157,8 +157,9 @@ impl Merge {
                 };
                 // Rounding alone must not make an average infinite.
                 let mean = |a: $T, b: $T, mean: $T| {
-                    let overflows = (mean.abs() > $largest) & a.is_finite() & b.is_finite();
-                    plain(if overflows { <$T>::copysign($largest, mean) } else { mean })
+                    let larger = |a: $T, b: $T| if a > b { a } else { b };
+                    let limit = larger(larger(a.abs(), b.abs()), $largest);
+                    plain(larger(-limit, if limit < mean { limit } else { mean }))
                 };
                 match self.reduction {
                     Reduction::Sum => $each(into, other, |a: $T, b| plain(a + b)),
@@ -176,7 +177,7 @@ impl Merge {
             }};
         }
         match self.element {
-            ElementType::F16 => floats!(f32, pairs_of_f16, const { f16::MAX.to_f32_const() }),
+            ElementType::F16 => floats!(f32, pairs_of_f16::<IS_WIDE>, const { f16::MAX.to_f32_const() }),
             ElementType::Bf16 => floats!(f32, pairs_of_bf16, const { bf16::MAX.to_f32_const() }),
             ElementType::F32 => floats!(f32, pairs, f32::MAX),
             ElementType::F64 => floats!(f64, pairs, f64::MAX),
@@ -185,33 +186,5 @@ impl Merge {
             ElementType::I32 => integers!(i32),
             ElementType::I64 => integers!(i64),
         }
-    }
-}
-
-#[inline(always)]
-fn pairs<T: Pod>(into: &mut [u8], other: &[u8], merge: impl Fn(T, T) -> T) {
-    for (a, &b) in cast_slice_mut::<u8, T>(into).iter_mut().zip(cast_slice::<u8, T>(other)) {
-        *a = merge(*a, b);
-    }
-}
-
-#[inline(always)]
-fn pairs_of_bf16(into: &mut [u8], other: &[u8], merge: impl Fn(f32, f32) -> f32) {
-    pairs(into, other, |a: bf16, b| bf16::from_f32(merge(a.to_f32(), b.to_f32())));
-}
-
-/// By blocks, since only the conversions of slices use the processor's vector instructions.
-#[inline(always)]
-fn pairs_of_f16(into: &mut [u8], other: &[u8], merge: impl Fn(f32, f32) -> f32) {
-    const BLOCK: usize = 512;
-    let (mut a, mut b) = ([0.0; BLOCK], [0.0; BLOCK]);
-    for (into, other) in
-        cast_slice_mut::<u8, f16>(into).chunks_mut(BLOCK).zip(cast_slice::<u8, f16>(other).chunks(BLOCK))
-    {
-        let (a, b) = (&mut a[..into.len()], &mut b[..into.len()]);
-        into.convert_to_f32_slice(a);
-        other.convert_to_f32_slice(b);
-        pairs(cast_slice_mut(a), cast_slice(b), &merge);
-        into.convert_from_f32_slice(a);
     }
 }

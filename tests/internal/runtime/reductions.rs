@@ -88,6 +88,26 @@ fn an_average_of_the_largest_numbers_is_finite() {
     }
 }
 
+#[test]
+fn every_16_bit_float_is_rounded_as_the_half_crate_rounds() {
+    fn of<T: Element>(widen: fn(T) -> f32, round: fn(f32) -> T) {
+        // One more than all patterns, so that the last block is short.
+        let patterns = |factor: u32| Vec::from_iter((0..=1 << 16).map(|index: u32| (index * factor + 0x3bff) as u16));
+        for (reduction, factor) in itertools::iproduct!([Reduction::Sum, Reduction::Product], [1, 3, 40503]) {
+            let (into, other) = (patterns(1), patterns(factor));
+            let (mut found, terms) = (into.clone(), Terms { into: 1, other: 1, are_all: true });
+            Merge::new(T::TYPE, reduction).unwrap().apply(cast_slice_mut(&mut found), cast_slice(&other), terms);
+            let expected = cast_slice(&into).iter().zip(cast_slice(&other)).map(|(&a, &b)| {
+                let exact = if reduction == Reduction::Sum { widen(a) + widen(b) } else { widen(a) * widen(b) };
+                round(if exact.is_nan() { f32::NAN } else { exact })
+            });
+            assert!(found == cast_slice::<T, u16>(&Vec::from_iter(expected)), "{:?} {reduction:?}", T::TYPE);
+        }
+    }
+    of(f16::to_f32, f16::from_f32);
+    of(bf16::to_f32, bf16::from_f32);
+}
+
 proptest! {
     #![proptest_config(seeded(300))]
 
