@@ -11,7 +11,7 @@
 use super::Rank;
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::schedule::{Access, Op, Transfers, each_history};
-use crate::model::topology::Topology;
+use crate::model::topology::{LinkId, Topology};
 use std::collections::BTreeMap;
 
 /// A position in [`Program::values`].
@@ -47,11 +47,21 @@ pub struct Value {
     pub has_all_terms: bool,
 }
 
+/// When the schedule means a send to leave, among those that leave by the same link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Turn {
+    pub port: LinkId,
+    /// The transfer's position in start order.
+    position: u32,
+}
+
 /// What passes between this rank and one other, in start order. A send waits only for transfers that start earlier,
 /// so keeping to that order cannot deadlock.
 #[derive(Clone, Debug, Default)]
 pub struct Traffic {
     pub sends: Vec<ValueId>,
+    /// One for each send, or none if there is no schedule.
+    pub turns: Vec<Turn>,
     pub receives: Vec<ValueId>,
 }
 
@@ -115,10 +125,12 @@ pub fn compile(
             .chain(touches.iter().map(|touch| rank_of[touch.npu.index()].index()))
             .for_each(|rank| held[rank] = None);
     });
-    for index in transfers.start_order().into_iter().map(|index| index as usize) {
+    for (position, index) in (0..).zip(transfers.start_order().into_iter().map(|index| index as usize)) {
         let (sender, receiver) = transfers.get(index).ends(topology);
         let (from, to) = (rank_of[sender.index()], rank_of[receiver.index()]);
-        programs[from.index()].peers.entry(to).or_default().sends.extend(&sent[transfers.chunk_range(index)]);
+        let traffic = programs[from.index()].peers.entry(to).or_default();
+        traffic.sends.extend(&sent[transfers.chunk_range(index)]);
+        traffic.turns.resize(traffic.sends.len(), Turn { port: transfers.get(index).hops[0].link, position });
         programs[to.index()].peers.entry(from).or_default().receives.extend(&received[transfers.chunk_range(index)]);
     }
     for (rank, program) in (0..).zip(&mut programs) {

@@ -1,149 +1,150 @@
-//! The bytes between two ranks in one run. Both know what comes, so a stream is a stamp and then the bare values.
+//! The bytes between two ranks in one run. Both know what comes, so a stream holds only the values and the run's stamp.
+//!
+//! ```text
+//!   stamp | value | value | stamp × 8 | large value | value
+//! ```
 
+use super::peer::{Break, Peer, TURN_BYTES};
 use crate::runtime::exchange::Exchange;
-use crate::runtime::program::{Traffic, ValueId};
-use mio::net::TcpStream;
-use std::io::{self, BufReader, ErrorKind, IoSlice, Read, Write};
+use crate::runtime::program::{Traffic, Turn, ValueId};
+use smallvec::SmallVec;
+use std::io::IoSlice;
 
 /// Read and merged in one go, and small enough to stay in the cache between the two.
 const READ_BYTES: usize = 256 << 10;
-/// Written before the other sockets get a turn.
-const WRITE_BYTES: usize = 1 << 20;
 /// Small values share a system call.
 const BATCH: usize = 256;
-const BUFFER_BYTES: usize = 16 << 10;
+/// A value of so many bytes is large, and so is a part that is worth passing on before the rest is ready.
+const LARGE: usize = 32 << 10;
+const STAMP_BYTES: usize = size_of::<u64>();
+/// Before a large value. The kernel's copy often begins a page, and the allocator puts large buffers 16 bytes into one.
+/// AMD's Zen 3 copies six times slower between places in their pages that differ by less than 32 bytes.
+const HEAD_BYTES: usize = 64;
 
-/// A connection to another rank, with what its last events said.
-pub struct Peer {
-    stream: BufReader<TcpStream>,
-    pub readable: bool,
-    pub writable: bool,
-}
-
-impl Peer {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { stream: BufReader::with_capacity(BUFFER_BYTES, stream), readable: true, writable: true }
-    }
-
-    /// Ends the stream after what was written, even if a forked child holds the socket too.
-    pub fn hang_up(&self) {
-        let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Write);
+fn head_bytes(value_bytes: usize, is_first: bool) -> usize {
+    match value_bytes {
+        LARGE.. => HEAD_BYTES,
+        _ if is_first => STAMP_BYTES,
+        _ => 0,
     }
 }
 
-impl Read for Peer {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(bytes)
-    }
+/// What is left of one direction.
+struct Queue<'a> {
+    values: &'a [ValueId],
+    /// The bytes of the first value's head that are left.
+    head: usize,
 }
 
-impl Write for Peer {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.stream.get_mut().write(bytes)
+impl<'a> Queue<'a> {
+    fn new(values: &'a [ValueId], exchange: &Exchange<'_>, is_first: bool) -> Self {
+        Self { values, head: values.first().map_or(0, |&value| head_bytes(exchange.bytes(value), is_first)) }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-pub enum Break {
-    Closed,
-    /// The peer is in another run.
-    WrongStamp,
-}
-
-/// The bytes that a call moved. It clears `ready` if the socket has to be waited for.
-fn moved(outcome: io::Result<usize>, ready: &mut bool) -> Result<usize, Break> {
-    match outcome {
-        Ok(count @ 1..) => Ok(count),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            *ready = false;
-            Ok(0)
-        }
-        Ok(0) | Err(_) => Err(Break::Closed),
+    fn pop(&mut self, exchange: &Exchange<'_>) {
+        *self = Self::new(&self.values[1..], exchange, false);
     }
 }
 
 /// How far one run has come with one peer.
 pub struct Flow<'a> {
-    stamp: [u8; 8],
-    /// The bytes of the stamp that have gone out, and that have come in.
-    stamp_sent: usize,
-    stamp_received: usize,
-    sends: &'a [ValueId],
+    /// Every head is the end of this.
+    stamps: [[u8; STAMP_BYTES]; HEAD_BYTES / STAMP_BYTES],
+    sends: Queue<'a>,
     /// Of the first of `sends`.
     sent: usize,
-    receives: &'a [ValueId],
+    turns: &'a [Turn],
+    receives: Queue<'a>,
 }
 
 impl<'a> Flow<'a> {
-    pub fn new(traffic: &'a Traffic, stamp: u64) -> Self {
-        let (sends, receives, stamp) = (&traffic.sends[..], &traffic.receives[..], stamp.to_le_bytes());
-        let skipped = |values: &[ValueId]| if values.is_empty() { stamp.len() } else { 0 };
-        Self { stamp, stamp_sent: skipped(sends), stamp_received: skipped(receives), sends, sent: 0, receives }
+    pub fn new(traffic: &'a Traffic, exchange: &Exchange<'_>, stamp: u64) -> Self {
+        let [sends, receives] = [&traffic.sends, &traffic.receives].map(|values| Queue::new(values, exchange, true));
+        Self { stamps: [stamp.to_le_bytes(); _], sends, sent: 0, turns: &traffic.turns, receives }
+    }
+
+    fn head(&self, bytes: usize) -> &[u8] {
+        &self.stamps.as_flattened()[HEAD_BYTES - bytes..]
     }
 
     pub fn is_done(&self) -> bool {
-        self.sends.is_empty() && self.receives.is_empty()
+        self.sends.values.is_empty() && self.receives.values.is_empty()
     }
 
-    /// Writes once. Returns whether that moved anything.
+    /// That of the next send.
+    pub fn turn(&self) -> Option<Turn> {
+        self.turns.get(self.turns.len().checked_sub(self.sends.values.len())?).copied()
+    }
+
+    /// Whether enough is ready for a write to `peer`.
+    pub fn has_ready(&self, peer: &Peer, exchange: &Exchange<'_>) -> bool {
+        let enough = self.sent + peer.burst().min(LARGE);
+        self.sends.values.first().is_some_and(|&value| exchange.ready(value).len() >= exchange.bytes(value).min(enough))
+    }
+
+    /// Writes once, as far as the values are ready. Returns whether that moved anything.
     pub fn push(&mut self, peer: &mut Peer, exchange: &Exchange<'a>) -> Result<bool, Break> {
-        if !peer.writable || self.sends.first().is_none_or(|&value| exchange.complete(value).is_none()) {
-            return Ok(false);
-        }
-        let mut slices = vec![IoSlice::new(&self.stamp[self.stamp_sent..])];
-        let (mut skip, mut budget) = (self.sent, WRITE_BYTES);
-        for bytes in self.sends.iter().take(BATCH).map_while(|&value| exchange.complete(value)) {
-            let rest = &bytes[std::mem::take(&mut skip)..];
-            slices.push(IoSlice::new(&rest[..rest.len().min(budget)]));
-            budget = budget.saturating_sub(rest.len());
-            if budget == 0 {
+        let mut count = self.write(peer, exchange)?;
+        while let Some(&value) = self.sends.values.first() {
+            let of_head = count.min(self.sends.head);
+            let of_value = (count - of_head).min(exchange.bytes(value) - self.sent);
+            self.sends.head -= of_head;
+            self.sent += of_value;
+            count -= of_head + of_value;
+            if self.sends.head > 0 || self.sent < exchange.bytes(value) {
                 break;
             }
-        }
-        let mut count = 0;
-        if slices.iter().any(|slice| !slice.is_empty()) {
-            count = moved(peer.stream.get_mut().write_vectored(&slices), &mut peer.writable)?;
-        }
-        let of_stamp = count.min(self.stamp.len() - self.stamp_sent);
-        self.stamp_sent += of_stamp;
-        self.sent += count - of_stamp;
-        while self.stamp_sent == self.stamp.len()
-            && let Some(bytes) = self.sends.first().and_then(|&value| exchange.complete(value))
-            && bytes.len() <= self.sent
-        {
-            (self.sends, self.sent) = (&self.sends[1..], self.sent - bytes.len());
+            self.sends.pop(exchange);
+            self.sent = 0;
         }
         Ok(peer.writable)
     }
 
-    /// Reads and merges what has come, up to a fair share. Returns whether that moved anything.
-    pub fn pull(&mut self, peer: &mut Peer, exchange: &mut Exchange<'a>) -> Result<bool, Break> {
-        let mut total = 0;
-        while peer.readable && total < READ_BYTES {
-            if self.stamp_received < self.stamp.len() {
-                let (mut heard, expected) = ([0; 8], &self.stamp[self.stamp_received..]);
-                let count = moved(peer.stream.read(&mut heard[..expected.len()]), &mut peer.readable)?;
-                if heard[..count] != expected[..count] {
-                    return Err(Break::WrongStamp);
-                }
-                self.stamp_received += count;
-            } else if let Some(&value) = self.receives.first() {
-                let room = exchange.room(value);
-                if let end @ 1.. = room.len().min(READ_BYTES) {
-                    let count = moved(peer.stream.read(&mut room[..end]), &mut peer.readable)?;
-                    total += count;
-                    exchange.arrived(value, count);
-                }
-                if exchange.room(value).is_empty() {
-                    self.receives = &self.receives[1..];
-                }
-            } else {
+    fn write(&self, peer: &mut Peer, exchange: &Exchange<'a>) -> Result<usize, Break> {
+        let (mut slices, mut budget) = (SmallVec::<[_; 8]>::new(), peer.burst());
+        for (index, &value) in self.sends.values.iter().enumerate().take(BATCH) {
+            let (head, sent) =
+                if index == 0 { (self.sends.head, self.sent) } else { (head_bytes(exchange.bytes(value), false), 0) };
+            let ready = &exchange.ready(value)[sent..];
+            // A head alone would cost a packet.
+            if ready.is_empty() && exchange.bytes(value) > 0 {
+                break;
+            }
+            for part in [self.head(head), ready] {
+                let part = &part[..part.len().min(budget)];
+                budget -= part.len();
+                slices.extend((!part.is_empty()).then(|| IoSlice::new(part)));
+            }
+            if budget == 0 || exchange.complete(value).is_none() {
                 break;
             }
         }
-        Ok(total > 0)
+        if slices.is_empty() { Ok(0) } else { peer.send(&slices) }
+    }
+
+    /// Reads and merges what has come, up to a fair share. Returns whether that moved anything.
+    pub fn pull(&mut self, peer: &mut Peer, exchange: &mut Exchange<'a>) -> Result<bool, Break> {
+        let (mut total, left) = (0, self.receives.values.len());
+        while let Some(&value) = self.receives.values.first().filter(|_| peer.readable && total < TURN_BYTES) {
+            if let head @ 1.. = self.receives.head {
+                let mut heard = [0; HEAD_BYTES];
+                let count = peer.receive(&mut heard[..head])?;
+                if heard[..count] != self.head(head)[..count] {
+                    return Err(Break::WrongStamp);
+                }
+                self.receives.head -= count;
+                continue;
+            }
+            let room = exchange.room(value);
+            if let end @ 1.. = room.len().min(READ_BYTES) {
+                let count = peer.receive(&mut room[..end])?;
+                total += count;
+                exchange.arrived(value, count);
+            }
+            if exchange.room(value).is_empty() {
+                self.receives.pop(exchange);
+            }
+        }
+        Ok(total > 0 || self.receives.values.len() < left)
     }
 }

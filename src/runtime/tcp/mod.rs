@@ -9,10 +9,15 @@
 
 mod control;
 mod flow;
+mod flows;
 mod gate;
 mod id;
+mod kernel;
 mod line;
+mod pace;
+mod peer;
 mod root;
+mod spin;
 mod talk;
 mod watch;
 
@@ -24,18 +29,24 @@ use super::talk::Sockets;
 use super::transport::{Transport, out_of_step};
 use super::{Deadline, Rank, RunError};
 use control::Control;
-use flow::{Break, Flow, Peer};
+use flows::{Flows, Step};
 use gate::{GATE, Gate, Secret, greeting};
 use line::{Call, FRAME_LIMIT, FromRoot, ToRoot, process_name};
 use mio::net::TcpStream;
 use mio::{Events, Interest, Poll, Token};
+use peer::{Break, Peer};
 use rustc_hash::FxHashMap;
+use spin::Spin;
 use std::io::{self, ErrorKind, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 use watch::Watch;
 
 const BOTH_WAYS: Interest = Interest::READABLE.add(Interest::WRITABLE);
+/// A rank spins only in a run that brings it at most so much. In a longer one it would keep a core from other ranks.
+const SHORT_RUN_BYTES: usize = 256 << 10;
+/// How often a flow that waits for a port looks whether it has fallen idle.
+const PORT_CHECK: Duration = Duration::from_millis(1);
 
 /// Waits for events. A signal ends the wait early, with none.
 fn wait(poll: &mut Poll, events: &mut Events, deadline: Deadline) -> io::Result<()> {
@@ -55,6 +66,7 @@ pub struct Tcp {
     table: Vec<SocketAddr>,
     /// Each is registered under its rank.
     peers: FxHashMap<Rank, Peer>,
+    spin: Spin,
 }
 
 impl Tcp {
@@ -74,8 +86,16 @@ impl Tcp {
             Ok((gate.address()?, gate))
         });
         let (address, gate) = listening.map_err(RunError::system("listen for the other ranks"))?;
-        let mut tcp =
-            Self { rank, timeout, secret: id.secret, control, gate, table: Vec::new(), peers: FxHashMap::default() };
+        let mut tcp = Self {
+            rank,
+            timeout,
+            secret: id.secret,
+            control,
+            gate,
+            table: Vec::new(),
+            peers: FxHashMap::default(),
+            spin: Spin::new(),
+        };
         match tcp.ask(&ToRoot::Join { size, address, process: process_name() }, deadline, timeout)? {
             FromRoot::Table(table) if table.len() == size => tcp.table = table,
             _ => return Err(tcp.misunderstood()),
@@ -94,7 +114,7 @@ impl Tcp {
             if deadline.has_passed() {
                 return Err(self.control.verdict(RunError::Stalled { rank: self.rank, on: Vec::new(), waited }));
             }
-            self.wait(deadline)?;
+            self.wait_eagerly(deadline)?;
         }
     }
 
@@ -112,6 +132,19 @@ impl Tcp {
             return Err(self.failed(RunError::system("take a connection")(error).to_string()));
         }
         Ok(())
+    }
+
+    /// Takes the events that are there already. Returns whether there were any.
+    fn look(&mut self) -> Result<bool, RunError> {
+        self.wait(Deadline::after(Duration::ZERO)).map(|()| !self.control.events.is_empty())
+    }
+
+    /// For what is likely to come within microseconds.
+    fn wait_eagerly(&mut self, deadline: Deadline) -> Result<(), RunError> {
+        let mut spin = self.spin;
+        let found = spin.until(|| self.look())?;
+        self.spin = spin;
+        if found { Ok(()) } else { self.wait(deadline) }
     }
 
     fn admit(&mut self) -> io::Result<()> {
@@ -207,33 +240,27 @@ impl Transport for Tcp {
 
     fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError> {
         self.control.begin()?;
-        let mut flows: Vec<_> = exchange.peers().map(|(rank, traffic)| (rank, Flow::new(traffic, stamp))).collect();
-        let waited_for = |flows: &[(Rank, Flow<'_>)]| flows.iter().map(|flow| flow.0).collect::<Vec<_>>();
-        self.connect(&waited_for(&flows))?;
+        let mut flows = Flows::new(exchange, stamp);
+        self.connect(&flows.ranks())?;
+        let arrivals = exchange.peers().flat_map(|(_, traffic)| &traffic.receives);
+        let is_short = arrivals.map(|&value| exchange.bytes(value)).sum::<usize>() <= SHORT_RUN_BYTES;
         let mut deadline = Deadline::after(self.timeout);
         loop {
-            let mut moved = exchange.loop_back();
-            for (rank, flow) in &mut flows {
-                let peer = self.peers.get_mut(rank).expect("it was connected above");
-                match flow.push(peer, exchange).and_then(|pushed| Ok(pushed | flow.pull(peer, exchange)?)) {
-                    Ok(any) => moved |= any,
-                    Err(Break::WrongStamp) => return Err(self.control.verdict(out_of_step(*rank, self.rank))),
-                    Err(Break::Closed) => {
-                        return Err(self.control.verdict(RunError::Lost { rank: *rank, process: String::new() }));
-                    }
+            match flows.step(&mut self.peers, exchange) {
+                Ok(Step::Done) => return Ok(()),
+                Ok(Step::Moved) => {
+                    deadline = Deadline::after(self.timeout);
+                    self.look()?;
+                }
+                Ok(_) if deadline.has_passed() => return Err(self.stalled(flows.ranks())),
+                Ok(Step::Queued) => self.wait(Deadline::after(PORT_CHECK))?,
+                Ok(Step::Blocked) if is_short => self.wait_eagerly(deadline)?,
+                Ok(Step::Blocked) => self.wait(deadline)?,
+                Err((rank, Break::WrongStamp)) => return Err(self.control.verdict(out_of_step(rank, self.rank))),
+                Err((rank, Break::Closed)) => {
+                    return Err(self.control.verdict(RunError::Lost { rank, process: String::new() }));
                 }
             }
-            flows.retain(|(_, flow)| !flow.is_done());
-            if flows.is_empty() {
-                exchange.loop_back();
-                return Ok(());
-            }
-            if moved {
-                deadline = Deadline::after(self.timeout);
-            } else if deadline.has_passed() {
-                return Err(self.stalled(waited_for(&flows)));
-            }
-            self.wait(if moved { Deadline::after(Duration::ZERO) } else { deadline })?;
         }
     }
 
