@@ -8,11 +8,15 @@ use super::sites::{ALIGN, Region, Site, Sites};
 use std::ops::Range;
 
 /// How far a value has come, in bytes from its start.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Progress {
     arrived: usize,
     /// These are merged too.
     ready: usize,
+    /// Over all its sends.
+    sent: usize,
+    /// The byte with which its landing starts.
+    landed: usize,
 }
 
 pub struct Exchange<'a> {
@@ -26,19 +30,17 @@ pub struct Exchange<'a> {
     looped: usize,
 }
 
-/// As much of `bytes` as lies in one piece in `region`. A value that is longer than the region wraps around.
+/// As much of `bytes` as `region` holds.
 fn part(region: &Region, bytes: Range<usize>) -> Region {
-    let room = region.bytes.len();
-    let start = if bytes.start < room { bytes.start } else { bytes.start % room.max(1) };
-    let end = room.min(start + bytes.len());
-    Region { buffer: region.buffer, bytes: region.bytes.start + start..region.bytes.start + end }
+    let Range { start, end } = region.bytes;
+    Region { buffer: region.buffer, bytes: start + bytes.start..end.min(start + bytes.end) }
 }
 
 impl<'a> Exchange<'a> {
     pub fn new(program: &'a Program, sites: &'a Sites, memory: Memory<'a>, merge: Merge) -> Self {
         let progress = program.values.iter().zip(&sites.values).map(|(value, site)| {
             let bytes = if value.origin == Origin::Input { site.place.bytes.len() } else { 0 };
-            Progress { arrived: bytes, ready: bytes }
+            Progress { arrived: bytes, ready: bytes, ..Progress::default() }
         });
         Self { program, sites, memory, merge, progress: progress.collect(), looped: 0 }
     }
@@ -68,40 +70,59 @@ impl<'a> Exchange<'a> {
     }
 
     fn next_room(&self, value: ValueId) -> Region {
-        let (site, arrived) = (self.site(value), self.progress[value.index()].arrived);
-        part(site.landing.as_ref().unwrap_or(&site.place), arrived..self.bytes(value))
+        let (site, Progress { arrived, landed, .. }) = (self.site(value), self.progress[value.index()]);
+        part(site.landing.as_ref().unwrap_or(&site.place), arrived - landed..self.bytes(value) - landed)
     }
 
     /// Takes the `count` bytes that were put at the start of the room, and merges them while they are in the cache.
     pub fn arrived(&mut self, value: ValueId, count: usize) {
         self.progress[value.index()].arrived += count;
-        let mut next = Some(value);
+        self.advance_from(Some(value));
+    }
+
+    /// Learns that `count` more bytes of a value have left. In place, a merge waits for that.
+    pub fn sent(&mut self, value: ValueId, count: usize) {
+        self.progress[value.index()].sent += count;
+        self.advance_from(self.program.values[value.index()].next);
+    }
+
+    fn advance_from(&mut self, mut next: Option<ValueId>) {
         while let Some(value) = next.filter(|&value| self.advance(value)) {
             next = self.program.values[value.index()].next;
         }
     }
 
-    /// Merges as far as both operands are there. Returns whether more of the value is ready.
+    /// Merges as far as it may. Returns whether more of the value is ready.
     fn advance(&mut self, id: ValueId) -> bool {
-        let (value, site) = (&self.program.values[id.index()], self.site(id));
-        let Progress { arrived: mut end, ready } = self.progress[id.index()];
-        if let Origin::Merges(earlier) = value.origin {
-            end = end.min(self.progress[earlier.index()].ready);
+        let Progress { arrived: mut end, ready, .. } = self.progress[id.index()];
+        if let Origin::Merges(earlier) = self.program.values[id.index()].origin {
+            let awaits_send = self.site(id).landing.is_some() && self.program.values[earlier.index()].sends > 0;
+            let held = self.progress[earlier.index()];
+            end = end.min(if awaits_send { held.sent } else { held.ready });
             end -= if end < self.bytes(id) { end % ALIGN } else { 0 };
-            let held = self.program.values[earlier.index()].terms;
-            let (other, terms) = match &site.landing {
-                Some(landing) => (landing, [held, value.terms - held]),
-                None => (&self.site(earlier).place, [value.terms - held, held]),
-            };
             if end > ready {
-                let terms = Terms { into: terms[0], other: terms[1], are_all: value.has_all_terms };
-                let (into, other) =
-                    self.memory.write_and_read(&part(&site.place, ready..end), &part(other, ready..end));
-                self.merge.apply(into, other, terms);
+                self.merge(id, earlier, ready..end);
             }
         }
         self.progress[id.index()].ready = end;
         end > ready
+    }
+
+    fn merge(&mut self, id: ValueId, earlier: ValueId, bytes: Range<usize>) {
+        let (value, site) = (&self.program.values[id.index()], self.site(id));
+        let (held, Progress { arrived, landed, .. }) =
+            (self.program.values[earlier.index()].terms, self.progress[id.index()]);
+        let (other, terms) = match &site.landing {
+            Some(landing) => (part(landing, bytes.start - landed..bytes.end - landed), [held, value.terms - held]),
+            None => (part(&self.site(earlier).place, bytes.clone()), [value.terms - held, held]),
+        };
+        let (into, other) = self.memory.write_and_read(&part(&site.place, bytes.clone()), &other);
+        self.merge.apply(into, other, Terms { into: terms[0], other: terms[1], are_all: value.has_all_terms });
+        // Once a landing holds no whole element, it starts over, and so stays in the cache.
+        if let Some(landing) = site.landing.as_ref().filter(|_| arrived - bytes.end < ALIGN) {
+            self.memory.write(landing).copy_within(bytes.end - landed..arrived - landed, 0);
+            self.progress[id.index()].landed = bytes.end;
+        }
     }
 
     /// Delivers what it can of what the rank sends to itself by way of a switch. Returns whether there was any.
@@ -116,6 +137,7 @@ impl<'a> Exchange<'a> {
                 self.memory.copy(&part(&self.site(sent).place, done..done + room.bytes.len()), &room);
                 self.arrived(received, room.bytes.len());
             }
+            self.sent(sent, self.bytes(sent));
             self.looped += 1;
         }
         self.looped > before

@@ -3,8 +3,9 @@
 //! A result arrives straight in the output, and any other value in the scratch. In place, a chunk's result has the
 //! place of its input, which is handed on only when nothing can read it any more:
 //!
-//! - A value whose only use is to be merged gives its place to that merge.
-//! - If a value has a single use, each byte of the result depends on that use, and so arrives after it.
+//! - A value that is sent at most once gives its place to the merge that takes it, byte by byte as it has been sent.
+//! - If the input has reached a value by single uses, and that has a single use too, each byte of the result depends on
+//!   that use, and so arrives after it.
 //! - Otherwise the result waits in the scratch, and is copied at the end.
 
 use super::buffers::View;
@@ -13,7 +14,7 @@ use std::ops::Range;
 
 /// Keeps every value in the scratch aligned for any element.
 pub const ALIGN: usize = size_of::<u64>();
-/// What is merged as soon as it arrives passes through so many bytes, which stay in the cache.
+/// Enough of a landing for what is always merged as soon as it arrives.
 const WINDOW: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,7 +34,7 @@ pub struct Region {
 #[derive(Clone, Debug, Default)]
 pub struct Site {
     pub place: Region,
-    /// Where its bytes arrive, as in a ring, if the place holds the value that they are merged into.
+    /// Where its bytes wait to be merged, if the place holds the value that they are merged into.
     pub landing: Option<Region>,
 }
 
@@ -78,21 +79,19 @@ impl Sites {
     /// `is_shared` says that `input` and `output` are the same memory.
     fn add_chunk(&mut self, values: &[Value], input: Region, output: Region, is_shared: bool) {
         let (first, bytes) = (self.values.len(), input.bytes.len());
-        // The last value to have the input's place.
-        let mut tenant = 0;
+        // The last value to have the input's place, and whether it and all before it have a single use.
+        let (mut tenant, mut is_one_path) = (0, true);
         for (index, value) in values.iter().enumerate() {
             let held = &values[tenant];
-            let has_one_use = held.sends + u32::from(held.next.is_some()) == 1;
+            is_one_path &= held.sends + u32::from(held.next.is_some()) == 1;
             let (place, landing) = match value.origin {
                 Origin::Input => (input.clone(), None),
-                Origin::Merges(earlier) if is_shared && has_one_use && earlier.index() == first + tenant => {
+                Origin::Merges(earlier) if is_shared && held.sends <= 1 && earlier.index() == first + tenant => {
                     tenant = index;
-                    (
-                        output.clone(),
-                        Some(self.reserve(if held.origin == Origin::Input { bytes.min(WINDOW) } else { bytes })),
-                    )
+                    let never_waits = held.origin == Origin::Input && held.sends == 0;
+                    (output.clone(), Some(self.reserve(if never_waits { bytes.min(WINDOW) } else { bytes })))
                 }
-                origin if value.is_output && (!is_shared || has_one_use && origin == Origin::Arrives) => {
+                origin if value.is_output && (!is_shared || is_one_path && origin == Origin::Arrives) => {
                     (output.clone(), None)
                 }
                 _ => (self.reserve(bytes), None),

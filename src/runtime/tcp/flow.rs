@@ -83,13 +83,14 @@ impl<'a> Flow<'a> {
     }
 
     /// Writes once, as far as the values are ready. Returns whether that moved anything.
-    pub fn push(&mut self, peer: &mut Peer, exchange: &Exchange<'a>) -> Result<bool, Break> {
+    pub fn push(&mut self, peer: &mut Peer, exchange: &mut Exchange<'a>) -> Result<bool, Break> {
         let mut count = self.write(peer, exchange)?;
         while let Some(&value) = self.sends.values.first() {
             let of_head = count.min(self.sends.head);
             let of_value = (count - of_head).min(exchange.bytes(value) - self.sent);
             self.sends.head -= of_head;
             self.sent += of_value;
+            exchange.sent(value, of_value);
             count -= of_head + of_value;
             if self.sends.head > 0 || self.sent < exchange.bytes(value) {
                 break;

@@ -1,8 +1,9 @@
 //! One plan at any size, and with its buffers anywhere.
 
-use super::{LONG, line, new_id, outputs, plan};
+use super::{LONG, line, new_id, outputs, plan, transfer, written};
 use crate::internal::common::fabrics::{gb, random, seeded};
 use proptest::prelude::*;
+use serde_json::json;
 use std::ptr;
 use tacos::runtime::trial::Trial;
 use tacos::runtime::{Communicator, ElementType, Merge, Plan, Rank, Reduction, RunError, local};
@@ -135,7 +136,7 @@ fn every_textbook_algorithm_runs_in_place() {
 
 #[test]
 fn chunks_longer_than_a_socket_holds_are_merged_in_place() {
-    for ranks in [2, 3] {
+    for ranks in [3, 4] {
         let mut collective = Collective::new(Kind::AllReduce, Bytes(1 << 20));
         collective.chunks = Chunking::Fixed(1.try_into().unwrap());
         let (plan, length) = (plan(&full(ranks), &collective), 3_000_001);
@@ -145,6 +146,20 @@ fn chunks_longer_than_a_socket_holds_are_merged_in_place() {
         for buffer in in_place(&plan.with_size(Bytes(4 * length as u64)).unwrap(), &buffers) {
             assert!(buffer.into_iter().eq((0..length).map(|index| factors * index)));
         }
+    }
+}
+
+/// Partners swap whole values, so each merge overwrites bytes that are also sent.
+#[test]
+fn swaps_that_outlast_a_socket_are_merged_in_place() {
+    let pairs = [(0, 1), (1, 0), (2, 3), (3, 2), (0, 2), (2, 0), (1, 3), (3, 1)];
+    let chunks = json!([{"bytes": 1000, "sources": "all", "destinations": "all"}]);
+    let swaps = (0..8).map(|link| transfer(&[0], "reduce", link, f64::from(link / 4))).collect();
+    let plan = written(4, &pairs, json!({"kind": "all-reduce", "size_bytes": 1000, "chunks": chunks}), swaps, 2.0);
+    let length = 4_000_001;
+    let buffers = [1, 2, 4, 8].map(|factor| Vec::from_iter((0..length).map(|index| factor * index)));
+    for buffer in in_place(&plan.unwrap().with_size(Bytes(4 * length as u64)).unwrap(), &buffers) {
+        assert!(buffer.into_iter().eq((0..length).map(|index| 15 * index)));
     }
 }
 
