@@ -70,7 +70,10 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let writes = args.launch.own_ranks(ranks as usize)?.contains(&Rank(0));
     let file = args.output.as_deref().filter(|_| writes).map(OutputFile::open).transpose()?;
     let (rank, Survey { paths, topology }) = with_bar("Probing", |done| {
-        args.launch.first_rank(ranks as usize, |communicator| probe::survey(communicator, duration, done))
+        args.launch.first_rank(ranks as usize, |communicator| {
+            let is_first = communicator.rank() == Rank(0);
+            probe::survey(communicator, duration, if is_first { done } else { &|_| () })
+        })
     })?;
     if let Some(file) = &file {
         file.write(|mut out| write_toml(&topology, &mut out))?;

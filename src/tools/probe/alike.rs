@@ -9,6 +9,8 @@ use crate::model::topology::{Link, Topology};
 const MARGIN: f64 = 1.1;
 /// Speeds within a host go with the load on its cores, by up to this ratio.
 const LOAD: f64 = 8.0;
+/// So do latencies, by up to this one.
+const LATENCY: f64 = 3.0;
 
 /// Whether two topology files have the same wiring, and speeds and latencies that differ only by noise.
 pub fn alike(topology: &str, other: &str) -> bool {
@@ -34,6 +36,6 @@ pub fn alike(topology: &str, other: &str) -> bool {
         && links().all(|(a, b)| {
             let expected = speed(a) * if is_local(a) { load } else { 1.0 };
             is_within(expected, speed(b), tolerance(expected.max(speed(b))) * MARGIN)
-                && is_within(a.latency.seconds() + WAKING, b.latency.seconds() + WAKING, 2.0)
+                && is_within(a.latency.seconds() + WAKING, b.latency.seconds() + WAKING, LATENCY)
         })
 }

@@ -8,6 +8,7 @@
 //! The sender keeps only a few milliseconds of data under way. Left to itself, TCP would queue seconds of it on a slow
 //! link, or overflow a switch's buffer and then wait 200 ms to send again.
 
+use super::throughput::{Mark, Throughput};
 use crate::runtime::{Rank, Socket, Talk};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
@@ -26,13 +27,12 @@ const QUEUE: Duration = Duration::from_millis(14);
 const ROUND_TRIPS: u64 = 16;
 /// A far peer gets fewer round trips.
 const ROUND_TRIPS_TIME: Duration = Duration::from_millis(50);
-/// A flow is judged in about so many slices of time, each of at least so many bytes, since they come in whole packets.
+/// A flow is judged in about so many slices of time.
 const SLICES: u32 = 12;
-const SLICE_BYTES: u64 = 32 << 10;
+/// Several times what a shaper's bucket usually holds.
+const ENOUGH_BYTES: u64 = 384 << 10;
 /// About the most that a socket holds.
 const BACKLOG_BYTES: u64 = 4 << 20;
-/// The slices of a steady flow are within this ratio, but for the slowest and the fastest quarter.
-const STEADY: f64 = 1.08;
 
 #[derive(Clone, Copy)]
 pub enum Pace {
@@ -40,22 +40,12 @@ pub enum Pace {
     RoundTrips,
     Flood {
         duration: Duration,
-        /// It goes on for up to so long, until it has filled a few slices.
+        /// It goes on for up to so long, until it has sent [`ENOUGH_BYTES`].
         longest: Duration,
         round_trip: Duration,
         /// Bytes per second that the path is known to carry.
         known: f64,
     },
-}
-
-/// In bytes per second.
-#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
-pub struct Throughput {
-    /// That of the median slice, which a few stalls do not change.
-    pub usual: f64,
-    pub is_steady: bool,
-    /// For flows that may take turns on a link.
-    pub mean: f64,
 }
 
 pub struct Sender {
@@ -124,7 +114,7 @@ impl Sender {
                 let window = self.received().saturating_sub(self.receipts[0].1).max(least);
                 // Small writes would spend the link on headers.
                 let room = Some(window.saturating_sub(under_way)).filter(|&room| room >= window / 4);
-                (elapsed < duration || elapsed < longest && self.sent < 4 * SLICE_BYTES).then_some(room.unwrap_or(0))
+                (elapsed < duration || elapsed < longest && self.sent < ENOUGH_BYTES).then_some(room.unwrap_or(0))
             }
         }
     }
@@ -164,8 +154,7 @@ pub struct Receiver {
     /// The count of the last receipt, and what is left to write of it.
     receipted: u64,
     unwritten: Vec<u8>,
-    /// The bytes so far at the end of each slice.
-    marks: Vec<(Instant, u64)>,
+    marks: Vec<Mark>,
 }
 
 impl Receiver {
@@ -188,17 +177,7 @@ impl Receiver {
     }
 
     pub fn throughput(&self) -> Throughput {
-        // In the first slice a shaper's bucket empties and the window opens.
-        let marks = &self.marks[usize::from(self.marks.len() > 2)..];
-        let slice = |first: usize| {
-            let last = marks.iter().position(|mark| mark.1 >= marks[first].1 + SLICE_BYTES)?;
-            Some(speed(&marks[first..=last]))
-        };
-        let (mut speeds, mean) = (Vec::from_iter((0..marks.len()).filter_map(slice)), speed(marks));
-        speeds.sort_by(f64::total_cmp);
-        let (count, usual) = (speeds.len(), speeds.get(speeds.len() / 2).copied().unwrap_or(mean));
-        let is_steady = count >= 4 && speeds[count - 1 - count / 4] <= speeds[count / 4] * STEADY;
-        Throughput { usual, is_steady, mean }
+        Throughput::of(&self.marks)
     }
 }
 
@@ -227,11 +206,6 @@ impl Talk for Receiver {
     fn is_done(&self) -> bool {
         self.receipted == LAST_RECEIPT && self.unwritten.is_empty()
     }
-}
-
-fn speed(marks: &[(Instant, u64)]) -> f64 {
-    let (Some(first), Some(last)) = (marks.first(), marks.last()) else { return 0.0 };
-    (last.1 - first.1) as f64 / (last.0 - first.0).as_secs_f64().max(1e-9)
 }
 
 /// No bytes means that the connection is closed.

@@ -1,6 +1,7 @@
 //! Runs flows between ranks, and tells every rank what was measured.
 
-use super::flow::{Pace, Receiver, Sender, Throughput};
+use super::flow::{Pace, Receiver, Sender};
+use super::throughput::Throughput;
 use crate::runtime::{Communicator, Rank, RunError, Talk};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
@@ -66,7 +67,7 @@ impl<'a> Meter<'a> {
         let all = self.share(receivers.first().map(Receiver::throughput))?;
         let found = Vec::from_iter(flows.iter().map(|flow| all[flow.1.index()].unwrap_or_default()));
         for (&flow, found) in flows.iter().zip(&found) {
-            self.known.entry(flow).and_modify(|speed| *speed = found.usual.max(*speed)).or_insert(found.usual);
+            self.known.entry(flow).and_modify(|speed| *speed = found.best().max(*speed)).or_insert(found.best());
         }
         Ok(found)
     }

@@ -17,6 +17,7 @@ mod speeds;
 mod start;
 #[cfg(test)]
 mod tests;
+mod throughput;
 mod wiring;
 
 #[cfg(feature = "python")]
@@ -100,24 +101,16 @@ fn within_hosts(meter: &mut Meter<'_>, hosts: &[Vec<Rank>]) -> Result<Path, Stop
     let median = |values: Vec<f64>| values.into_iter().sorted_by(f64::total_cmp).nth(pairs.len() / 2).unwrap_or(0.0);
     let (seconds, mut bytes_per_second) = (median(meter.latencies(&pairs)?), 1.0);
     for _ in 0..2 {
-        bytes_per_second = median(meter.throughputs(&pairs)?.iter().map(|it| it.usual).collect()).max(bytes_per_second);
+        bytes_per_second =
+            median(meter.throughputs(&pairs)?.iter().map(|it| it.best()).collect()).max(bytes_per_second);
     }
     Ok(Path { bytes_per_second, seconds })
 }
 
 /// Each pair's own speed, or the wiring's if other flows may have slowed it. The slowest such pairs are read again first.
 fn between_hosts(speeds: &mut Speeds<'_>, wiring: &Wiring, rereads: usize) -> Result<BTreeMap<Pair, f64>, Stop> {
-    let mut expected = BTreeMap::new();
-    for wire in &wiring.wires {
-        for &pair in &wire.pairs {
-            let speed = expected.entry(pair).or_insert(f64::INFINITY);
-            *speed = wire.bytes_per_second.min(*speed);
-        }
-    }
-    let share = |pair: &Pair| speeds.of(*pair) / expected[pair];
-    for pair in expected.keys().copied().sorted_by(|a, b| share(a).total_cmp(&share(b))).take(rereads) {
-        speeds.confirm_against(pair, expected[&pair])?;
-    }
-    let own = |(pair, speed)| (pair, if speeds.is_doubtful(pair, speed) { speed } else { speeds.of(pair) });
-    Ok(expected.into_iter().map(own).collect())
+    let predictions = wiring.predictions(speeds);
+    predictions.iter().take(rereads).try_for_each(|&(pair, speed)| speeds.confirm_against(pair, speed))?;
+    let own = |(pair, speed)| (pair, if speeds.is_doubtful(pair, speed) { speed } else { speeds.measured(pair) });
+    Ok(predictions.into_iter().map(own).collect())
 }

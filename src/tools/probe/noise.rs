@@ -1,7 +1,7 @@
 //! Which measurements differ only by noise. They are made equal, since symmetric fabrics get better schedules.
 
 /// From these bytes per second on, one TCP flow is bound by the cores as much as by the link, and varies with their load.
-const FAST: f64 = 250e6;
+pub const FAST: f64 = 150e6;
 
 /// Waking a process takes anything up to these seconds.
 pub const WAKING: f64 = 100e-6;

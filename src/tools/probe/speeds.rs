@@ -3,9 +3,9 @@
 //! Pairs are first read many at a time. Other flows and busy cores lower a reading, so only the fastest pair and the
 //! slow ones have to be read again, alone.
 
-use super::flow::Throughput;
 use super::meter::Stop;
-use super::noise::tolerance;
+use super::noise::{FAST, tolerance};
+use super::throughput::Throughput;
 use itertools::Itertools;
 use std::collections::BTreeMap;
 
@@ -18,8 +18,8 @@ pub type Gauge<'a> = &'a mut dyn FnMut(&[Pair]) -> Result<Vec<Throughput>, Stop>
 /// The most readings of one pair alone, and of all.
 const ALONE: usize = 4;
 const ALL_ALONE: usize = 160;
-/// The bursts after stalls seldom make an unsteady flow seem more than so many times as fast.
-const BURST: f64 = 1.3;
+/// Busy cores make unsteady flows differ by up to this ratio.
+const LOAD: f64 = 4.0;
 
 pub fn pairs(hosts: usize) -> impl Iterator<Item = Pair> {
     (0..hosts).cartesian_product(0..hosts).filter(|(from, to)| from != to)
@@ -39,20 +39,19 @@ pub fn rounds(hosts: usize) -> Vec<Vec<Pair>> {
 #[derive(Default)]
 struct Readings {
     any: f64,
-    steady: f64,
-    steady_alone: f64,
+    steady_alone: Option<f64>,
+    was_steady: bool,
     /// How many were taken alone.
     alone: usize,
 }
 
 impl Readings {
     fn speed(&self) -> f64 {
-        let is_outvoted = self.alone >= ALONE && self.steady_alone > 0.0;
-        if is_outvoted || self.any <= self.steady * BURST { self.steady } else { self.any }
+        self.steady_alone.filter(|_| self.is_settled()).unwrap_or(self.any)
     }
 
     fn is_settled(&self) -> bool {
-        self.alone >= ALONE || agree(self.steady_alone, self.speed())
+        self.alone >= ALONE || self.steady_alone.is_some_and(|speed| agree(speed, self.any))
     }
 }
 
@@ -80,8 +79,18 @@ impl<'a> Speeds<'a> {
     }
 
     /// In bytes per second.
-    pub fn of(&self, pair: Pair) -> f64 {
+    pub fn measured(&self, pair: Pair) -> f64 {
         self.readings[&pair].speed()
+    }
+
+    /// As measured, unless the cores have held the pair back. Then it is as fast as its way back, or as the fastest pair.
+    pub fn of(&self, pair: Pair) -> f64 {
+        let (readings, speed) = (&self.readings[&pair], self.measured(pair));
+        let has_pace = if readings.alone > 0 { readings.steady_alone.is_some() } else { readings.was_steady };
+        let back = self.measured((pair.1, pair.0));
+        let speed = if !has_pace && readings.alone >= ALONE && back < speed * LOAD { back.max(speed) } else { speed };
+        let is_held_back = speed >= FAST.max(self.fastest / LOAD) && (!has_pace || speed > self.fastest);
+        if is_held_back && speed < self.fastest * LOAD { self.fastest } else { speed }
     }
 
     /// The confirmed speed of the fastest of `pairs`.
@@ -126,17 +135,17 @@ impl<'a> Speeds<'a> {
 
     /// The bytes per second of all `flows` at once.
     pub fn together(&mut self, flows: &[Pair]) -> Result<f64, Stop> {
-        Ok((self.gauge)(flows)?.iter().map(|flow| flow.mean).sum())
+        Ok((self.gauge)(flows)?.iter().map(|flow| flow.sustained).sum())
     }
 
     fn read(&mut self, flows: &[Pair]) -> Result<(), Stop> {
         let alone = usize::from(flows.len() == 1);
         for (&pair, flow) in flows.iter().zip((self.gauge)(flows)?) {
             let readings = self.readings.entry(pair).or_default();
-            readings.any = readings.any.max(flow.usual).max(1.0);
-            if flow.is_steady {
-                readings.steady = readings.steady.max(flow.usual);
-                readings.steady_alone = readings.steady_alone.max(flow.usual * alone as f64);
+            readings.any = readings.any.max(flow.best()).max(1.0);
+            readings.was_steady |= flow.steady.is_some();
+            if let Some(speed) = flow.steady.filter(|_| alone > 0) {
+                readings.steady_alone = Some(readings.steady_alone.map_or(speed, |best| speed.max(best)));
             }
             readings.alone += alone;
         }

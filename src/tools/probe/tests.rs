@@ -1,8 +1,8 @@
 //! Probes of simulated networks, in which flows share each link evenly.
 
 use super::alike::alike;
-use super::flow::Throughput;
 use super::speeds::{Pair, Speeds, pairs, rounds};
+use super::throughput::Throughput;
 use super::{Path, between_hosts, fabric, wiring};
 use crate::formats::topology::write_toml;
 use crate::model::topology::{NodeId, Topology};
@@ -47,9 +47,9 @@ fn probe(hosts: usize, ranks_each: u32, route: Route<'_>, seed: usize) -> Probed
             let speed = route(flow).iter().map(|(name, speed)| speed / users[name] as f64).fold(f64::MAX, f64::min);
             let speed = speed * 1e6 * (0.98 + 0.01 * (count * 7 % 5) as f64);
             match count % 46 {
-                0 => Throughput { usual: 0.4 * speed, is_steady: false, mean: 0.4 * speed },
-                23 => Throughput { usual: 1.2 * speed, is_steady: false, mean: speed },
-                _ => Throughput { usual: speed, is_steady: true, mean: speed },
+                0 => Throughput { steady: None, sustained: 0.4 * speed },
+                23 => Throughput { steady: None, sustained: 1.1 * speed },
+                _ => Throughput { steady: Some(speed), sustained: speed },
             }
         };
         Ok(flows.iter().map(throughput).collect())
@@ -189,4 +189,25 @@ fn load_may_change_the_speed_within_a_host() {
     let idle = text(&probe(1, 4, &linked(&[]), 0).topology);
     let busy = idle.replace("3 GB/s", "0.9 GB/s").replace("5 us", "30 us");
     assert!(idle != busy && alike(&idle, &busy));
+}
+
+#[test]
+fn unsteady_fast_flows_are_equal_but_do_not_hide_a_slow_link() {
+    for (seed, slowest) in (0..20).cartesian_product([None, Some(6e6)]) {
+        let mut count = seed;
+        let mut gauge = |flows: &[Pair]| {
+            let throughput = |&(a, b): &Pair| {
+                count += 1;
+                let steady = slowest.filter(|_| a + b == 1);
+                Throughput {
+                    steady,
+                    sustained: steady.unwrap_or(1e8 * f64::from(5 + count * 7 % 11) / flows.len() as f64),
+                }
+            };
+            Ok(flows.iter().map(throughput).collect())
+        };
+        let wiring = wiring::infer(&mut Speeds::measure(5, &mut gauge, &|_| ()).unwrap(), &|_| 20e-6).unwrap();
+        let speeds = Vec::from_iter(wiring.wires.iter().map(|wire| wire.bytes_per_second as u64).sorted().dedup());
+        assert_eq!((speeds.len(), speeds[0] < 10_000_000), (1 + usize::from(slowest.is_some()), slowest.is_some()));
+    }
 }

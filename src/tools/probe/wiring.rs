@@ -1,12 +1,16 @@
 //! The links and switches that explain the speeds: one tier, or racks and what joins them.
 
 use super::meter::Stop;
-use super::noise::even_speeds;
+use super::noise::{even_speeds, tolerance};
 use super::racks;
-use super::sharing::{has_slow_pair, share_a_link};
-use super::speeds::{Pair, Speeds};
+use super::sharing::share_a_link;
+use super::speeds::{Pair, Speeds, pairs};
 use itertools::Itertools;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A pair contradicts a wiring if it is slower by this much more than noise. So many of the slowest are checked.
+const MARGIN: f64 = 1.3;
+const SUSPECTS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node {
@@ -34,7 +38,12 @@ pub struct Wiring {
 pub fn infer(speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
     let mut racks = racks::find(speeds)?;
     loop {
-        let wiring = wire(&racks, speeds, latency)?;
+        let mut wiring = wire(&racks, speeds, latency)?;
+        if wiring.misses_a_slow_pair(speeds)? {
+            wiring = Wiring::default();
+            wiring.join_directly(pairs(speeds.hosts).collect(), latency);
+            wiring.set_speeds(speeds)?;
+        }
         // That has read more pairs, which may show other racks.
         let before = std::mem::replace(&mut racks, racks::find(speeds)?);
         let members = |racks: &[Vec<usize>]| Vec::from_iter(racks.iter().map(|it| BTreeSet::from_iter(it.clone())));
@@ -54,10 +63,7 @@ fn wire(racks: &[Vec<usize>], speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) ->
     // Flows with no host in common can only share an uplink.
     let disjoint = racks.iter().map(|rack| Vec::from_iter(rack.iter().copied().zip(others(rack))));
     let has_uplinks = racks.len() > 1 && share_a_link(speeds, disjoint)?.unwrap_or(true);
-    let has_leaves = match has_slow_pair(speeds, racks)? {
-        true => Some(false),
-        false => share_a_link(speeds, racks.iter().flat_map(|rack| inside(rack)))?,
-    };
+    let has_leaves = share_a_link(speeds, racks.iter().flat_map(|rack| inside(rack)))?;
     let (mut wiring, mut leaves) = (Wiring::default(), Vec::new());
     let shortest = |pairs: &[Pair]| pairs.iter().map(|&pair| latency(pair)).fold(f64::INFINITY, f64::min);
     for (index, rack) in racks.iter().enumerate() {
@@ -89,6 +95,29 @@ fn wire(racks: &[Vec<usize>], speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) ->
 }
 
 impl Wiring {
+    /// Each pair with the speed of its slowest wire. Those that were measured furthest below that come first.
+    pub fn predictions(&self, speeds: &Speeds<'_>) -> Vec<(Pair, f64)> {
+        let mut slowest = BTreeMap::new();
+        for wire in &self.wires {
+            for &pair in &wire.pairs {
+                let speed = slowest.entry(pair).or_insert(f64::INFINITY);
+                *speed = wire.bytes_per_second.min(*speed);
+            }
+        }
+        let share = |&(pair, speed): &(Pair, f64)| speeds.of(pair) / speed;
+        slowest.into_iter().sorted_by(|a, b| share(a).total_cmp(&share(b))).collect()
+    }
+
+    /// Only a link of its own explains one.
+    fn misses_a_slow_pair(&self, speeds: &mut Speeds<'_>) -> Result<bool, Stop> {
+        for (pair, speed) in self.predictions(speeds).into_iter().take(SUSPECTS) {
+            if speeds.stays_below(pair, speed / tolerance(speed) / MARGIN)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn switch(&mut self, name: String) -> Node {
         self.switches.push(name);
         Node::Switch(self.switches.len() - 1)
