@@ -1,11 +1,14 @@
 //! Runs flows between ranks, and tells every rank what was measured.
 
 use super::flow::{Pace, Receiver, Sender};
+use super::noise::WAKING;
 use super::throughput::Throughput;
 use crate::runtime::{Communicator, Rank, RunError, Talk};
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
+/// Busy cores can delay a whole series of round trips, so a slow one is repeated.
+const TRIES: usize = 4;
 /// TCP needs about so many round trips to fill a long path.
 const ROUND_TRIPS_IN_FLOW: u32 = 24;
 /// The others wait meanwhile, and a group's timeout may be a few seconds.
@@ -46,9 +49,17 @@ impl<'a> Meter<'a> {
 
     /// Half the shortest round trip of each pair, in seconds. No rank may be in two pairs.
     pub fn latencies(&mut self, pairs: &[(Rank, Rank)]) -> Result<Vec<f64>, Stop> {
-        let (senders, _) = self.run(pairs, &vec![Pace::RoundTrips; pairs.len()])?;
-        let trips = self.share(senders.first().map(|sender| sender.shortest_round_trip))?;
-        let trips = Vec::from_iter(pairs.iter().map(|pair| trips[pair.0.index()].unwrap_or_default()));
+        let mut trips = vec![Duration::MAX; pairs.len()];
+        for _ in 0..TRIES {
+            let (senders, _) = self.run(pairs, &vec![Pace::RoundTrips; pairs.len()])?;
+            let all = self.share(senders.first().map(|sender| sender.shortest_round_trip))?;
+            for (trip, pair) in trips.iter_mut().zip(pairs) {
+                *trip = all[pair.0.index()].unwrap_or_default().min(*trip);
+            }
+            if trips.iter().all(|trip| trip.as_secs_f64() < 2.0 * WAKING) {
+                break;
+            }
+        }
         self.round_trip = trips.iter().copied().fold(self.round_trip, Duration::max);
         Ok(trips.iter().map(|trip| trip.as_secs_f64() / 2.0).collect())
     }
