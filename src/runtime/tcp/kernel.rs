@@ -34,6 +34,7 @@ mod linux {
         Some(Counters {
             acked: info.tcpi_bytes_acked,
             waiting: u64::from(info.tcpi_notsent_bytes) + u64::from(info.tcpi_unacked) * u64::from(info.tcpi_snd_mss),
+            unsent: info.tcpi_notsent_bytes as usize,
             packets_out: info.tcpi_unacked,
             round_trip: Duration::from_micros(info.tcpi_min_rtt.into()),
             segment: info.tcpi_snd_mss as usize,

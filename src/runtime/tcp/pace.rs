@@ -20,6 +20,8 @@ const HEADROOM: f64 = 4.0;
 const LEAST_CAP: f64 = 12e6;
 /// The seconds of data that may wait in the socket. They keep the link busy while this thread has no core.
 const UNSENT: f64 = 0.016;
+/// The seconds of data that fill an idle path between two looks at it, and add little to a queue.
+const TRICKLE: f64 = 0.001;
 /// Runs that end between two measurements would never correct a wrong verdict, so it lapses after so many bytes.
 const TRUSTED_BYTES: usize = 8 << 20;
 
@@ -30,6 +32,8 @@ pub struct Counters {
     pub acked: u64,
     /// Bytes that are written but not acknowledged.
     pub waiting: u64,
+    /// Those of them that have not left the socket.
+    pub unsent: usize,
     /// Sent but not acknowledged. There are next to none while it waits for the other end to read.
     pub packets_out: u32,
     /// The shortest so far.
@@ -44,6 +48,8 @@ pub struct Limits {
     pub burst: usize,
     pub per_second: u32,
     pub unsent: u32,
+    /// Under way at most, while another flow comes first.
+    pub trickle: u64,
 }
 
 pub struct Pace {
@@ -92,6 +98,7 @@ impl Pace {
         self.is_slow.then(|| Limits {
             burst: (BURST / segment).max(1) * segment,
             per_second: (HEADROOM * speed).max(LEAST_CAP) as u32,
+            trickle: ((speed * TRICKLE) as u64).max(BURST as u64),
             unsent: (UNSENT * speed).max(4.0 * BURST as f64) as u32,
         })
     }

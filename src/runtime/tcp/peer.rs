@@ -85,9 +85,24 @@ impl Peer {
         }
     }
 
+    pub fn is_slow(&self) -> bool {
+        self.limits.is_some()
+    }
+
+    /// Whether more than the next two bursts wait in the socket.
+    pub fn has_backlog(&self) -> bool {
+        kernel::counters(self.stream.get_ref()).is_some_and(|counters| counters.unsent > 2 * self.burst())
+    }
+
+    /// Whether it is slow, and has more under way than an idle path needs.
+    pub fn exceeds_trickle(&self) -> bool {
+        let waiting = || kernel::counters(self.stream.get_ref()).unwrap_or_default().waiting;
+        self.limits.is_some_and(|limits| waiting() > limits.trickle)
+    }
+
     /// Whether this host's own port is what its bytes wait for.
     pub fn fills_port(&self) -> bool {
-        kernel::queued(self.stream.get_ref()) > if self.limits.is_some() { SLOW_QUEUE_BYTES } else { FAST_QUEUE_BYTES }
+        kernel::queued(self.stream.get_ref()) > if self.is_slow() { SLOW_QUEUE_BYTES } else { FAST_QUEUE_BYTES }
     }
 
     /// Ends the stream after what was written, even if a forked child holds the socket too.
