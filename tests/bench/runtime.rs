@@ -1,4 +1,4 @@
-//! A measured all-reduce on two processes, beside Open MPI's own. Both use TCP on loopback.
+//! A measured all-reduce on two and on four processes, beside Open MPI's own. Both use TCP on loopback.
 
 #[path = "../suite/confined.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -23,13 +23,17 @@ pub fn table() -> anyhow::Result<()> {
     }
     let folder = tempfile::tempdir()?;
     let folder = folder.path();
-    std::fs::write(folder.join("pair.toml"), "kind = 'full'\nshape = [2]\nbandwidth = '2 GB/s'\nlatency = '20 us'")?;
-    println!("| Size | tacos over TCP, us | Open MPI's own, us | Ratio | tacos over Open MPI, us |");
-    println!("|--:|--:|--:|--:|--:|");
-    for size in ["1KiB", "1MiB", "64MiB"] {
-        shell(folder, &format!("$TACOS synth pair.toml all-reduce --size {size} -o s.json --format json"))?;
+    println!("| Ranks | Size | tacos over TCP, us | Open MPI's own, us | Ratio | tacos over Open MPI, us |");
+    println!("|--:|--:|--:|--:|--:|--:|");
+    for (ranks, size) in itertools::iproduct!([2, 4], ["1KiB", "1MiB", "64MiB"]) {
+        let fabric = format!("kind = 'full'\nshape = [{ranks}]\nbandwidth = '2 GB/s'\nlatency = '20 us'");
+        std::fs::write(folder.join("full.toml"), fabric)?;
+        shell(folder, &format!("$TACOS synth full.toml all-reduce --size {size} -o s.json --format json"))?;
         let launch = |flags| {
-            shell(folder, &format!("{} -np 2 $TACOS run s.json --format json {flags}", confined::mpirun(OVER_TCP)))
+            shell(
+                folder,
+                &format!("{} -np {ranks} $TACOS run s.json --format json {flags}", confined::mpirun(OVER_TCP)),
+            )
         };
         let mut times = [const { Vec::new() }; 3];
         for _ in 0..ROUNDS {
@@ -42,7 +46,7 @@ pub fn table() -> anyhow::Result<()> {
             all.sort_by(f64::total_cmp);
             f64::midpoint(all[(ROUNDS - 1) / 2], all[ROUNDS / 2])
         });
-        println!("| {size} | {tcp:.0} | {own:.0} | {:.2} | {carried:.0} |", tcp / own);
+        println!("| {ranks} | {size} | {tcp:.0} | {own:.0} | {:.2} | {carried:.0} |", tcp / own);
     }
     Ok(())
 }

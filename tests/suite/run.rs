@@ -370,3 +370,21 @@ fn ranks_that_meet_at_the_master_address_probe_their_links() {
     start("0", "short", "").end().fails(2, &["TACOS_SECRET", "8 characters"]);
     sandbox.run("probe").fails(2, &["--ranks"]);
 }
+
+/// The ranks find their links slow, and so write in short bursts, take turns at their ports and pass on parts of values.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_slow_network_gives_the_bits_of_a_fast_one() {
+    const SHAPE: &str = "ip link set lo mtu 1500; tc qdisc add dev lo root tbf rate 200mbit burst 16kb latency 20ms";
+    let sandbox = Sandbox::new();
+    for (fabric, kind) in [("switch", "all-reduce"), ("switch", "all-to-all"), ("ring", "reduce-scatter")] {
+        sandbox.write("t.toml", format!("kind = '{fabric}'\nnpus = 4\nbandwidth = '1 GB/s'\nlatency = '5 us'"));
+        sandbox.run(&format!("synth t.toml {kind} --size 1000003 --effort quick -o s.json")).ok();
+        let [fast, slow] = ["true", SHAPE].map(|network| {
+            let mut shell =
+                crate::confined::shell(&format!("{network}; $TACOS run s.json --iterations 2 --format json"));
+            Run::from(shell.current_dir(sandbox.path("")).output().unwrap()).json()
+        });
+        assert_eq!((&slow["correct"], &slow["checksum"]), (&true.into(), &fast["checksum"]), "{kind}");
+    }
+}
