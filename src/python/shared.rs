@@ -4,14 +4,14 @@ use super::RunError;
 use crate::runtime::{self, Communicator, Rank, UniqueId};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 thread_local! {
-    static IS_MAIN: OnceCell<bool> = const { OnceCell::new() };
+    static IS_MAIN: Cell<Option<bool>> = const { Cell::new(None) };
     /// What a signal's handler raised while this thread waited.
     static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
 }
@@ -22,16 +22,14 @@ fn handler_raises() -> bool {
         let threading = py.import("threading")?;
         threading.call_method0("main_thread")?.getattr("ident")?.eq(threading.call_method0("get_ident")?)
     };
+    let known = IS_MAIN.get();
     let check = |py: Python<'_>| {
         py.check_signals()?;
-        IS_MAIN.with(|known| {
-            known.get().is_some().then_some(Ok(())).unwrap_or_else(|| is_main(py).map(|it| _ = known.set(it)))
-        })
+        IS_MAIN.set(Some(known.map_or_else(|| is_main(py), Ok)?));
+        Ok(())
     };
-    if IS_MAIN.with(|known| known.get() == Some(&false)) {
-        return false;
-    }
-    Python::try_attach(check).and_then(Result::err).map(|raised| RAISED.set(Some(raised))).is_some()
+    let raised = (known != Some(false)).then(|| Python::try_attach(check)?.err()).flatten();
+    raised.map(|raised| RAISED.set(Some(raised))).is_some()
 }
 
 fn raised(error: runtime::RunError) -> PyErr {

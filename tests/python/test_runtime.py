@@ -1,20 +1,21 @@
 """The extension module, with ranks on threads, and in processes where they must die."""
 
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
-from tacos._runtime import Communicator, Plan, RunError, alike, unique_id
 
 import tacos
+from tacos._runtime import Communicator, Plan, RunError, alike, unique_id
 
 RANKS = 3
+KINDS = "all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast"
+NAN = float("nan")
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +25,7 @@ def files(fabric, tmp_path_factory):
         tacos.synth(fabric("ring", RANKS), kind, size="1MiB", effort="quick").save(path)
         return path.read_bytes()
 
-    return {kind: file(kind) for kind in ("all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast")}
+    return {kind: file(kind) for kind in KINDS}
 
 
 def joined(ranks, timeout=20):
@@ -43,38 +44,37 @@ def run(communicator, plan, input, output, op="sum"):
     return output
 
 
-def test_every_collective_runs_at_any_length_wherever_its_tensors_lie(files):
-    ranks = joined(RANKS)
-    for kind, file in files.items():
-        plan = Plan(file)
-        assert (plan.ranks, plan.same_bits) == (RANKS, True)
-        for share in 0, 1, 7, 100_003:
-            inputs = torch.randint(1000, (RANKS, share if kind == "all-gather" else RANKS * share))
-            expected = {
-                "all-reduce": lambda: [inputs.sum(0)] * RANKS,
-                "all-gather": lambda: [inputs.flatten()] * RANKS,
-                "reduce-scatter": lambda: inputs.sum(0).view(RANKS, share),
-                "all-to-all": lambda: inputs.view(RANKS, RANKS, share).transpose(0, 1).flatten(1),
-                "broadcast": lambda: [inputs[0]] * RANKS,
-            }[kind]()
+@pytest.mark.parametrize("share", [0, 1, 7, 100_003])
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_collective_runs_at_any_length_wherever_its_tensors_lie(files, kind, share):
+    ranks, plan = joined(RANKS), Plan(files[kind])
+    assert (plan.ranks, plan.same_bits) == (RANKS, True)
+    inputs = torch.randint(1000, (RANKS, share if kind == "all-gather" else RANKS * share))
+    expected = {
+        "all-reduce": lambda: [inputs.sum(0)] * RANKS,
+        "all-gather": lambda: [inputs.flatten()] * RANKS,
+        "reduce-scatter": lambda: inputs.sum(0).view(RANKS, share),
+        "all-to-all": lambda: inputs.view(RANKS, RANKS, share).transpose(0, 1).flatten(1),
+        "broadcast": lambda: [inputs[0]] * RANKS,
+    }[kind]()
 
-            def work(rank):
-                given, wanted = len(inputs[rank]), len(expected[rank])
-                for shift in 0, 1, -1, rank * share, -rank * share, RANKS * share:
-                    memory = torch.empty(3 * RANKS * share + 2, dtype=torch.int64)
-                    input, output = memory[max(shift, 0) :][:given], memory[max(-shift, 0) :][:wanted]
-                    assert run(ranks[rank], plan, input.copy_(inputs[rank]), output).equal(expected[rank])
+    def work(rank):
+        given, wanted = len(inputs[rank]), len(expected[rank])
+        for shift in 0, 1, -1, rank * share, -rank * share, RANKS * share:
+            memory = torch.empty(3 * RANKS * share + 2, dtype=torch.int64)
+            input, output = memory[max(shift, 0) :][:given], memory[max(-shift, 0) :][:wanted]
+            assert run(ranks[rank], plan, input.copy_(inputs[rank]), output).equal(expected[rank])
 
-            each(range(RANKS), work)
+    each(range(RANKS), work)
 
 
-def test_types_and_ops_are_those_of_pytorch(files):
-    ranks, plan, nan = joined(RANKS), Plan(files["all-reduce"]), float("nan")
-    for dtype, op, inputs, expected in [
+@pytest.mark.parametrize(
+    "dtype, op, inputs, expected",
+    [
         (torch.float16, "avg", [[60000, 1], [60000, 2], [60000, 6]], [60000, 3]),
         (torch.bfloat16, "product", [[2], [-3], [0.5]], [-3]),
-        (torch.float32, "min", [[1, 0.0], [nan, -0.0], [0, 0.0]], [nan, -0.0]),
-        (torch.float64, "max", [[1, -0.0], [nan, 0.0], [0, -0.0]], [nan, 0.0]),
+        (torch.float32, "min", [[1, 0.0], [NAN, -0.0], [0, 0.0]], [NAN, -0.0]),
+        (torch.float64, "max", [[1, -0.0], [NAN, 0.0], [0, -0.0]], [NAN, 0.0]),
         (torch.bool, "sum", [[1, 0, 0], [1, 1, 0], [1, 0, 0]], [1, 1, 0]),
         (torch.bool, "product", [[1, 0], [1, 1], [1, 1]], [1, 0]),
         (torch.int8, "min", [[-1], [1], [0]], [-1]),
@@ -82,10 +82,12 @@ def test_types_and_ops_are_those_of_pytorch(files):
         (torch.int32, "band", [[7], [14], [6]], [6]),
         (torch.int32, "bor", [[1], [2], [6]], [7]),
         (torch.int64, "bxor", [[1], [3], [6]], [4]),
-    ]:
-        tensors = torch.tensor(inputs, dtype=dtype)
-        for found in each(range(RANKS), lambda rank: run(ranks[rank], plan, tensors[rank], tensors[rank], op)):
-            assert found.view(torch.uint8).equal(torch.tensor(expected, dtype=dtype).view(torch.uint8)), (dtype, op)
+    ],
+)
+def test_types_and_ops_are_those_of_pytorch(files, dtype, op, inputs, expected):
+    ranks, plan, tensors = joined(RANKS), Plan(files["all-reduce"]), torch.tensor(inputs, dtype=dtype)
+    for found in each(range(RANKS), lambda rank: run(ranks[rank], plan, tensors[rank], tensors[rank], op)):
+        assert found.view(torch.uint8).equal(torch.tensor(expected, dtype=dtype).view(torch.uint8))
 
 
 def test_bad_arguments_and_different_texts_leave_it_usable(files):
@@ -131,6 +133,8 @@ def test_close_ends_a_call_that_waits_and_frees_everything():
 
 def test_ctrl_c_ends_a_call_that_waits():
     ranks = joined(2)
+    # A shell's background job starts with it ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):
         ranks[0].share("")
@@ -164,8 +168,7 @@ def test_the_maker_of_the_id_may_exit_while_the_others_still_receive(files):
 
     def work(rank):
         communicator, tensor = Communicator(id, rank, RANKS, 20), torch.zeros(1000, dtype=torch.int64)
-        while Path(f"/proc/{maker.pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z":
-            time.sleep(0.01)
+        assert multiprocessing.connection.wait([maker.sentinel], 60)
         assert run(communicator, Plan(files["broadcast"]), tensor, tensor).equal(torch.arange(1000))
         with pytest.raises(RunError, match=rf"rank 0 \(pid {maker.pid} .* is gone"):
             communicator.agree("", 0)

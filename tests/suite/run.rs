@@ -115,6 +115,15 @@ fn every_collective_is_right_on_16_ranks() {
 }
 
 #[test]
+fn narrow_types_and_averages_are_right() {
+    let sandbox = all_reduce(3);
+    for (dtype, op) in [("bf16", "avg"), ("f16", "sum"), ("u8", "bxor")] {
+        let report = sandbox.run(&format!("run s.json --dtype {dtype} --op {op} --iterations 1 --format json")).json();
+        assert!(report["correct"] == true && report["dtype"] == dtype && report["op"] == op, "{report}");
+    }
+}
+
+#[test]
 fn the_id_travels_in_the_environment_and_its_file_is_private() {
     let sandbox = all_reduce(2);
     let first = Started::rank(&sandbox, 0, "--bind localhost");

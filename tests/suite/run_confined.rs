@@ -72,6 +72,9 @@ fn the_mpi_transport_agrees_with_mpi_and_with_tcp() {
     sandbox.write("groups.toml", "kind = 'reduce'\nsize = 8000\nroot = 1\ngroups = [[2, 0], [0, 3, 1]]");
     sandbox.run("synth ring.toml groups.toml -o s.json").ok();
     check("", true);
+    check("--dtype i32 --op bxor", true);
+    check("--op product", true);
+    check("--dtype bf16 --op avg", false);
     mpirun(&sandbox, 3, "--transport mpi").fails(2, &["mpirun -np 4"]);
 }
 

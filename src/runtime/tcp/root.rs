@@ -1,9 +1,8 @@
 //! The thread behind an id. Every rank keeps a line to it, so it sees who is missing and tells all the first cause.
-//!
-//! A rank that goes is no fault in itself, since it may have done its part. It is lost once another rank needs it.
 
 use super::gate::{GATE, Gate, Secret};
 use super::line::{Call, FRAME_LIMIT, FromRoot, Line, ToRoot, frame, process_name};
+use super::seats::{Answer, Seat, Seats};
 use super::wait;
 use crate::runtime::{Deadline, Rank, RunError};
 use mio::{Events, Interest, Poll, Token};
@@ -25,8 +24,7 @@ pub fn start(address: SocketAddr, secret: Secret, timeout: Duration) -> io::Resu
         process: process_name(),
         maker: None,
         callers: Vec::new(),
-        seats: Vec::new(),
-        gone: Vec::new(),
+        seats: Seats::default(),
         phase: Phase::Unused(Deadline::after(timeout)),
     };
     std::thread::Builder::new().name("tacos-root".to_owned()).spawn(|| root.serve())?;
@@ -53,28 +51,6 @@ struct Caller {
     is_maker: bool,
 }
 
-struct Seat {
-    process: String,
-    address: SocketAddr,
-    shared: Option<String>,
-    /// In which it last shared or left.
-    call: Call,
-    present: bool,
-    left: bool,
-    /// Its line has closed without a farewell.
-    vanished: bool,
-}
-
-impl Seat {
-    fn new(process: String, address: SocketAddr) -> Self {
-        Self { process, address, shared: None, call: Call::FIRST, present: true, left: false, vanished: false }
-    }
-
-    fn is_gone(&self) -> bool {
-        self.left || self.vanished
-    }
-}
-
 struct Root {
     poll: Poll,
     gate: Option<Gate>,
@@ -82,10 +58,7 @@ struct Root {
     maker: Option<Rank>,
     /// By token.
     callers: Vec<Option<Caller>>,
-    /// By rank. The first to join sets the size.
-    seats: Vec<Option<Seat>>,
-    /// The ranks that have left or vanished, in that order.
-    gone: Vec<Rank>,
+    seats: Seats,
     phase: Phase,
 }
 
@@ -141,7 +114,7 @@ impl Root {
                 broken => {
                     self.callers[token] = None;
                     match broken {
-                        _ if !joined || self.seat(rank).is_none_or(|seat| seat.left) => {}
+                        _ if !joined || self.seats.get(rank).is_none_or(|seat| seat.left) => {}
                         Err(error) if error.kind() == ErrorKind::InvalidData => {
                             self.fail(RunError::Failed { rank, cause: error.to_string() });
                         }
@@ -152,15 +125,6 @@ impl Root {
         }
     }
 
-    fn seat(&mut self, rank: Rank) -> Option<&mut Seat> {
-        self.seats.get_mut(rank.index())?.as_mut()
-    }
-
-    /// The ranks whose seats pass a test.
-    fn ranks(&self, test: impl Fn(Option<&Seat>) -> bool) -> Vec<Rank> {
-        (0..).zip(&self.seats).filter(|(_, seat)| test(seat.as_ref())).map(|(rank, _)| Rank(rank)).collect()
-    }
-
     fn join(&mut self, token: usize, rank: Rank, size: usize, seat: Seat) {
         if let Phase::Failed(_, cause) = &self.phase {
             if let Some(caller) = self.callers[token].as_mut().filter(|caller| !caller.is_maker) {
@@ -168,36 +132,25 @@ impl Root {
             }
             return;
         }
-        if let Err(error) = RunError::check_rank(rank, size) {
-            return self.fail(RunError::Failed { rank, cause: error.to_string() });
+        let is_maker = seat.process == self.process;
+        if let Err(cause) = self.seats.add(rank, size, seat) {
+            return self.fail(cause);
         }
-        if self.seats.is_empty() {
-            self.seats.resize_with(size, || None);
-            self.phase = Phase::Joining;
-        }
-        if size != self.seats.len() {
-            let (other, expected) = (self.ranks(|seat| seat.is_some())[0], self.seats.len());
-            let what = format!("brought a different job: {size} ranks, where rank {other} has {expected}");
-            return self.fail(RunError::Differs { ranks: vec![rank], what });
-        }
-        if let Some(first) = self.seat(rank).map(|first| first.process.clone()) {
-            return self.fail(RunError::Duplicate { rank, first, second: seat.process });
-        }
-        if seat.process == self.process && self.maker.is_none() {
+        self.phase = Phase::Joining;
+        if is_maker && self.maker.is_none() {
             self.maker = Some(rank);
             // Also to those who were welcomed without the rank, and have yet to join.
             let welcome = frame(&self.welcome());
             self.callers.iter_mut().flatten().for_each(|caller| caller.line.send(&welcome));
         }
-        self.seats[rank.index()] = Some(seat);
-        if let Some(table) = self.seats.iter().map(|seat| Some(seat.as_ref()?.address)).collect() {
+        if let Some(table) = self.seats.table() {
             self.phase = Phase::Running;
             self.tell_all(&FromRoot::Table(table));
         }
     }
 
     fn take(&mut self, rank: Rank, message: ToRoot) {
-        let Some(seat) = self.seat(rank) else { return };
+        let Some(seat) = self.seats.get(rank) else { return };
         match message {
             ToRoot::Share(text, call) => {
                 (seat.shared, seat.call) = (Some(text), call);
@@ -207,43 +160,31 @@ impl Root {
             ToRoot::Present | ToRoot::Join { .. } => seat.present = true,
             ToRoot::Fault(RunError::Stalled { rank, on, waited }, _) => self.investigate(rank, on, waited),
             ToRoot::Fault(RunError::Lost { rank, .. }, call) => self.lose(rank, call),
-            ToRoot::Fault(RunError::Unreachable { to, .. }, call) if self.gone.contains(&to) => self.lose(to, call),
+            ToRoot::Fault(RunError::Unreachable { to, .. }, call) if self.seats.gone.contains(&to) => {
+                self.lose(to, call)
+            }
             ToRoot::Fault(cause, _) => self.fail(cause),
         }
     }
 
     fn depart(&mut self, rank: Rank, mark: impl FnOnce(&mut Seat)) {
-        let Some(seat) = self.seat(rank).filter(|seat| !seat.is_gone()) else { return };
-        mark(seat);
-        self.gone.push(rank);
-        if self.gone.len() == 1 {
-            self.tell_all(&FromRoot::Departure);
+        let was_whole = self.seats.gone.is_empty();
+        self.seats.depart(rank, mark);
+        match self.phase {
+            Phase::Joining => return self.lose(rank, Call::FIRST),
+            _ if was_whole => self.tell_all(&FromRoot::Departure),
+            _ => {}
         }
         self.review();
     }
 
-    /// Answers the ranks that wait for all others, if all are there or one never will be.
     fn review(&mut self) {
-        let seats = || self.seats.iter().flatten();
-        let first_call = |waits: fn(&&Seat) -> bool| seats().filter(waits).map(|seat| seat.call).min();
-        let vanished =
-            || self.gone.iter().find(|rank| self.seats[rank.index()].as_ref().is_some_and(|seat| seat.vanished));
-        match (&self.phase, self.gone.first()) {
-            (Phase::Failed(..) | Phase::Over, _) => {}
-            (Phase::Joining, Some(&gone)) => self.lose(gone, Call::FIRST),
-            (_, None) if seats().filter(|seat| seat.shared.is_some()).count() == self.seats.len() => {
-                let texts = self.seats.iter_mut().flatten().filter_map(|seat| seat.shared.take()).collect();
-                self.tell_all(&FromRoot::Shared(texts));
-            }
-            (_, None) => {}
-            (_, Some(&gone)) => {
-                if let Some(call) = first_call(|seat| seat.shared.is_some()) {
-                    self.lose(gone, call);
-                } else if let Some((call, &rank)) = first_call(|seat| seat.left).zip(vanished()) {
-                    self.lose(rank, call);
-                } else if self.gone.len() == self.seats.len() {
-                    self.end(&FromRoot::Farewell);
-                }
+        if matches!(self.phase, Phase::Running | Phase::RollCall(..)) {
+            match self.seats.answer() {
+                Some(Answer::Shared(texts)) => self.tell_all(&FromRoot::Shared(texts)),
+                Some(Answer::Lost(rank, call)) => self.lose(rank, call),
+                Some(Answer::Farewell) => self.end(&FromRoot::Farewell),
+                None => {}
             }
         }
     }
@@ -252,18 +193,18 @@ impl Root {
     fn investigate(&mut self, rank: Rank, mut on: Vec<Rank>, waited: Duration) {
         match self.phase {
             Phase::Joining => {
-                let ranks = self.ranks(|seat| seat.is_none());
+                let ranks = self.seats.ranks(|seat| seat.is_none());
                 self.end(&FromRoot::Abort(RunError::Missing { ranks, waited }, Call::FIRST));
             }
             Phase::Running => {
                 if on.is_empty() {
-                    on = self.ranks(|seat| seat.is_some_and(|seat| seat.shared.is_none() && !seat.is_gone()));
+                    on = self.seats.ranks(|seat| seat.is_some_and(|seat| seat.shared.is_none() && !seat.is_gone()));
                 }
                 // A forked child can keep a rank's sockets open.
-                if let Some(&gone) = self.gone.iter().find(|gone| on == [**gone]) {
+                if let Some(&gone) = self.seats.gone.iter().find(|gone| on == [**gone]) {
                     return self.lose(gone, Call::FIRST);
                 }
-                self.seats.iter_mut().flatten().for_each(|seat| seat.present = false);
+                self.seats.mark_absent();
                 self.phase = Phase::RollCall(Deadline::after(PATIENCE), RunError::Stalled { rank, on, waited });
                 self.tell_all(&FromRoot::RollCall);
             }
@@ -274,7 +215,7 @@ impl Root {
     /// `call` needs the rank. Others may still be in an earlier one, for which it has done its part.
     fn lose(&mut self, rank: Rank, call: Call) {
         let cause =
-            RunError::Lost { rank, process: self.seat(rank).map(|seat| seat.process.clone()).unwrap_or_default() };
+            RunError::Lost { rank, process: self.seats.get(rank).map(|seat| seat.process.clone()).unwrap_or_default() };
         match self.phase {
             Phase::Running | Phase::RollCall(..) => self.end(&FromRoot::Abort(cause, call)),
             _ => self.fail(cause),
@@ -297,7 +238,7 @@ impl Root {
             Phase::Unused(end) if end.has_passed() => return self.phase = Phase::Over,
             Phase::Failed(end, cause) if end.has_passed() => cause.clone(),
             Phase::RollCall(end, stalled @ RunError::Stalled { waited, .. }) => {
-                match self.ranks(|seat| seat.is_some_and(|seat| !seat.present && !seat.is_gone())) {
+                match self.seats.ranks(|seat| seat.is_some_and(|seat| !seat.present && !seat.is_gone())) {
                     ranks if ranks.is_empty() => stalled.clone(),
                     ranks if end.has_passed() => RunError::Silent { ranks, waited: *waited },
                     _ => return,

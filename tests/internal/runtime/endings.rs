@@ -49,8 +49,8 @@ fn long_texts_are_shared_whole_and_compared_in_short() {
 #[test]
 fn a_rank_that_has_done_its_part_spoils_only_later_calls() {
     let plan = plan(&line(3), &Collective::new(Kind::Broadcast, Bytes(8)));
-    let later: [fn(&mut Communicator) -> Result<(), RunError>; 3] =
-        [Communicator::barrier, |it| it.compare("", 0).map(drop), |it| it.roll_call(LONG)];
+    type Call = fn(&mut Communicator) -> Result<(), RunError>;
+    let later: [Call; 3] = [Communicator::barrier, |it| it.compare("", 0).map(drop), |it| it.roll_call(LONG)];
     for later in later {
         let has_failed = Barrier::new(2);
         let found = on(3, LONG, |mut communicator| {
