@@ -176,7 +176,7 @@ def caching(rank, ranks, topology, other):
     assert [origin(topology=it) for it in (topology, topology, other)] == ["search", "cache", "search"]
     assert [origin(), origin()] == ["search", "cache"], "a probe's noise must not cause a search"
     cache = Path(os.environ["TACOS_CACHE"])
-    for damage in lambda data: data[: len(data) // 2], lambda data: data.replace(b"copy", b"reduce"), lambda _: b"":
+    for damage in lambda data: data[: len(data) // 2], lambda data: data.replace(b"[0]", b"[1]"), lambda _: b"":
         for file in cache.iterdir() if rank == 0 else []:
             file.write_bytes(damage(file.read_bytes()))
         assert [origin(topology=topology), origin(topology=topology)] == ["search", "cache"]
