@@ -1,5 +1,6 @@
 """One collective call on one rank: its tensors, and whether a schedule can run it."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -17,6 +18,9 @@ _SHARED = {
     "all-to-all": (True, True),
     "broadcast": (False, False),
 }
+
+# An enum of C++ takes microseconds to tell its name.
+_OP_NAMES = {kind.value: name for name, kind in dist.ReduceOp.RedOpType.__members__.items()}
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -42,12 +46,15 @@ class Call:
         self.is_coalesced = is_coalesced
         self.dtype, self.device = inputs[0].dtype, inputs[0].device
         self.input_length, self.output_length = sum(map(Tensor.numel, inputs)), sum(map(Tensor.numel, outputs))
-        self.input_shares, self.output_shares = (ranks if is_shared else 1 for is_shared in _SHARED[name])
+        is_input_shared, is_output_shared = _SHARED[name]
+        self.input_shares, self.output_shares = ranks if is_input_shared else 1, ranks if is_output_shared else 1
+        kind = getattr(op, "op", op)
+        self.op_name = _OP_NAMES[kind.value] if isinstance(kind, dist.ReduceOp.RedOpType) else None
         self.size_bytes = max(self.input_length, self.output_length) * self.dtype.itemsize
         self.reduction: Reduction | None = None
 
     def __str__(self) -> str:
-        detail = "" if self.op is None else f" ({getattr(getattr(self.op, 'op', self.op), 'name', self.op)})"
+        detail = f" ({self.op_name})" if self.op_name else ""
         detail += "" if self.root is None else f" from {self.root}"
         into = (
             "" if self.name in ("all-reduce", "broadcast") else f" into {self.output_length} x {self.outputs[0].dtype}"
@@ -62,20 +69,22 @@ class Call:
         for it in self.outputs:
             if not it.is_contiguous() and any(size > 1 and not stride for size, stride in zip(it.shape, it.stride())):
                 raise TacosError("the output is expanded, so that its elements share memory; give a clone of it")
+        shares = self.outputs if len(self.outputs) > 1 else self.inputs
         if self.is_coalesced:
             for output, input in zip(self.outputs, self.inputs):
                 self._check_lengths(output.numel(), input.numel())
-        elif any(len(side) > 1 and len(side) != self.ranks for side in (self.outputs, self.inputs)):
-            raise TacosError(f"{self.name} on {self.ranks} ranks takes a tensor for each")
-        elif any(it.numel() != side[0].numel() for side in (self.outputs, self.inputs) for it in side[1:]):
-            raise TacosError(f"{self.name} takes shares of one length")
+        elif len(shares) > 1 and [it.numel() for it in shares] != [shares[0].numel()] * self.ranks:
+            raise TacosError(f"{self.name} on {self.ranks} ranks takes a share for each, all of one length")
         self._check_lengths(self.output_length, self.input_length)
         if self.name == "all-to-all" and any(it.ndim == 0 or len(it) % self.ranks for it in self.outputs + self.inputs):
             raise TacosError(f"all-to-all splits the first axis, which must divide among {self.ranks} ranks; pad it")
         if self.root is not None and not 0 <= self.root < self.ranks:
             raise TacosError(f"there is no rank {self.root} to broadcast from")
         if self.name in ("all-reduce", "reduce-scatter"):
-            self.reduction = Reduction(self.op, self.dtype, self.device, self.ranks)
+            if self.op_name in (None, "PREMUL_SUM"):
+                self.reduction = Reduction(self.op, self.dtype, self.device, self.ranks)
+            else:
+                self.reduction = _plain_reduction(self.op_name, self.dtype, self.device, self.ranks)
 
     def _check_lengths(self, output: int, input: int) -> None:
         share = input // self.input_shares
@@ -87,7 +96,7 @@ class Call:
 
     def run(self, flat: Callable[[Tensor, Tensor], None]) -> None:
         """Calls `flat` with a contiguous output and input, which are copies only where they must be."""
-        if _is_flat(self.outputs) and _is_flat(self.inputs):
+        if _is_flat(self.outputs) and (self.inputs is self.outputs or _is_flat(self.inputs)):
             return flat(self.outputs[0], self.inputs[0])
         # Only in this mode can every tensor be written, also one that was made in it.
         with torch.inference_mode():
@@ -120,6 +129,11 @@ class Call:
         options = dist.ReduceScatterOptions()
         options.reduceOp = dist.ReduceOp(self.op) if isinstance(self.op, dist.ReduceOp.RedOpType) else self.op
         return group.reduce_scatter_single(output, input, options)
+
+
+@functools.cache
+def _plain_reduction(name: str, dtype: torch.dtype, device: torch.device, ranks: int) -> Reduction:
+    return Reduction(getattr(dist.ReduceOp, name), dtype, device, ranks)
 
 
 def _is_flat(tensors: list[Tensor]) -> bool:

@@ -100,7 +100,7 @@ class Chooser:
             # Nothing can be timed while a graph is captured.
             if self.mode == "auto" and torch.cuda.is_current_stream_capturing():
                 return None
-            with self.peers.worker.turn():
+            with self.peers.worker:
                 self._advance(size_class, call, self.peers.agree(str(call), self._news(size_class)))
         return size_class.program
 

@@ -67,7 +67,7 @@ def _run(name: str, output: Tensor, input: Tensor, schedules: Schedules, op: Op,
             check_device(input.device, peers.members)
         return prepare()
 
-    with peers.worker.turn():
+    with peers.worker:
         peers.run(*(peers.agree_on(prepare_here) if check else prepare_here()[0]))
 
 

@@ -42,7 +42,8 @@ class Group(dist.ProcessGroup):
     def allreduce(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case [Tensor() as tensor], dist.AllreduceOptions() as opts:
-                return self._router.collective("all-reduce", [tensor], [tensor], Native("allreduce", [[tensor]], opts))
+                tensors = [tensor]
+                return self._router.collective("all-reduce", tensors, tensors, Native("allreduce", [tensors], opts))
         return self._other_form("allreduce", given, named)
 
     @_eager
@@ -54,7 +55,8 @@ class Group(dist.ProcessGroup):
     def broadcast(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case [Tensor() as tensor], dist.BroadcastOptions() as opts:
-                return self._router.collective("broadcast", [tensor], [tensor], Native("broadcast", [[tensor]], opts))
+                tensors = [tensor]
+                return self._router.collective("broadcast", tensors, tensors, Native("broadcast", [tensors], opts))
         return self._other_form("broadcast", given, named)
 
     @_eager

@@ -118,8 +118,8 @@ class Peers:
 
     def _run_plan(self, call: Call, plan: _runtime.Plan, output: Tensor, input: Tensor) -> None:
         dtype, op = "uint8", "sum"
-        if call.reduction:
-            dtype, op = str(call.dtype.to_real()).removeprefix("torch."), call.reduction.kind.name.lower()
+        if call.reduction and call.op_name:
+            dtype, op = str(call.dtype.to_real()).removeprefix("torch."), call.op_name.lower()
             if op == "premul_sum":
                 input, op = call.reduction.start(input.detach()), "sum"
         try:
@@ -136,7 +136,7 @@ class Peers:
 
     def close(self, is_orderly: bool = True) -> None:
         """If `is_orderly`, calls that are under way end first."""
-        with self.worker.turn() if is_orderly else contextlib.nullcontext():
+        with self.worker if is_orderly else contextlib.nullcontext():
             if self._executor:
                 self._executor.close()
         if self._leave.alive:

@@ -88,7 +88,7 @@ def enable(
         peers = peers_of(use.group)
         names = {name for it in uses if _ranks(it.group) == ranks for name in it.collectives}
         try:
-            with peers.worker.turn():
+            with peers.worker:
                 choosers[ranks] = peers.agree_on(
                     functools.partial(prepare, use._replace(collectives=(*sorted(names),)))
                 )

@@ -1,9 +1,8 @@
 """Runs a group's calls one at a time, in the order in which they were made."""
 
-import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch.distributed as dist
@@ -60,7 +59,7 @@ class Worker:
 
     def submit(self, task: Task, results: list[Tensor], is_async: bool) -> Job:
         if not is_async or self._is_closed:
-            with self.turn():
+            with self:
                 task()
             return Job(self, results)
         job = Job(self, results, task)
@@ -69,16 +68,17 @@ class Worker:
             self._has_work.notify()
         return job
 
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        """Begins when all earlier calls have ended, and holds the later ones back."""
-        self._help(lambda: not (self._queue or self._is_busy), takes_turn=True)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._is_busy = False
-                self._is_free.notify_all()
+    def __enter__(self) -> None:
+        """A turn begins when all earlier calls have ended, and holds the later ones back."""
+        self._help(self._is_idle, takes_turn=True)
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._is_busy = False
+            self._is_free.notify_all()
+
+    def _is_idle(self) -> bool:
+        return not (self._queue or self._is_busy)
 
     def wait(self, job: Job, seconds: float) -> None:
         """Zero seconds are no limit but the group's."""
@@ -118,9 +118,9 @@ class Worker:
     def _help(self, is_done: Callable[[], bool], takes_turn: bool = False) -> None:
         while True:
             with self._lock:
-                while not is_done() and (self._is_busy or not self._queue):
+                while not (has_ended := is_done()) and (self._is_busy or not self._queue):
                     self._is_free.wait()
-                if is_done():
+                if has_ended:
                     self._is_busy |= takes_turn
                     return
                 job, self._is_busy = self._queue.popleft(), True
