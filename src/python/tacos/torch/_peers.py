@@ -30,14 +30,14 @@ Program = _runtime.Plan | Rounds
 """A schedule made ready for tensors on the CPU, or on a GPU."""
 
 # Finding out who hangs takes a roll call, which must end within the group's timeout too.
-_ROLL_CALL = timedelta(seconds=1.5)
+_ROLL_CALL = timedelta(seconds=2.2)
 
 
 class Peers:
     """Making it is a collective of `group`, a native one. Its methods need a turn of `worker`."""
 
     def __init__(self, group: dist.ProcessGroup, members: Members) -> None:
-        self.members, self._roll_call = members, min(_ROLL_CALL, members.timeout / 3)
+        self.members, self._roll_call = members, min(_ROLL_CALL, members.timeout / 4)
         timeout = members.timeout - self._roll_call
         self.native = _private.private(group, members._replace(timeout=timeout))
         with self._naming():
