@@ -13,15 +13,15 @@ from torch import Tensor
 from ._call import Call
 from ._peers import Peers, Program
 
-# A larger call is limited by the same bandwidths, and a trial needs four times its memory.
+# A larger call is limited by the same bandwidths, and a trial needs five times its memory.
 _MOST_BYTES = 64 << 20
 # A prime, so that a chunk in the wrong place shows.
 _PERIOD = 4093
 
-# The two take turns until their times are so far apart, or so long spent, after so many turns.
+# The two take turns until so many seconds are spent, within so many turns. A win by so much then needs no more.
+_ENOUGH_SECONDS = 0.25
+_LEAST_TURNS, _MOST_TURNS = 4, 32
 _CLEAR_RATIO = 1.5
-_ENOUGH_SECONDS = 0.5
-_LEAST_TURNS, _MOST_TURNS = 3, 15
 
 
 class Outcome(NamedTuple):
@@ -62,15 +62,11 @@ def _medians(times: list[tuple[float, float]]) -> tuple[float, float]:
 
 
 def _is_settled(times: list[tuple[float, float]]) -> bool:
-    if not times:
-        return False
+    if sum(map(sum, times)) < _ENOUGH_SECONDS:
+        return len(times) >= _MOST_TURNS
     own, native = _medians(times)
-    is_long = sum(map(sum, times)) > _ENOUGH_SECONDS
-    # A native call is warm by now, so only a win counts at once.
-    if is_long and native > _CLEAR_RATIO * own:
-        return True
-    is_clear = max(own, native) > _CLEAR_RATIO * min(own, native)
-    return len(times) > (_LEAST_TURNS if is_long or is_clear else _MOST_TURNS)
+    # The native call is warm by now and the schedule is not, so only a win counts at once.
+    return native > _CLEAR_RATIO * own or len(times) >= _LEAST_TURNS
 
 
 def _data(like: Call, rank: int) -> Tensor:
