@@ -17,6 +17,7 @@ def main() -> None:
     parser.add_argument("--collectives", nargs="+", default=["all-reduce"])
     parser.add_argument("--sizes", nargs="+", default=["16MiB"])
     parser.add_argument("--cables", action="store_true", help="take the topology from the cables, not from a probe")
+    parser.add_argument("--engine", help="as for `tacos synth`")
     arguments = parser.parse_args()
     confine()
     print("| Fabric | Collective | Size | Simulated, s | Measured, s | Ratio |\n|---|---|--:|--:|--:|--:|")
@@ -28,7 +29,15 @@ def main() -> None:
             else:
                 on_all_hosts(fabric, arguments.tacos, "probe", "-q", "-o", topology)
             for kind, size in ((kind, size) for kind in arguments.collectives for size in arguments.sizes):
-                shell(shlex.join([arguments.tacos, "synth", topology, kind, "--size", size, "-q", "-o", schedule]))
+                flags = [
+                    "--size",
+                    size,
+                    "-q",
+                    "-o",
+                    schedule,
+                    *(["--engine", arguments.engine] if arguments.engine else []),
+                ]
+                shell(shlex.join([arguments.tacos, "synth", topology, kind, *flags]))
                 run = json.loads(on_all_hosts(fabric, arguments.tacos, "run", schedule, "-q", "--format=json"))
                 simulated, measured = run["simulated_time_us"] / 1e6, run["time_us"] / 1e6
                 figures = f"{simulated:.3f} | {measured:.3f} | {measured / simulated:.2f}"
