@@ -12,6 +12,7 @@ use super::Rank;
 use crate::model::collective::{ChunkId, Layout};
 use crate::model::schedule::{Access, Op, Transfers, each_history};
 use crate::model::topology::{LinkId, Topology};
+use crate::support::units::Picos;
 use std::collections::BTreeMap;
 
 /// A position in [`Program::values`].
@@ -51,8 +52,9 @@ pub struct Value {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
     pub port: LinkId,
-    /// The transfer's position in start order.
-    position: u32,
+    pub start: Picos,
+    /// Whether it goes on from there, and so may meet other ranks' sends.
+    pub is_switched: bool,
 }
 
 /// What passes between this rank and one other, in start order. A send waits only for transfers that start earlier,
@@ -63,6 +65,8 @@ pub struct Traffic {
     /// One for each send, or none if there is no schedule.
     pub turns: Vec<Turn>,
     pub receives: Vec<ValueId>,
+    /// When the schedule has each of them arrive.
+    pub arrivals: Vec<Picos>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -125,13 +129,18 @@ pub fn compile(
             .chain(touches.iter().map(|touch| rank_of[touch.npu.index()].index()))
             .for_each(|rank| held[rank] = None);
     });
-    for (position, index) in (0..).zip(transfers.start_order().into_iter().map(|index| index as usize)) {
+    let arrivals = transfers.arrivals(topology, layout);
+    for index in transfers.start_order().into_iter().map(|index| index as usize) {
         let (sender, receiver) = transfers.get(index).ends(topology);
         let (from, to) = (rank_of[sender.index()], rank_of[receiver.index()]);
         let traffic = programs[from.index()].peers.entry(to).or_default();
         traffic.sends.extend(&sent[transfers.chunk_range(index)]);
-        traffic.turns.resize(traffic.sends.len(), Turn { port: transfers.get(index).hops[0].link, position });
-        programs[to.index()].peers.entry(from).or_default().receives.extend(&received[transfers.chunk_range(index)]);
+        let hops = transfers.get(index).hops;
+        let turn = Turn { port: hops[0].link, start: hops[0].start, is_switched: hops.len() > 1 };
+        traffic.turns.resize(traffic.sends.len(), turn);
+        let traffic = programs[to.index()].peers.entry(from).or_default();
+        traffic.receives.extend(&received[transfers.chunk_range(index)]);
+        traffic.arrivals.resize(traffic.receives.len(), arrivals[index]);
     }
     for (rank, program) in (0..).zip(&mut programs) {
         program.to_itself = program.peers.remove(&Rank(rank)).unwrap_or_default();

@@ -7,6 +7,7 @@
 use super::peer::{Break, Peer, TURN_BYTES};
 use crate::runtime::exchange::Exchange;
 use crate::runtime::program::{Traffic, Turn, ValueId};
+use crate::support::units::Picos;
 use smallvec::SmallVec;
 use std::io::IoSlice;
 
@@ -55,12 +56,20 @@ pub struct Flow<'a> {
     sent: usize,
     turns: &'a [Turn],
     receives: Queue<'a>,
+    arrivals: &'a [Picos],
 }
 
 impl<'a> Flow<'a> {
     pub fn new(traffic: &'a Traffic, exchange: &Exchange<'_>, stamp: u64) -> Self {
         let [sends, receives] = [&traffic.sends, &traffic.receives].map(|values| Queue::new(values, exchange, true));
-        Self { stamps: [stamp.to_le_bytes(); _], sends, sent: 0, turns: &traffic.turns, receives }
+        Self {
+            stamps: [stamp.to_le_bytes(); _],
+            sends,
+            sent: 0,
+            turns: &traffic.turns,
+            receives,
+            arrivals: &traffic.arrivals,
+        }
     }
 
     fn head(&self, bytes: usize) -> &[u8] {
@@ -74,6 +83,11 @@ impl<'a> Flow<'a> {
     /// That of the next send.
     pub fn turn(&self) -> Option<Turn> {
         self.turns.get(self.turns.len().checked_sub(self.sends.values.len())?).copied()
+    }
+
+    /// When the schedule has the next value arrive.
+    pub fn next_arrival(&self) -> Option<Picos> {
+        self.arrivals.get(self.arrivals.len().checked_sub(self.receives.values.len())?).copied()
     }
 
     /// Whether enough is ready for a write to `peer`.

@@ -4,6 +4,7 @@
 //! late, and several senders would meet at one receiver. So a flow waits while an earlier one keeps its port busy.
 //! If that one is held up further on, the flow sends what an idle path takes, which leaves no port idle where the
 //! topology is wrong, and floods no receiver where it is right. It never waits for a flow that lacks data.
+//! A send that is ahead of the schedule trickles too, which leaves a shared uplink to the ranks whose turn it is.
 
 use super::flow::Flow;
 use super::peer::{Break, Peer};
@@ -19,7 +20,7 @@ use std::time::Instant;
 pub enum Step {
     /// Nothing can move before a socket's next event.
     Blocked,
-    /// A flow waits for a port, and no event tells when that is free.
+    /// A flow waits for a port or a path, and no event tells when that is free.
     Queued,
     Moved,
     Done,
@@ -71,6 +72,8 @@ impl<'a> Flows<'a> {
         self.flows.sort_by_key(|(_, flow)| flow.turn());
         let (mut step, now) = (Step::Blocked, Instant::now());
         self.flows.iter().for_each(|flow| peer(peers, flow.0).adapt(now));
+        // How far the schedule has come, as this rank sees it.
+        let clock = self.flows.iter().filter_map(|(_, flow)| flow.next_arrival()).min();
         for flows in self.flows.chunk_by_mut(|a, b| a.1.turn().map(|it| it.port) == b.1.turn().map(|it| it.port)) {
             // The first of this port's flows to have more to send.
             let mut ahead = None;
@@ -89,6 +92,11 @@ impl<'a> Flows<'a> {
                     continue;
                 }
                 let own = peer(peers, rank);
+                let is_early = turn.zip(clock).is_some_and(|(turn, clock)| turn.is_switched && turn.start >= clock);
+                if is_early && own.writable && own.exceeds_trickle() {
+                    (step, ahead) = (step.max(Step::Queued), ahead.or(Some(rank)));
+                    continue;
+                }
                 if own.writable && flow.push(own, exchange).map_err(|how| (rank, how))? {
                     step = Step::Moved;
                     if ahead.is_none() && own.is_slow() {
