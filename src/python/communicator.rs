@@ -63,6 +63,11 @@ impl Communicator {
         self.0.call(py, |communicator| communicator.roll_call(wait))
     }
 
+    fn set_timeout(&self, py: Python<'_>, timeout: f64) -> PyResult<()> {
+        let timeout = duration(timeout)?;
+        self.0.call(py, |communicator| communicator.set_timeout(timeout).map(drop))
+    }
+
     fn probe(&self, py: Python<'_>) -> PyResult<Option<String>> {
         self.0.call(py, probe::topology_file)
     }

@@ -10,8 +10,10 @@ pub(super) const SHARE_LIMIT: usize = 4096;
 
 /// Moves bytes between the ranks. Every wait ends at the timeout.
 pub(super) trait Transport: Send {
-    /// Returns every rank's text, once all have given theirs. `timeout` replaces the usual one.
-    fn gather(&mut self, text: String, timeout: Option<Duration>) -> Result<Vec<String>, RunError>;
+    /// Returns the one that held until now.
+    fn set_timeout(&mut self, timeout: Duration) -> Duration;
+    /// Returns every rank's text, once all have given theirs.
+    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError>;
     /// Sends and receives all values of a run. `stamp` tells it from other runs.
     fn exchange(&mut self, exchange: &mut Exchange<'_>, stamp: u64) -> Result<(), RunError>;
     fn sockets(&mut self) -> Result<&mut dyn Sockets, RunError> {

@@ -1,6 +1,9 @@
 """Programs that know nothing of tacos. Each returns what must come out the same on any back end."""
 
+import contextlib
 import itertools
+import signal
+import time
 
 import torch
 import torch.distributed as dist
@@ -11,8 +14,10 @@ from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
 from torch.distributed.optim import ZeroRedundancyOptimizer
+from torch.distributed.tensor.debug import CommDebugMode
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.nn.parallel import DistributedDataParallel as DDP
+from torch.utils.checkpoint import checkpoint, create_selective_checkpoint_contexts
 
 Op = dist.ReduceOp
 
@@ -153,6 +158,47 @@ def asynchronous():
     return [*itertools.chain(*tensors), doubled.wait(), unwaited]
 
 
+def watched():
+    """These need PyTorch's dispatcher, and the last two need it on one rank only."""
+    rank, found = dist.get_rank(), []
+
+    def summed(x):
+        y = x @ torch.eye(2)
+        dist.all_reduce(y)
+        return y.sin()
+
+    saved = [torch.ops.aten.mm.default, torch.ops.c10d.allreduce_.default]
+    x = torch.full((2, 2), rank + 1.0, requires_grad=True)
+    checkpoint(
+        summed, x, use_reentrant=False, context_fn=lambda: create_selective_checkpoint_contexts(saved)
+    ).sum().backward()
+    found += [x.grad, torch.func.grad(lambda it: (it * summed(it.detach())).sum())(x.detach())]
+    with CommDebugMode() if rank == 1 else contextlib.nullcontext():
+        found.append(summed(x.detach()))
+    total = functional.all_reduce(x.detach(), "sum", dist.group.WORLD)
+    found.append(total if rank == 0 else torch.zeros_like(total.wait()))
+    dist.broadcast(found[-1], 0)
+    return [it + 0 for it in found]
+
+
+def signalled():
+    """The signal comes while rank 0 waits, and its handler makes a call of its own."""
+    first, second = torch.ones(3), torch.ones(5)
+    if dist.get_rank() == 0:
+        signal.signal(signal.SIGALRM, lambda *_: started.wait() and dist.all_reduce(second))
+        started = dist.all_reduce(first, async_op=True)
+        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        started.wait()
+        while signal.getitimer(signal.ITIMER_REAL)[0] or second[0] == 1:
+            time.sleep(0.01)
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    else:
+        time.sleep(0.5)
+        dist.all_reduce(first)
+        dist.all_reduce(second)
+    return [first, second]
+
+
 def every_call():
     rank, found = dist.get_rank(), []
 
@@ -214,4 +260,5 @@ def every_call():
 
 REPLICATED = [ddp, ddp_with_buffers, ddp_compressed, ddp_power_sgd, ddp_joined, ddp_sparse, ddp_in_halves, replicated]
 REPLICATED += [zero, fsdp, fsdp_resharded, fsdp_reduced_in_bf16, hsdp, tensor_parallel, compiled, asynchronous]
+REPLICATED += [watched, signalled]
 """Those whose results are the same on all ranks."""

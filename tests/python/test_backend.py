@@ -209,6 +209,9 @@ def test_each_group_gets_schedules_for_its_own_ranks(spawn, fabric):
 
 
 def refusing(rank, ranks, right, other, small):
+    def uneven(sends, dtype=torch.float32):
+        dist.all_to_all_single(torch.ones(3 * rank + 3, dtype=dtype), torch.ones(6, dtype=dtype), [rank + 1] * 3, sends)
+
     for match, variables in [
         ("TACOS_TOPOLOGY: .*ring-2.toml has 2 ranks, but there are 3", {"topology": small}),
         ("TACOS_TOPOLOGY: .*missing.toml", {"topology": "missing.toml" if rank == 1 else right}),
@@ -233,9 +236,13 @@ def refusing(rank, ranks, right, other, small):
                 ("MAX", lambda: dist.all_reduce(torch.ones(3), dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM)),
                 ("broadcast from 1", lambda: dist.broadcast(torch.ones(3), 1) if rank else sum_ones(3)),
                 ("into 4 x", lambda: dist.all_gather_single(torch.ones(3 + rank), torch.ones(1))),
+                ("a barrier", lambda: dist.barrier() if rank else sum_ones(3)),
+                ("uneven splits", lambda: uneven([1, 2, 3], torch.int32 if rank else torch.float32)),
             ]:
                 with pytest.raises(tacos.TacosError, match=f"the ranks differ.*{match}"):
                     call()
+            with pytest.raises(tacos.TacosError, match=r"rank 1: the splits \[1, 2, 4\] do not cut 6 rows"):
+                uneven([1, 2, 3 + rank % 2])
             with pytest.raises(RuntimeError, match="the ranks differ"):
                 dist.all_reduce(torch.ones(rank + 1), async_op=True).get_future().wait()
             with pytest.raises((RuntimeError, ValueError), match="BAND"):
@@ -245,6 +252,32 @@ def refusing(rank, ranks, right, other, small):
 
 def test_bad_input_raises_on_every_rank_and_leaves_the_group_usable(spawn, fabric):
     spawn(3, refusing, fabric("switch", 3), fabric("ring", 3), fabric("ring", 2))
+
+
+def waiting(rank, ranks):
+    def slow(original, *arguments):
+        time.sleep(5)
+        return original(*arguments)
+
+    for choice in "native", "schedule":
+        with started(choice=choice):
+            table = torch.ones(2, 4)
+            dist.all_reduce(table[:, :2])
+            assert table.tolist() == [[2, 2, 1, 1]] * 2, "gloo alone takes the gaps for elements"
+    with started(choice="schedule", timeout=4):
+        with replaced(_fabric.Fabric, "schedule", slow):
+            sum_ones()
+        dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=60))
+        time.sleep(5 * rank)
+        sum_ones()
+        time.sleep(3 * rank)
+        with pytest.raises(dist.DistBackendError, match="rank 1 did not answer"):
+            dist.barrier(timeout=datetime.timedelta(seconds=1))
+            sum_ones()
+
+
+def test_strides_long_searches_and_changed_timeouts(spawn):
+    spawn(2, waiting)
 
 
 def failing(rank, store, victim, fault, call, choice):
@@ -296,6 +329,22 @@ def leaving(rank, store):
     ones = torch.full((4 << 20,), float(rank == 0))
     dist.broadcast(ones, 0)
     os._exit(0 if ones.all() else 1)
+
+
+def not_waiting(rank, store):
+    program = f"""
+import time, torch, torch.distributed as dist
+dist.init_process_group("tacos", "file://{store}", rank={rank}, world_size=2)
+time.sleep({2 * rank})
+ones = torch.ones(3)
+work = dist.all_reduce(ones, async_op=True)
+assert {rank} == 0 or work.wait(60.0) and ones.tolist() == [2] * 3
+"""
+    return subprocess.Popen([sys.executable, "-c", program], env={**os.environ, "TACOS_CACHE": str(store.parent)})
+
+
+def test_a_program_that_ends_finishes_its_calls_first(tmp_path):
+    assert [it.wait(100) for it in [not_waiting(rank, tmp_path / "store") for rank in range(2)]] == [0, 0]
 
 
 def test_a_rank_may_end_while_the_others_finish_its_last_call(spawn, tmp_path):

@@ -43,6 +43,7 @@ class Communicator:
         """
     def roll_call(self, wait: float) -> None:
         """Raises, naming them, if ranks are gone or do not call this within `wait` seconds."""
+    def set_timeout(self, timeout: float) -> None: ...
     def probe(self) -> str | None:
         """Measures the network, and gives all ranks the same topology file, or None if that would take over 20 s."""
     def close(self) -> None:

@@ -70,6 +70,13 @@ impl Communicator {
 
     /// Fails, naming them, if some ranks are gone or do not call this within `wait`.
     pub(crate) fn roll_call(&mut self, wait: Duration) -> Result<(), RunError> {
-        self.link.call(|transport| transport.gather(String::new(), Some(wait))).map(drop)
+        let usual = self.set_timeout(wait)?;
+        self.link.call(|transport| transport.gather(String::new()))?;
+        self.set_timeout(usual).map(drop)
+    }
+
+    /// Returns the one that held until now.
+    pub(crate) fn set_timeout(&mut self, timeout: Duration) -> Result<Duration, RunError> {
+        self.link.call(|transport| Ok(transport.set_timeout(timeout)))
     }
 }

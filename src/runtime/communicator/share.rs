@@ -24,7 +24,7 @@ impl Communicator {
             let piece;
             (piece, rest) = split(rest, SHARE_LIMIT - 1);
             let piece = format!("{piece}{}", if rest.is_empty() { '.' } else { MORE });
-            for (text, mut piece) in texts.iter_mut().zip(self.link.call(|transport| transport.gather(piece, None))?) {
+            for (text, mut piece) in texts.iter_mut().zip(self.link.call(|transport| transport.gather(piece))?) {
                 has_more |= piece.pop() == Some(MORE);
                 text.push_str(&piece);
             }

@@ -23,8 +23,12 @@ const HEAD_START: Duration = Duration::from_secs(1);
 pub struct Mpi(pub Watchdog);
 
 impl Transport for Mpi {
-    fn gather(&mut self, text: String, timeout: Option<Duration>) -> Result<Vec<String>, RunError> {
-        let (world, waited) = (SimpleCommunicator::world(), timeout.unwrap_or(self.0.timeout));
+    fn set_timeout(&mut self, timeout: Duration) -> Duration {
+        std::mem::replace(&mut self.0.timeout, timeout)
+    }
+
+    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError> {
+        let (world, waited) = (SimpleCommunicator::world(), self.0.timeout);
         let silent = |rank: i32| RunError::Silent { ranks: vec![Rank(rank as u32)], waited };
         let receive =
             |from| String::from_utf8_lossy(&world.process_at_rank(from).receive_vec_with_tag(TEXT).0).into_owned();
@@ -69,7 +73,7 @@ impl Transport for Mpi {
     }
 
     fn finish(&mut self) -> Result<(), RunError> {
-        self.gather(String::new(), None).map(drop)
+        self.gather(String::new()).map(drop)
     }
 }
 

@@ -160,10 +160,13 @@ impl Tcp {
 }
 
 impl Transport for Tcp {
-    fn gather(&mut self, text: String, timeout: Option<Duration>) -> Result<Vec<String>, RunError> {
+    fn set_timeout(&mut self, timeout: Duration) -> Duration {
+        std::mem::replace(&mut self.timeout, timeout)
+    }
+
+    fn gather(&mut self, text: String) -> Result<Vec<String>, RunError> {
         self.control.begin()?;
-        let timeout = timeout.unwrap_or(self.timeout);
-        match self.ask(&ToRoot::Share(text, self.control.call), Deadline::after(timeout), timeout)? {
+        match self.ask(&ToRoot::Share(text, self.control.call), Deadline::after(self.timeout), self.timeout)? {
             FromRoot::Shared(texts) if texts.len() == self.table.len() => Ok(texts),
             _ => Err(self.misunderstood()),
         }

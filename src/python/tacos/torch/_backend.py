@@ -76,7 +76,9 @@ def _settings(members: Members) -> tuple[tuple[Mode, Fabric | None], str]:
         fabric = world.fabric
     elif path:
         try:
-            fabric = Fabric.open(path, {}, [range(world.size()), members.ranks] if world else [members.ranks])
+            fabric = Fabric.open(
+                os.path.expanduser(path), {}, [range(world.size()), members.ranks] if world else [members.ranks]
+            )
         except TacosError as error:
             raise TacosError(f"TACOS_TOPOLOGY: {error}") from None
     else:

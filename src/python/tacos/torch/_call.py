@@ -26,7 +26,7 @@ _OP_NAMES = {kind.value: name for name, kind in dist.ReduceOp.RedOpType.__member
 def is_plain(tensor: Tensor) -> bool:
     """Whether its elements are in memory of its own, for all to read."""
     is_dense = tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
-    return is_dense and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__
+    return is_dense and type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ and not tensor._is_zerotensor()
 
 
 class Call:
@@ -114,6 +114,15 @@ class Call:
             for it, part in zip(self.outputs, parts):
                 # As in PyTorch, autograd does not see the call: `data` has a version counter of its own.
                 it.data.copy_(part.reshape(it.shape))
+
+    @property
+    def is_strided(self) -> bool:
+        """In place on a tensor with gaps or in another order, where gloo would take the memory for the elements."""
+        return self.outputs is self.inputs and not self.is_coalesced and not self.inputs[0].is_contiguous()
+
+    def on(self, tensor: Tensor) -> "Call":
+        """The same call in place on another tensor."""
+        return Call(self.name, [tensor], [tensor], self.ranks, self.op, self.root)
 
     def start_native(self, group: dist.ProcessGroup) -> dist.Work:
         """For a call of one output and one input."""

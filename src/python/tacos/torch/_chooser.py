@@ -74,20 +74,25 @@ class Chooser:
     def probe(self) -> None:
         self.fabric, self.is_probed = Fabric.probe(self.peers), True
 
-    def serve(self, call: Call, native: Callable[[], None]) -> None:
+    def serve(self, call: Call, native: Callable[[], None], flags: int = 0) -> None:
         """A whole call on CPUs. It needs a turn of the worker."""
-        flags, size_class = NATIVE_ONLY, self.size_class(call)
-        if size_class:
-            flags = self._news(size_class)
-        flags, texts = self.peers.compare(str(call), flags)
-        if texts and not (flags & UNEVEN and all(text.startswith(call.name) for text in texts)):
+        size_class = None if flags else self.size_class(call)
+        text = f"{call.name} of {call.dtype}, with uneven splits" if flags & UNEVEN else str(call)
+        flags, texts = self.peers.compare(text, self._news(size_class) if size_class else flags | NATIVE_ONLY)
+        # A rank cannot see that the others' splits are uneven, and the lengths then differ.
+        if texts and not (flags & UNEVEN and all(it.startswith(call.name) and str(call.dtype) in it for it in texts)):
             raise self.peers.difference(texts)
         if flags & NATIVE_ONLY or not size_class:
             return native()
         size_class.choice.calls += 1
         if not size_class.is_decided:
             self._advance(size_class, call, flags)
-        self.peers.run(call, size_class.program) if size_class.program else native()
+        if size_class.program:
+            self.peers.run(call, size_class.program)
+        elif call.is_strided:
+            call.run(lambda flat, _: self.peers.wait(call.on(flat).start_native(self.peers.native)))
+        else:
+            native()
 
     def program_for_gpu(self, call: Call) -> Program | None:
         size_class = self.size_class(call)
@@ -135,8 +140,6 @@ class Chooser:
             return "since a probe sees only TCP; name the GPUs' fabric in TACOS_TOPOLOGY"
         if not self.fabric and self.is_probed:
             return "since the ranks are too many to probe; name the fabric in TACOS_TOPOLOGY"
-        if not self.fabric and wanted.size_bytes < _PROBED_FROM:
-            return "since no call has been large enough to probe for"
         return None
 
     def _news(self, size_class: SizeClass) -> int:
@@ -149,22 +152,25 @@ class Chooser:
             if self.mode == "auto":
                 return 0
         if self.mode == "schedule":
-            concurrent.futures.wait([size_class.search])
+            # No longer, or the others would take this rank for hung.
+            concurrent.futures.wait([size_class.search], self.peers.timeout.total_seconds() / 4)
         return SEARCHED if size_class.search.done() else 0
 
     def _advance(self, size_class: SizeClass, call: Call, flags: int) -> None:
         """All ranks have agreed on `call`."""
-        # The program's dispatch modes, such as selective checkpointing's, must not see a trial.
-        with torch._C._DisableTorchDispatch():
-            if self.given:
-                self._try_given(size_class, call)
-            elif flags & SEARCHED:
-                self._try_found(size_class, call)
-            elif not self.fabric:
-                if not self.is_probed:
-                    self.probe()
-                if obstacle := self._obstacle(size_class.wanted):
-                    self._decide(size_class, None, obstacle)
+        while self.mode == "schedule" and self.fabric and not flags & SEARCHED:
+            flags = self.peers.agree("a search", self._news(size_class))
+        if self.given:
+            self._try_given(size_class, call)
+        elif flags & SEARCHED:
+            self._try_found(size_class, call)
+        elif not (self.fabric or self.is_probed) and size_class.wanted.size_bytes < _PROBED_FROM:
+            size_class.choice.reason = "until a call is large enough to probe for"
+        elif not self.fabric:
+            if not self.is_probed:
+                self.probe()
+            if obstacle := self._obstacle(size_class.wanted):
+                self._decide(size_class, None, obstacle)
 
     def _try_given(self, size_class: SizeClass, call: Call) -> None:
         assert self.given

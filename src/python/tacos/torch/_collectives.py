@@ -10,6 +10,7 @@ from .._schedule import Schedules
 from . import _programs
 from ._backend import peers_of
 from ._call import Call, is_plain
+from ._eager import eager
 from ._peers import Program
 from ._private import Members
 from ._reduction import Op
@@ -40,8 +41,7 @@ def all_to_all(output: Tensor, input: Tensor, schedule: Schedules, group: Group 
     _run("all-to-all", output, input, schedule, None, group, check)
 
 
-# A compiled graph could not hold the call.
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@eager
 def _run(name: str, output: Tensor, input: Tensor, schedules: Schedules, op: Op, group: Group, check: bool) -> None:
     # As in PyTorch, a process outside the group does nothing.
     if dist.get_rank(group) < 0:

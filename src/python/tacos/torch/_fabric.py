@@ -18,6 +18,7 @@ _SEARCH_FLAGS = {"seed", "effort", "threads", "verbose", "algorithm", "engine", 
 _SEARCH_FLAGS |= {"max_time", "min_efficiency", "max_moves"}
 # What every search is, whether or not it is asked for.
 _IMPLIED_FLAGS = {"for_": "torch", "no_relay": True}
+_FIXED_FLAGS = {"collective", "size", "root", "matrix", "for_", "output", "format"}
 
 # So many networks of the same hosts are remembered.
 _PROBES = 8
@@ -51,6 +52,8 @@ class Fabric:
         flags = {
             name: value for name, value in flags.items() if _IMPLIED_FLAGS.get(name) != value and value is not None
         }
+        if fixed := sorted(_FIXED_FLAGS & set(flags)):
+            raise TacosError(f"{fixed[0]} is chosen for each call; leave it out, or give schedules of your own")
         shape = {name: value for name, value in flags.items() if name not in _SEARCH_FLAGS and name != "ranks"}
         found = json.loads(run("topo", [path], shape, b"", "--format=json")[0])
         # The name may be that of the file, which the ranks need not share.

@@ -1,7 +1,6 @@
 """A process group whose collectives run as schedules where that wins. All else goes to its native back ends."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 import torch.distributed as dist
@@ -10,15 +9,9 @@ from torch._C._distributed_c10d import AllgatherOptions, Store
 
 from .._register import NAME
 from ._chooser import Chooser
+from ._eager import eager
 from ._private import Members, register
 from ._router import Native, Router
-
-Method = TypeVar("Method", bound=Callable[..., Any])
-
-
-def _eager(method: Method) -> Method:
-    """A compiled graph cannot hold these calls. It holds PyTorch's functional collectives, which make them."""
-    return cast(Method, torch.compiler.disable(method))
 
 
 class Group(dist.ProcessGroup):
@@ -38,7 +31,7 @@ class Group(dist.ProcessGroup):
     def get_group_store(self) -> Store:
         return self.native.get_group_store()
 
-    @_eager
+    @eager
     def allreduce(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case [Tensor() as tensor], dist.AllreduceOptions() as opts:
@@ -46,12 +39,12 @@ class Group(dist.ProcessGroup):
                 return self._router.collective("all-reduce", tensors, tensors, Native("allreduce", [tensors], opts))
         return self._other_form("allreduce", given, named)
 
-    @_eager
+    @eager
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> dist.Work:
         tensors, opts = list(tensors), opts or dist.AllreduceCoalescedOptions()
         return self._router.collective("all-reduce", tensors, tensors, Native("allreduce_coalesced", [tensors], opts))
 
-    @_eager
+    @eager
     def broadcast(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case [Tensor() as tensor], dist.BroadcastOptions() as opts:
@@ -59,7 +52,7 @@ class Group(dist.ProcessGroup):
                 return self._router.collective("broadcast", tensors, tensors, Native("broadcast", [tensors], opts))
         return self._other_form("broadcast", given, named)
 
-    @_eager
+    @eager
     def allgather(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case [[*outputs]], [Tensor() as input], AllgatherOptions() as opts:
@@ -67,17 +60,17 @@ class Group(dist.ProcessGroup):
                 return self._router.collective("all-gather", outputs, [input], native)
         return self._other_form("allgather", given, named)
 
-    @_eager
+    @eager
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         native = Native("all_gather_single", [output, input], opts or AllgatherOptions())
         return self._router.collective("all-gather", [output], [input], native)
 
-    @_eager
+    @eager
     def all_gather_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> dist.Work:
         native = Native("all_gather_single_coalesced", [list(outputs), list(inputs)], opts or AllgatherOptions())
         return self._router.collective("all-gather", list(outputs), list(inputs), native)
 
-    @_eager
+    @eager
     def reduce_scatter(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case [Tensor() as output], [[*inputs]], dist.ReduceScatterOptions() as opts:
@@ -85,12 +78,12 @@ class Group(dist.ProcessGroup):
                 return self._router.collective("reduce-scatter", [output], inputs, native)
         return self._other_form("reduce_scatter", given, named)
 
-    @_eager
+    @eager
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> dist.Work:
         native = Native("reduce_scatter_single", [output, input], opts or dist.ReduceScatterOptions())
         return self._router.collective("reduce-scatter", [output], [input], native)
 
-    @_eager
+    @eager
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> dist.Work:
@@ -98,14 +91,14 @@ class Group(dist.ProcessGroup):
         native = Native("reduce_scatter_single_coalesced", given, opts or dist.ReduceScatterOptions())
         return self._router.collective("reduce-scatter", list(outputs), list(inputs), native)
 
-    @_eager
+    @eager
     def all_to_all_single(self, *given: Any, **named: Any) -> dist.Work:
         match given:
             case Tensor() as output, Tensor() as input, [*receives], [*sends], dist.AllToAllOptions() as opts:
                 return self._router.all_to_all(Native("all_to_all_single", [output, input, receives, sends], opts))
         return self._other_form("all_to_all_single", given, named)
 
-    @_eager
+    @eager
     def barrier(self, *given: Any, **named: Any) -> dist.Work:
         match [*given, *named.values()]:
             case [dist.BarrierOptions() as opts]:
@@ -136,6 +129,6 @@ class Group(dist.ProcessGroup):
             return cast(dist.Work, getattr(self.native, method)(*given))
         return cast(dist.Work, getattr(dist.ProcessGroup, method)(self, *given, **named))
 
-    @_eager
+    @eager
     def _unscheduled(self, method: str, given: tuple[Any, ...], named: dict[str, Any]) -> dist.Work:
         return self._router.unscheduled(method, given, named)

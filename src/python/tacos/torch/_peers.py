@@ -5,6 +5,7 @@ import os
 import pathlib
 import re
 import socket
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from datetime import timedelta
@@ -37,14 +38,26 @@ class Peers:
     """Making it is a collective of `group`, a native one. Its methods need a turn of `worker`."""
 
     def __init__(self, group: dist.ProcessGroup, members: Members) -> None:
-        self.members, self._roll_call = members, min(_ROLL_CALL, members.timeout / 4)
-        timeout = members.timeout - self._roll_call
+        self.members, self.timeout = members, members.timeout
+        timeout = self.timeout - self._roll_call
         self.native = _private.private(group, members._replace(timeout=timeout))
         with self._naming():
             self.communicator = _join(self.native.get_group_store(), members, timeout.total_seconds())
         self.worker = Worker()
         self._executor: Executor | None = None
         self._leave = weakref.finalize(self, _leave, self.communicator, self.worker, os.getpid())
+
+    @property
+    def _roll_call(self) -> timedelta:
+        return min(_ROLL_CALL, self.timeout / 4)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        if timeout != self.timeout:
+            self.timeout = timeout
+            # One that is closed says so at its next call.
+            with contextlib.suppress(_runtime.RunError):
+                self.communicator.set_timeout((timeout - self._roll_call).total_seconds())
+            self.native.set_timeout(timeout - self._roll_call)
 
     def agree(self, text: str, flags: int = 0) -> int:
         """Raises on all ranks unless they give one text. That of a failure starts with `!`. Returns all their flags."""
@@ -103,6 +116,9 @@ class Peers:
         try:
             work.wait()
         except RuntimeError as cause:
+            # Any other error is this rank's own.
+            if "transport" not in str(cause):
+                raise
             try:
                 self.communicator.roll_call(self._roll_call.total_seconds() * 2 / 3)
             except _runtime.RunError as error:
@@ -136,11 +152,13 @@ class Peers:
 
     def close(self, is_orderly: bool = True) -> None:
         """If `is_orderly`, calls that are under way end first."""
-        with self.worker if is_orderly else contextlib.nullcontext():
+        with self.worker if is_orderly and not self.worker.is_interrupted else contextlib.nullcontext():
             if self._executor:
                 self._executor.close()
         if self._leave.alive:
-            self._leave()
+            self._leave.detach()
+            self.communicator.close()
+            self.worker.close()
             _private.close(self.native, is_orderly)
 
     @contextlib.contextmanager
@@ -157,9 +175,12 @@ class Peers:
 
 
 def _leave(communicator: _runtime.Communicator, worker: Worker, process: int) -> None:
+    """For a program that ends without destroying its group."""
     # A forked child shares the sockets.
     if os.getpid() == process:
-        communicator.close()
+        # The others may wait for its last calls, unless it ends by an exception.
+        with contextlib.nullcontext() if hasattr(sys, "last_value") or worker.is_interrupted else worker:
+            communicator.close()
         worker.close()
 
 

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from ._call import Call
+from ._eager import eager
 
 
 class Queued(dist.Work):
@@ -31,6 +32,7 @@ class Queued(dist.Work):
     def is_completed(self) -> bool:
         return bool(self.ended.query())
 
+    @eager
     def wait(self, timeout: timedelta = timedelta()) -> bool:
         torch.cuda.current_stream(self.call.device).wait_event(self.ended)
         return True
@@ -38,6 +40,7 @@ class Queued(dist.Work):
     def result(self) -> list[Tensor]:
         return self.call.outputs
 
+    @eager
     def get_future(self) -> Future[list[Tensor]]:
         future: Future[list[Tensor]] = Future(devices=[self.call.device])
         with torch.cuda.stream(self.stream):
