@@ -10,7 +10,7 @@
 
 use super::Rank;
 use crate::model::collective::{ChunkId, Layout};
-use crate::model::schedule::{Access, Op, Transfers, each_history};
+use crate::model::schedule::{Access, Hop, Op, Transfers, each_history};
 use crate::model::topology::{LinkId, Topology};
 use crate::support::units::Picos;
 use std::collections::BTreeMap;
@@ -48,7 +48,7 @@ pub struct Value {
     pub has_all_terms: bool,
 }
 
-/// When the schedule means a send to leave, among those that leave by the same link.
+/// When a send is due, among those that leave by the same link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Turn {
     pub port: LinkId,
@@ -136,7 +136,11 @@ pub fn compile(
         let traffic = programs[from.index()].peers.entry(to).or_default();
         traffic.sends.extend(&sent[transfers.chunk_range(index)]);
         let hops = transfers.get(index).hops;
-        let turn = Turn { port: hops[0].link, start: hops[0].start, is_switched: hops.len() > 1 };
+        // The model's switches hold any amount, and real ones do not. So it is due when its slowest link is free for it.
+        let speed = |hop: &&Hop| topology.link(hop.link).bandwidth.bytes_per_second();
+        let start =
+            hops.iter().rev().min_by(|a, b| speed(a).total_cmp(&speed(b))).map_or(hops[0].start, |hop| hop.start);
+        let turn = Turn { port: hops[0].link, start, is_switched: hops.len() > 1 };
         traffic.turns.resize(traffic.sends.len(), turn);
         let traffic = programs[to.index()].peers.entry(from).or_default();
         traffic.receives.extend(&received[transfers.chunk_range(index)]);

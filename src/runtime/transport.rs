@@ -11,6 +11,7 @@ pub(super) const SHARE_LIMIT: usize = 4096;
 /// Moves bytes between the ranks. Every wait ends at the timeout.
 pub(super) trait Transport: Send {
     /// Returns the one that held until now.
+    #[cfg_attr(not(any(feature = "python", test)), allow(dead_code, reason = "only the extension changes it"))]
     fn set_timeout(&mut self, timeout: Duration) -> Duration;
     /// Returns every rank's text, once all have given theirs.
     fn gather(&mut self, text: String) -> Result<Vec<String>, RunError>;
