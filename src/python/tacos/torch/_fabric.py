@@ -1,5 +1,6 @@
 """The network that a group runs on, and the schedules for it."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -19,6 +20,9 @@ _SEARCH_FLAGS |= {"max_time", "min_efficiency", "max_moves"}
 # What every search is, whether or not it is asked for.
 _IMPLIED_FLAGS = {"for_": "torch", "no_relay": True}
 _FIXED_FLAGS = {"collective", "size", "root", "matrix", "for_", "output", "format"}
+
+# From this size class on, the routing engine's schedule is preferred within this factor of the best one's time.
+_STREAMED_FROM, _STREAMED_MARGIN = 1 << 20, 1.05
 
 # So many networks of the same hosts are remembered.
 _PROBES = 8
@@ -111,5 +115,17 @@ class Fabric:
         found = run("synth", ["-", wanted.collective], flags, self.topology)[0]
         if wanted.device != "cpu":
             found = run("export", ["-"], {"to": "rounds", "output": "-"}, found)[0]
+        elif wanted.size_bytes >= _STREAMED_FROM and not {"engine", "algorithm"} & set(flags):
+            found = self._streamed(wanted, flags, found)
         _cache.write(key, found)
         return found, False
+
+    def _streamed(self, wanted: Wanted, flags: Mapping[str, Flag], best: bytes) -> bytes:
+        """Through switches, TCP keeps to steady streams of small chunks better than to rounds of large messages."""
+        file = json.loads(best)
+        if file["topology"]["switches"]:
+            with contextlib.suppress(TacosError):
+                found = run("synth", ["-", wanted.collective], {**flags, "engine": "routing"}, self.topology)[0]
+                if json.loads(found)["time_us"] <= _STREAMED_MARGIN * file["time_us"]:
+                    return found
+        return best
