@@ -1,7 +1,7 @@
 """One collective call on one rank: its tensors, and whether a schedule can run it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 import torch
 import torch.distributed as dist
@@ -60,6 +60,14 @@ class Call:
             "" if self.name in ("all-reduce", "broadcast") else f" into {self.output_length} x {self.outputs[0].dtype}"
         )
         return f"{self.name}{detail} of {self.input_length} x {self.dtype}{into} on {self.device.type}"
+
+    def form(self) -> Hashable:
+        """All that `check` and the description depend on, or None if that is too much to list."""
+        output, input = self.outputs[0], self.inputs[0]
+        if len(self.outputs) + len(self.inputs) > 2 or self.op_name == "PREMUL_SUM" or not output.is_contiguous():
+            return None
+        sides = self.dtype, self.device, input.shape, output.dtype, output.device, output.shape
+        return self.name, self.op_name, self.root, sides
 
     def check(self) -> None:
         """Raises unless a schedule can run it."""

@@ -12,7 +12,7 @@ import dataclasses
 import logging
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Literal, cast
 
 import torch
@@ -23,6 +23,7 @@ from . import _programs
 from ._call import Call
 from ._fabric import Fabric, Wanted
 from ._peers import Peers, Program
+from ._reduction import Reduction
 from ._report import CHOICES, Choice, duration, log
 from ._trial import trial
 
@@ -32,6 +33,7 @@ Mode = Literal["auto", "schedule", "native"]
 SEARCHED, NATIVE_ONLY, UNEVEN = 1, 2, 4
 
 _SMALLEST_CLASS = 4 << 10
+_MOST_FORMS = 4096
 # Every rank verifies the whole schedule, which grows with the square of the ranks.
 _MOST_RANKS = 256
 # A schedule must win by more than a trial's noise.
@@ -68,6 +70,7 @@ class Chooser:
         self.peers, self.mode, self.fabric, self.given = peers, mode, fabric, given
         self.is_probed = False
         self._classes: dict[Wanted, SizeClass] = {}
+        self._seen: dict[Hashable, tuple[SizeClass | None, str, Reduction | None]] = {}
         self._searches: list[_programs.Search] = []
         self.close = weakref.finalize(self, _wait_for, self._searches, os.getpid())
 
@@ -76,8 +79,10 @@ class Chooser:
 
     def serve(self, call: Call, native: Callable[[], None], flags: int = 0) -> None:
         """A whole call on CPUs. It needs a turn of the worker."""
-        size_class = None if flags else self.size_class(call)
-        text = f"{call.name} of {call.dtype}, with uneven splits" if flags & UNEVEN else str(call)
+        if flags:
+            size_class, text = None, f"{call.name} of {call.dtype}, with uneven splits" if flags & UNEVEN else str(call)
+        else:
+            size_class, text = self._look_up(call)
         flags, texts = self.peers.compare(text, self._news(size_class) if size_class else flags | NATIVE_ONLY)
         # A rank cannot see that the others' splits are uneven, and the lengths then differ.
         if texts and not (flags & UNEVEN and all(it.startswith(call.name) and str(call.dtype) in it for it in texts)):
@@ -95,7 +100,7 @@ class Chooser:
             native()
 
     def program_for_gpu(self, call: Call) -> Program | None:
-        size_class = self.size_class(call)
+        size_class, text = self._look_up(call)
         if not size_class:
             return None
         size_class.choice.calls += 1
@@ -106,10 +111,23 @@ class Chooser:
             if self.mode == "auto" and torch.cuda.is_current_stream_capturing():
                 return None
             with self.peers.worker:
-                self._advance(size_class, call, self.peers.agree(str(call), self._news(size_class)))
+                self._advance(size_class, call, self.peers.agree(text, self._news(size_class)))
         return size_class.program
 
-    def size_class(self, call: Call) -> SizeClass | None:
+    def _look_up(self, call: Call) -> tuple[SizeClass | None, str]:
+        """Its class and its description. Working those out takes as long as a small collective, and calls repeat."""
+        form = call.form()
+        if form in self._seen:
+            size_class, text, call.reduction = self._seen[form]
+            return size_class, text
+        size_class, text = self._size_class(call), str(call)
+        if form:
+            if len(self._seen) >= _MOST_FORMS:
+                self._seen.clear()
+            self._seen[form] = size_class, text, call.reduction
+        return size_class, text
+
+    def _size_class(self, call: Call) -> SizeClass | None:
         """None if no schedule can run the call, which may well be wrong: the native one will say."""
         try:
             call.check()
@@ -189,7 +207,8 @@ class Chooser:
             word = f"!{error}"[:500] if error else "cache" if search.result().is_cached else "search"
         word = self.peers.share(word)[0]
         if word.startswith("!"):
-            return self._decide(size_class, None, f"since there is no schedule: {word[1:]}")
+            level = logging.WARNING if self.mode == "schedule" else logging.INFO
+            return self._decide(size_class, None, f"since there is no schedule: {word[1:]}", level)
         size_class.choice.origin = word
         self._try(size_class, call, _programs.parse(self.peers.spread(file, call.device), call.device.type))
 

@@ -18,7 +18,7 @@ from ._call import Call, is_plain
 from ._chooser import NATIVE_ONLY, UNEVEN, Chooser
 from ._peers import Peers
 from ._streams import Order
-from ._worker import Job, Task
+from ._worker import Ended, Task
 
 _OPTIONS = ("reduceOp", "rootRank", "rootTensor", "timeout", "asyncOp")
 _HELD_COUNTS = 256
@@ -165,7 +165,7 @@ class Router:
         # What watches it belongs to this thread.
         with peers.worker:
             timed()
-        return Job(peers.worker, results)
+        return Ended(peers.worker, results, None)
 
     def _on_gpu(self, start: Callable[[], dist.Work], is_async: bool) -> dist.Work:
         # The work of a call that is being coalesced cannot be waited for.

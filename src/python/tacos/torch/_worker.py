@@ -29,9 +29,9 @@ def _may_be_interrupted() -> bool:
 
 
 class Job(dist.Work):
-    """What a collective returns. Without a task, it has ended."""
+    """What a collective returns."""
 
-    def __init__(self, worker: "Worker", results: list[Tensor], task: Task | None = None) -> None:
+    def __init__(self, worker: "Worker", results: list[Tensor], task: Task | None) -> None:
         super().__init__()
         self.worker, self.results, self.task = worker, results, task
         self.error: Exception | None = None
@@ -64,6 +64,13 @@ class Job(dist.Work):
         return self.worker.future(self).then(lambda _: self.result())
 
 
+class Ended(Job):
+    """A call that has succeeded already."""
+
+    def wait(self, timeout: timedelta | float = 0) -> bool:
+        return True
+
+
 class Worker:
     """An asynchronous call waits for the worker's thread, unless another thread needs it first and runs it itself."""
 
@@ -81,7 +88,7 @@ class Worker:
         if self._is_closed or not (is_async or _may_be_interrupted()):
             with self:
                 task()
-            return Job(self, results)
+            return Ended(self, results, None)
         job = Job(self, results, task)
         with self._lock:
             self._queue.append(job)
