@@ -21,6 +21,8 @@ pub(crate) trait Talk {
 pub(crate) trait Sockets {
     /// Where each rank is reached.
     fn addresses(&self) -> Vec<IpAddr>;
+    /// The lower ranks that have connected with no router on the way.
+    fn neighbours(&self) -> Vec<Rank>;
     /// Holds conversations with different peers to their ends. All ranks call it, even those that have none.
     fn talk(&mut self, talks: &mut [&mut dyn Talk]) -> Result<(), RunError>;
 }

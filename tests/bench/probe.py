@@ -17,7 +17,7 @@ import tempfile
 import time
 from typing import Any
 
-from fabrics import FABRICS, GOODPUT, Fabric, address, confine, fully_linked, name, switch, two_racks, wired
+from fabrics import FABRICS, FAST, GOODPUT, Fabric, address, confine, fully_linked, name, ring, switch, two_racks, wired
 
 from tacos._runtime import alike
 
@@ -28,11 +28,15 @@ MORE = {
         fully_linked(8, 10) | {(0, 5): 50, (2, 3): 20, (6, 7): 20},
     ),
     "far-host": Fabric("Three linked, two links at 10 Mb/s", fully_linked(3, 100, 10)),
+    "slow-ring": Fabric("A ring of eight, one link at 20 Mb/s", ring(8) | {(2, 3): 20}),
+    "cube": Fabric("A cube of eight", {(a, b): FAST for a, b in fully_linked(8) if int(a) ^ int(b) in (1, 2, 4)}),
     "many": Fabric("24 on a switch at 20 Mb/s", switch(24, 20, 20)),
     "big-racks": Fabric("Racks of ten and six, 20 Mb/s between them", two_racks([0, 1, 0] * 5 + [1], 20)),
 }
-CASES = {key: (fabric, 1) for key, fabric in (FABRICS | MORE).items() if key != "ring"}
-CASES |= {f"{key}-x{each}": (CASES[key][0], each) for key, each in [("slow-link", 2), ("racks", 3), ("many", 4)]}
+CASES = {key: (fabric, 1) for key, fabric in (FABRICS | MORE).items()}
+CASES |= {
+    f"{key}-x{each}": (CASES[key][0], each) for key, each in [("slow-link", 2), ("ring", 2), ("racks", 3), ("many", 4)]
+}
 
 
 def probe(binary: str, fabric: Fabric, each: int, file: pathlib.Path) -> float:
@@ -68,9 +72,11 @@ def error(topology: dict[str, Any], fabric: Fabric, each: int) -> float:
     found = {
         (a, b): min(map(links.__getitem__, itertools.pairwise(route(a * each, b * each))))
         for a, b in itertools.permutations(fabric.hosts, 2)
+        if fabric.switches or b in fabric.neighbours(a)
     }
     # Two racks are joined by way of a spine.
     is_right = len(switches) == len(fabric.switches) + (len(fabric.switches) > 1)
+    is_right &= bool(fabric.switches) or each > 1 or len(links) == 2 * len(fabric.cables)
     is_right &= len(set(found.values())) == len(set(fabric.cables.values()))
     return max(abs(speed / fabric.speed(*pair) - 1) for pair, speed in found.items()) if is_right else float("inf")
 

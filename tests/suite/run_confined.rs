@@ -41,6 +41,34 @@ fn ranks_on_three_hosts_find_each_other() {
 }
 
 #[test]
+#[ignore = "needs network namespaces"]
+fn a_probe_finds_the_cables_of_hosts_that_forward() {
+    // The line 0 - 1 - 2, in which 1 is the router.
+    let script = "mount -t tmpfs none /run
+        for rank in 0 1 2; do ip netns add host$rank; ip -n host$rank link set lo up; done
+        ip netns exec host1 sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+        for end in 0 2; do
+            ip link add name to$end netns host1 type veth peer name nic netns host$end
+            for port in 1:to$end $end:nic; do
+                rank=${port%:*} device=${port#*:}
+                ip -n host$rank address add 10.9.0.1$rank/32 dev $device
+                ip -n host$rank link set $device up
+                tc -n host$rank qdisc add dev $device root tbf rate 20mbit burst 16kb latency 20ms
+            done
+            ip -n host1 route add 10.9.0.1$end dev to$end
+            ip -n host$end route add default via 10.9.0.11 dev nic onlink
+        done
+        on() { rank=$1; shift; ip netns exec host$rank $TACOS probe --ranks 3 --rank $rank --id-file id -o line.toml $@; }
+        on 0 --bind nic & on 1 & on 2; wait";
+    let sandbox = Sandbox::new();
+    shell(&sandbox, script).ok();
+    let topology = sandbox.run("topo line.toml --format json").json();
+    let ends = |link: &serde_json::Value| ["from", "to"].map(|end| link[end].as_u64().unwrap());
+    let links = Vec::from_iter(topology["links"].as_array().unwrap().iter().map(ends));
+    assert_eq!(links, [[0, 1], [1, 0], [1, 2], [2, 1]]);
+}
+
+#[test]
 #[ignore = "needs Open MPI and network namespaces"]
 fn every_collective_is_right_on_8_ranks_under_mpirun() {
     for kind in KINDS {

@@ -83,6 +83,11 @@ impl Communicator {
         self.link.call(|transport| Ok(transport.sockets()?.addresses()))
     }
 
+    /// The lower ranks that have connected with no router on the way.
+    pub(crate) fn neighbours(&mut self) -> Result<Vec<Rank>, RunError> {
+        self.link.call(|transport| Ok(transport.sockets()?.neighbours()))
+    }
+
     /// Holds conversations with different peers to their ends. All ranks call it, even those that have none.
     pub(crate) fn talk(&mut self, talks: &mut [&mut dyn Talk]) -> Result<(), RunError> {
         self.link.call(|transport| transport.sockets()?.talk(talks))

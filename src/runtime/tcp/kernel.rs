@@ -1,9 +1,9 @@
 //! What Linux knows of a connection, and lets its owner set. Elsewhere every connection counts as fast.
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
-pub use linux::{avoid_bbr, counters, limit, queued, write_apart};
+pub use linux::{avoid_bbr, counters, is_unrouted, limit, queued, write_apart};
 #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
-pub use other::{avoid_bbr, counters, limit, queued, write_apart};
+pub use other::{avoid_bbr, counters, is_unrouted, limit, queued, write_apart};
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod linux {
@@ -48,6 +48,17 @@ mod linux {
         memory.map_or(0, |memory| memory[libc::SK_MEMINFO_WMEM_ALLOC as usize])
     }
 
+    /// An accepted socket keeps the time to live that its handshake had left, as its multicast one. Each router takes
+    /// one off, and hosts start from the same value.
+    pub fn is_unrouted(stream: &TcpStream) -> bool {
+        let socket = SockRef::from(stream);
+        let times = match stream.peer_addr() {
+            Ok(peer) if peer.ip().to_canonical().is_ipv4() => (socket.multicast_ttl_v4(), socket.ttl_v4()),
+            _ => (socket.multicast_hops_v6(), socket.unicast_hops_v6()),
+        };
+        matches!(times, (Ok(left), Ok(initial)) if left == initial)
+    }
+
     /// BBR takes a shaper's burst for the link's speed, and keeps too little in flight when its ACKs wait behind data.
     pub fn avoid_bbr(stream: &TcpStream) {
         let socket = SockRef::from(stream);
@@ -84,6 +95,10 @@ mod other {
 
     pub fn queued(_: &TcpStream) -> u32 {
         0
+    }
+
+    pub fn is_unrouted(_: &TcpStream) -> bool {
+        false
     }
 
     pub fn avoid_bbr(_: &TcpStream) {}

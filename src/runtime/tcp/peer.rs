@@ -105,6 +105,11 @@ impl Peer {
         kernel::queued(self.stream.get_ref()) > if self.is_slow() { SLOW_QUEUE_BYTES } else { FAST_QUEUE_BYTES }
     }
 
+    /// Whether it has dialled this rank with no router on the way.
+    pub fn is_unrouted(&self) -> bool {
+        kernel::is_unrouted(self.stream.get_ref())
+    }
+
     /// Ends the stream after what was written, even if a forked child holds the socket too.
     pub fn hang_up(&self) {
         let _ = self.stream.get_ref().shutdown(std::net::Shutdown::Write);

@@ -2,7 +2,7 @@
 
 use super::Tcp;
 use crate::runtime::talk::{Sockets, Talk};
-use crate::runtime::{Deadline, RunError};
+use crate::runtime::{Deadline, Rank, RunError};
 use std::io::ErrorKind;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
@@ -10,6 +10,11 @@ use std::time::Duration;
 impl Sockets for Tcp {
     fn addresses(&self) -> Vec<IpAddr> {
         self.table.iter().map(SocketAddr::ip).collect()
+    }
+
+    fn neighbours(&self) -> Vec<Rank> {
+        let callers = self.peers.iter().filter(|it| *it.0 < self.rank);
+        callers.filter(|it| it.1.is_unrouted()).map(|it| *it.0).collect()
     }
 
     fn talk(&mut self, talks: &mut [&mut dyn Talk]) -> Result<(), RunError> {

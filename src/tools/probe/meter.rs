@@ -64,6 +64,12 @@ impl<'a> Meter<'a> {
         Ok(trips.iter().map(|trip| trip.as_secs_f64() / 2.0).collect())
     }
 
+    /// For each rank, the lower ones that it has met with no router between them.
+    pub fn neighbours(&mut self) -> Result<Vec<Vec<Rank>>, Stop> {
+        let own = self.communicator.neighbours()?;
+        self.share(own)
+    }
+
     /// Runs the flows at once, each from a rank to a rank. No rank may receive two.
     pub fn throughputs(&mut self, flows: &[(Rank, Rank)]) -> Result<Vec<Throughput>, Stop> {
         let duration = self.duration.max((self.round_trip * ROUND_TRIPS_IN_FLOW).min(LONGEST_STRETCH));

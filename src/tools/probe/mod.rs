@@ -8,6 +8,7 @@
 mod alike;
 mod fabric;
 mod flow;
+mod mesh;
 mod meter;
 mod noise;
 mod racks;
@@ -78,9 +79,12 @@ fn measure(mut meter: Meter<'_>, hosts: &[Vec<Rank>], rereads: usize, progress: 
         BTreeMap::from_iter(rounds.iter().flatten().zip(values).flat_map(|(&(a, b), it)| [((a, b), it), ((b, a), it)]))
     };
     let (evened, latencies) = (by_pair(noise::even_latencies(&latencies)), by_pair(latencies));
+    let unrouted = meter.neighbours()?;
+    let is_neighbour = |&(a, b): &Pair| unrouted[hosts[b][0].index()].contains(&hosts[a][0]);
+    let neighbours = Vec::from_iter((0..hosts.len()).tuple_combinations().filter(is_neighbour));
     let mut gauge = |flows: &[Pair]| meter.throughputs(&ranks(flows));
     let mut speeds = Speeds::measure(hosts.len(), &mut gauge, progress)?;
-    let wiring = wiring::infer(&mut speeds, &|pair| evened[&pair])?;
+    let wiring = wiring::infer(&mut speeds, &neighbours, &|pair| evened[&pair])?;
 
     let size = hosts.iter().map(Vec::len).sum();
     let mut paths = vec![vec![local; size]; size];

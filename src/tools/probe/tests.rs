@@ -8,7 +8,7 @@ use crate::formats::topology::write_toml;
 use crate::model::topology::{NodeId, Topology};
 use crate::runtime::Rank;
 use itertools::Itertools;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 
 /// The links that a pair's flow crosses, each with its name and its MB/s.
 type Route<'a> = &'a dyn Fn(Pair) -> Vec<(String, f64)>;
@@ -29,6 +29,26 @@ fn switched(hosts: &[(usize, f64)], uplink: f64) -> impl Fn(Pair) -> Vec<(String
         ports.into_iter().chain(uplinks.into_iter().filter(|_| near != far)).collect()
     }
 }
+
+/// Hosts that forward along the shortest route. Each cable has its MB/s.
+fn meshed(cables: &[(Pair, f64)]) -> impl Fn(Pair) -> Vec<(String, f64)> {
+    move |(start, end)| {
+        let mut routes = VecDeque::from([(start, Vec::new())]);
+        loop {
+            let (at, route) = routes.pop_front().unwrap();
+            if at == end {
+                return route;
+            }
+            for &((a, b), speed) in cables.iter().filter(|it| it.0.0 == at || it.0.1 == at) {
+                let next = a + b - at;
+                routes.push_back((next, [&route[..], &[(format!("{at} {FORWARDED} {next}"), speed)]].concat()));
+            }
+        }
+    }
+}
+
+/// In the name of a link whose far end is a router, unless the route ends there.
+const FORWARDED: &str = "into";
 
 struct Probed {
     topology: Topology,
@@ -55,7 +75,9 @@ fn probe(hosts: usize, ranks_each: u32, route: Route<'_>, seed: usize) -> Probed
         Ok(flows.iter().map(throughput).collect())
     };
     let mut speeds = Speeds::measure(hosts, &mut gauge, &|_| ()).unwrap();
-    let wiring = wiring::infer(&mut speeds, &|_| 20e-6).unwrap();
+    let is_unrouted = |&pair: &Pair| route(pair).iter().rev().skip(1).all(|link| !link.0.contains(FORWARDED));
+    let neighbours = Vec::from_iter((0..hosts).tuple_combinations().filter(is_unrouted));
+    let wiring = wiring::infer(&mut speeds, &neighbours, &|_| 20e-6).unwrap();
     let paths = between_hosts(&mut speeds, &wiring, 32).unwrap();
     let ranks = |host| Vec::from_iter((0..ranks_each).map(|rank| Rank(host * ranks_each + rank)));
     let local = Path { bytes_per_second: 3e9, seconds: 10e-6 };
@@ -140,6 +162,39 @@ fn racks_are_found_in_any_order_and_of_any_size() {
 }
 
 #[test]
+fn hosts_that_forward_get_only_their_cables() {
+    let ring = |hosts: usize| Vec::from_iter((0..hosts).map(|host| ((host, (host + 1) % hosts), 100.0)));
+    let cube = (0..8usize).tuple_combinations().filter(|(a, b)| (a ^ b).is_power_of_two()).map(|pair| (pair, 100.0));
+    let (line, star) = (vec![((0, 1), 100.0), ((1, 2), 10.0)], Vec::from_iter((0..4).map(|host| ((host, 4), 100.0))));
+    let mut damaged = ring(6);
+    damaged[2].1 = 20.0;
+    for (cables, seed) in [ring(4), ring(9), cube.collect(), line, star, damaged].iter().cartesian_product(0..46) {
+        let (hosts, route) = (1 + cables.iter().map(|it| it.0.0.max(it.0.1)).max().unwrap(), meshed(cables));
+        let Probed { topology, paths, .. } = probe(hosts, 1, &route, seed);
+        let found = text(&topology);
+        assert_eq!((topology.switches().len(), topology.links().len()), (0, 2 * cables.len()), "{seed}: {found}");
+        for &((a, b), truth) in cables {
+            assert!([(a, b), (b, a)].iter().all(|&it| (speed(&topology, it) / truth - 1.0).abs() < 0.04), "{found}");
+        }
+        let truth = |pair| 1e6 * route(pair).iter().map(|link| link.1).fold(f64::MAX, f64::min);
+        assert!(pairs(hosts).all(|pair| (paths[&pair] / truth(pair) - 1.0).abs() < 0.11), "{seed}: {paths:?}");
+    }
+}
+
+#[test]
+fn routers_between_racks_make_no_mesh() {
+    let hosts = Vec::from_iter((0..6).map(|host| (host % 2, 100.0)));
+    let plain = switched(&hosts, 50.0);
+    let routed = |pair| Vec::from_iter(plain(pair).into_iter().map(|it| (it.0.replace("up", FORWARDED), it.1)));
+    assert_finds(6, &routed, 3);
+
+    // Only the first host has no router between it and the others, but its port shows the switch.
+    let plain = switched(&[(0, 100.0); 4], 0.0);
+    let router = |(a, b): Pair| (a > 0 && b > 0).then(|| (FORWARDED.to_owned(), 1000.0));
+    assert_finds(4, &|pair| router(pair).into_iter().chain(plain(pair)).collect(), 1);
+}
+
+#[test]
 fn the_steps_grow_with_the_hosts_and_not_with_their_pairs() {
     let hosts = Vec::from_iter((0..48).map(|host| (host % 3, 100.0)));
     let Probed { topology, paths, steps } = probe(hosts.len(), 1, &switched(&hosts, 40.0), 0);
@@ -206,7 +261,7 @@ fn unsteady_fast_flows_are_equal_but_do_not_hide_a_slow_link() {
             };
             Ok(flows.iter().map(throughput).collect())
         };
-        let wiring = wiring::infer(&mut Speeds::measure(5, &mut gauge, &|_| ()).unwrap(), &|_| 20e-6).unwrap();
+        let wiring = wiring::infer(&mut Speeds::measure(5, &mut gauge, &|_| ()).unwrap(), &[], &|_| 20e-6).unwrap();
         let speeds = Vec::from_iter(wiring.wires.iter().map(|wire| wire.bytes_per_second as u64).sorted().dedup());
         assert_eq!((speeds.len(), speeds[0] < 10_000_000), (1 + usize::from(slowest.is_some()), slowest.is_some()));
     }

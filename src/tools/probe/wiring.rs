@@ -1,10 +1,10 @@
-//! The links and switches that explain the speeds: one tier, or racks and what joins them.
+//! The links and switches that explain the speeds: a mesh, one tier, or racks and what joins them.
 
 use super::meter::Stop;
 use super::noise::{even_speeds, tolerance};
-use super::racks;
 use super::sharing::share_a_link;
 use super::speeds::{Pair, Speeds, pairs};
+use super::{mesh, racks};
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,8 +34,11 @@ pub struct Wiring {
     pub wires: Vec<Wire>,
 }
 
-/// `latency` is half a pair's round trip, in seconds.
-pub fn infer(speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
+/// `neighbours` have no router between them. `latency` is half a pair's round trip, in seconds.
+pub fn infer(speeds: &mut Speeds<'_>, neighbours: &[Pair], latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
+    if let Some(wiring) = mesh::find(speeds, neighbours, latency)? {
+        return Ok(wiring);
+    }
     let mut racks = racks::find(speeds)?;
     loop {
         let mut wiring = wire(&racks, speeds, latency)?;
@@ -123,7 +126,7 @@ impl Wiring {
         Node::Switch(self.switches.len() - 1)
     }
 
-    fn join_directly(&mut self, pairs: Vec<Pair>, latency: &dyn Fn(Pair) -> f64) {
+    pub fn join_directly(&mut self, pairs: Vec<Pair>, latency: &dyn Fn(Pair) -> f64) {
         for (a, b) in pairs.into_iter().filter(|(a, b)| a < b).sorted() {
             self.add_cable(Node::Host(a), Node::Host(b), vec![(a, b)], latency((a, b)));
         }
@@ -153,7 +156,7 @@ impl Wiring {
     }
 
     /// A wire is as fast as the best pair that crosses it.
-    fn set_speeds(&mut self, speeds: &mut Speeds<'_>) -> Result<(), Stop> {
+    pub fn set_speeds(&mut self, speeds: &mut Speeds<'_>) -> Result<(), Stop> {
         let best: Vec<_> = self.wires.iter().map(|wire| speeds.best_of(&wire.pairs)).try_collect()?;
         self.wires.iter_mut().zip(even_speeds(&best)).for_each(|(wire, speed)| wire.bytes_per_second = speed);
         Ok(())
