@@ -22,6 +22,8 @@ _PERIOD = 4093
 _ENOUGH_SECONDS = 0.25
 _LEAST_TURNS, _MOST_TURNS = 4, 32
 _CLEAR_RATIO = 1.5
+# Programs make short calls in a row, where one's end overlaps the next one's start. So a turn has several, if they fit.
+_TURN_SECONDS, _MOST_CALLS = 0.08, 4
 
 
 class Outcome(NamedTuple):
@@ -44,14 +46,17 @@ def trial(peers: Peers, like: Call, program: Program) -> Outcome:
         if peers.agree("a trial", is_short):
             return Outcome(fault="there was no memory for a trial")
         times: list[tuple[float, float]] = []
-        while not _is_settled(times):
-            mine = _time(peers, own, data, lambda: peers.run(own, program))
-            theirs = _time(peers, native, data, lambda: peers.wait(native.start_native(peers.native)))
+        calls, spent = 1, 0.0
+        while not _is_settled(times, spent):
+            mine = _time(peers, own, data, calls, lambda: peers.run(own, program))
+            theirs = _time(peers, native, data, calls, lambda: peers.wait(native.start_native(peers.native)))
             is_right = bool(times) or _is_close(own, native)
             every = [json.loads(text) for text in peers.share(json.dumps([mine, theirs, is_right]))]
             if not all(it[2] for it in every):
                 return Outcome(fault="the schedule's result was not the native one")
             times.append((max(it[0] for it in every), max(it[1] for it in every)))
+            spent += calls * sum(times[-1])
+            calls = min(max(int(_TURN_SECONDS / max(times[-1])), 1), _MOST_CALLS)
     return Outcome(*_medians(times))
 
 
@@ -61,8 +66,8 @@ def _medians(times: list[tuple[float, float]]) -> tuple[float, float]:
     return statistics.median(own), statistics.median(native)
 
 
-def _is_settled(times: list[tuple[float, float]]) -> bool:
-    if sum(map(sum, times)) < _ENOUGH_SECONDS:
+def _is_settled(times: list[tuple[float, float]], spent: float) -> bool:
+    if spent < _ENOUGH_SECONDS:
         return len(times) >= _MOST_TURNS
     own, native = _medians(times)
     # The native call is warm by now and the schedule is not, so only a win counts at once.
@@ -91,7 +96,9 @@ def _call(like: Call, data: Tensor) -> Call:
     return call
 
 
-def _time(peers: Peers, call: Call, data: Tensor, run: Callable[[], None]) -> float:
+def _time(peers: Peers, call: Call, data: Tensor, calls: int, run: Callable[[], None]) -> float:
+    """The seconds for one of so many calls."""
+
     def drain() -> float:
         if call.device.type != "cpu":
             torch.accelerator.current_stream(call.device).synchronize()
@@ -101,8 +108,12 @@ def _time(peers: Peers, call: Call, data: Tensor, run: Callable[[], None]) -> fl
     drain()
     peers.agree("a trial")
     began = time.perf_counter()
-    run()
-    return drain() - began
+    for index in range(calls):
+        # On CPUs the ranks compare every call.
+        if index and call.device.type == "cpu":
+            peers.agree("a trial")
+        run()
+    return (drain() - began) / calls
 
 
 def _is_close(own: Call, native: Call) -> bool:
