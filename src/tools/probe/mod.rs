@@ -84,7 +84,7 @@ fn measure(mut meter: Meter<'_>, hosts: &[Vec<Rank>], rereads: usize, progress: 
     let neighbours = Vec::from_iter((0..hosts.len()).tuple_combinations().filter(is_neighbour));
     let mut gauge = |flows: &[Pair]| meter.throughputs(&ranks(flows));
     let mut speeds = Speeds::measure(hosts.len(), &mut gauge, progress)?;
-    let wiring = wiring::infer(&mut speeds, &neighbours, &|pair| evened[&pair])?;
+    let wiring = explain(&mut speeds, &neighbours, &|pair| evened[&pair])?;
 
     let size = hosts.iter().map(Vec::len).sum();
     let mut paths = vec![vec![local; size]; size];
@@ -109,6 +109,11 @@ fn within_hosts(meter: &mut Meter<'_>, hosts: &[Vec<Rank>]) -> Result<Path, Stop
             median(meter.throughputs(&pairs)?.iter().map(|it| it.best()).collect()).max(bytes_per_second);
     }
     Ok(Path { bytes_per_second, seconds })
+}
+
+/// `neighbours` have no router between them.
+fn explain(speeds: &mut Speeds<'_>, neighbours: &[Pair], latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
+    mesh::find(speeds, neighbours, latency)?.map_or_else(|| wiring::infer(speeds, latency), Ok)
 }
 
 /// Each pair's own speed, or the wiring's if other flows may have slowed it. The slowest such pairs are read again first.

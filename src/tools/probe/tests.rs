@@ -3,7 +3,7 @@
 use super::alike::alike;
 use super::speeds::{Pair, Speeds, pairs, rounds};
 use super::throughput::Throughput;
-use super::{Path, between_hosts, fabric, wiring};
+use super::{Path, between_hosts, explain, fabric, wiring};
 use crate::formats::topology::write_toml;
 use crate::model::topology::{NodeId, Topology};
 use crate::runtime::Rank;
@@ -77,7 +77,7 @@ fn probe(hosts: usize, ranks_each: u32, route: Route<'_>, seed: usize) -> Probed
     let mut speeds = Speeds::measure(hosts, &mut gauge, &|_| ()).unwrap();
     let is_unrouted = |&pair: &Pair| route(pair).iter().rev().skip(1).all(|link| !link.0.contains(FORWARDED));
     let neighbours = Vec::from_iter((0..hosts).tuple_combinations().filter(is_unrouted));
-    let wiring = wiring::infer(&mut speeds, &neighbours, &|_| 20e-6).unwrap();
+    let wiring = explain(&mut speeds, &neighbours, &|_| 20e-6).unwrap();
     let paths = between_hosts(&mut speeds, &wiring, 32).unwrap();
     let ranks = |host| Vec::from_iter((0..ranks_each).map(|rank| Rank(host * ranks_each + rank)));
     let local = Path { bytes_per_second: 3e9, seconds: 10e-6 };
@@ -261,7 +261,7 @@ fn unsteady_fast_flows_are_equal_but_do_not_hide_a_slow_link() {
             };
             Ok(flows.iter().map(throughput).collect())
         };
-        let wiring = wiring::infer(&mut Speeds::measure(5, &mut gauge, &|_| ()).unwrap(), &[], &|_| 20e-6).unwrap();
+        let wiring = wiring::infer(&mut Speeds::measure(5, &mut gauge, &|_| ()).unwrap(), &|_| 20e-6).unwrap();
         let speeds = Vec::from_iter(wiring.wires.iter().map(|wire| wire.bytes_per_second as u64).sorted().dedup());
         assert_eq!((speeds.len(), speeds[0] < 10_000_000), (1 + usize::from(slowest.is_some()), slowest.is_some()));
     }

@@ -1,10 +1,10 @@
-//! The links and switches that explain the speeds: a mesh, one tier, or racks and what joins them.
+//! The links and switches that explain the speeds: one tier, or racks and what joins them.
 
 use super::meter::Stop;
 use super::noise::{even_speeds, tolerance};
+use super::racks;
 use super::sharing::share_a_link;
 use super::speeds::{Pair, Speeds, pairs};
-use super::{mesh, racks};
 use itertools::Itertools;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,11 +34,8 @@ pub struct Wiring {
     pub wires: Vec<Wire>,
 }
 
-/// `neighbours` have no router between them. `latency` is half a pair's round trip, in seconds.
-pub fn infer(speeds: &mut Speeds<'_>, neighbours: &[Pair], latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
-    if let Some(wiring) = mesh::find(speeds, neighbours, latency)? {
-        return Ok(wiring);
-    }
+/// `latency` is half a pair's round trip, in seconds.
+pub fn infer(speeds: &mut Speeds<'_>, latency: &dyn Fn(Pair) -> f64) -> Result<Wiring, Stop> {
     let mut racks = racks::find(speeds)?;
     loop {
         let mut wiring = wire(&racks, speeds, latency)?;
