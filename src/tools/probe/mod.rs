@@ -1,8 +1,8 @@
 //! Measures the links between the ranks of a communicator, and makes a topology of them.
 //!
-//! Ranks with one address are a host, and the first stands for it. `speeds` reads every pair of hosts, `racks` groups
-//! them, and `wiring` runs several flows at once to see which share a link. All ranks learn every reading, so they take
-//! the same steps and reach the same topology.
+//! Ranks with one address are a host, and the first stands for it. `speeds` reads every pair of hosts, and `mesh` finds
+//! hosts that forward. Failing that, `racks` groups them, and `wiring` runs several flows at once to see which share a
+//! link. All ranks learn every reading, so they take the same steps and reach the same topology.
 
 #[cfg(any(feature = "python", test))]
 mod alike;
